@@ -1,0 +1,51 @@
+"""Errors whose message is written for the user."""
+
+import difflib
+import importlib
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class DemurError(ValueError):
+    """A wrong call or unusable input. The command prints the message and exits with 2."""
+
+
+class UnreadableImageError(DemurError):
+    """One image cannot be read; the others can go on."""
+
+
+class ImageTooLargeError(UnreadableImageError):
+    """An image's header claims more pixels than the limit."""
+
+
+class UnavailableError(DemurError):
+    """A data set or pretrained weights are not on this machine and cannot be fetched."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> DemurError:
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    choices = f" Choose from: {', '.join(names)}." if len(names) <= 50 else ""
+    return DemurError(f"Unknown {kind} '{name}'.{hint}{choices}")
+
+
+def look_up(kind: str, name: str, registry: Mapping[str, T]) -> T:
+    if name not in registry:
+        raise unknown_name(kind, name, registry)
+    return registry[name]
+
+
+def install_hint(extra: str) -> str:
+    return f"install it from demur's source folder with: pip install '.[{extra}]'"
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise DemurError(f"This needs the '{extra}' extra; {install_hint(extra)}") from error

@@ -1,0 +1,66 @@
+"""Writing files so that a kill or a full disk loses nothing."""
+
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from demur.base.errors import DemurError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(*paths: PathLike | None) -> None:
+    """Find an unusable output before the work that would fill it."""
+    for path in (Path(path) for path in paths if path is not None):
+        try:
+            if path.is_dir():
+                raise DemurError(f"Cannot write {path}: it is a folder. Give a file name.")
+            if path.exists() and not path.is_file():
+                raise DemurError(f"Cannot write {path}: it is not a regular file.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=path.resolve().parent, buffering=0) as probe:
+                probe.write(b"\0")
+        except OSError as error:
+            in_the_way = isinstance(error, FileExistsError)
+            cause = f"{error.filename} is a file, not a folder" if in_the_way else error.strerror
+            raise DemurError(f"Cannot write {path}: {cause}.") from error
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once it is whole and on disk."""
+    check_writable(path)
+    target = Path(path).resolve()
+    scratch = target.with_name(f".demur-{uuid.uuid4().hex[:12]}.part")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        raise DemurError(
+            f"Cannot write {path}: {error.strerror or error}. Any earlier file there is unchanged."
+        ) from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: PathLike, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def cache_folder(name: str) -> Path:
+    """Where demur keeps what it can compute again: `$DEMUR_CACHE`, or `~/.cache/demur`."""
+    if chosen := os.environ.get("DEMUR_CACHE"):
+        return Path(chosen) / name
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur" / name

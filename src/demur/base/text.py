@@ -1,0 +1,69 @@
+"""Users' text, on the way in and on the way out."""
+
+import codecs
+import re
+import unicodedata
+from pathlib import Path
+
+from demur.base.errors import DemurError
+
+MAX_TEXT_BYTES = 2 * 1024**3
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def canonical(name: str) -> str:
+    """One spelling for a name that macOS stores decomposed and Windows composed."""
+    return unicodedata.normalize("NFC", name)
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts `img2` before `img10`."""
+    parts = re.split(r"([0-9]{1,18})", canonical(name))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def printable(text: str) -> str:
+    """Show control characters as escapes, so that a name cannot drive the terminal."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def spreadsheet_safe(text: str) -> str:
+    """Keep a spreadsheet from running a cell as a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def listing(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(f"'{name}'" for name in names[:most]) + more
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+
+
+def read_text(path: Path) -> str:
+    """Read a text file in the encodings and line ends that editors and spreadsheets save."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise DemurError(f"{path} is larger than the limit of 2 GiB for a text file.")
+        raw = path.read_bytes()
+    except OSError as error:
+        raise DemurError(f"Cannot read {path}: {error.strerror}.") from error
+    encodings = [name for mark, name in _BYTE_ORDER_MARKS if raw.startswith(mark)][:1]
+    if not encodings and b"\0" in raw[:200]:
+        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
+    for encoding in encodings or ["utf-8-sig", "cp1252"]:
+        try:
+            return re.sub("\r\n?", "\n", raw.decode(encoding)).rstrip("\x1a")
+        except UnicodeDecodeError:
+            continue
+    raise DemurError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")

@@ -1,0 +1,1 @@
+"""Files and arrays in, uint8 batches out; splits; benchmark sets."""

@@ -1,0 +1,109 @@
+"""A set of images, with or without labels, not yet decoded."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur.base.errors import DemurError
+from demur.base.text import canonical, natural_key
+from demur.data.decode import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    items: Sequence[Source] | np.ndarray
+    rows: np.ndarray  # which items belong to the set, so that a subset copies no pixels
+    labels: np.ndarray | None = None
+    classes: tuple[str, ...] = ()
+    groups: np.ndarray | None = None  # "" where a row has none
+    origin: str | None = None  # the DATA that opens this set again
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        items: Sequence[Source] | np.ndarray,
+        labels: Iterable[Any] | None = None,
+        classes: Sequence[str] | None = None,
+        groups: Sequence[str] | None = None,
+        origin: str | None = None,
+    ) -> "Dataset":
+        """`labels` are class names, or positions in `classes` where that is given."""
+        indices, names = (None, ()) if labels is None else _encode(name, labels, classes)
+        for what, column in (("labels", indices), ("groups", groups)):
+            if column is not None and len(column) != len(items):
+                raise DemurError(f"{name} has {len(items)} images but {len(column)} {what}.")
+        grouping = None if groups is None else np.array(groups, dtype=object)
+        return cls(name, items, np.arange(len(items)), indices, names, grouping, origin)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def source(self, index: int) -> Source:
+        return self.items[self.rows[index]]
+
+    def path(self, index: int) -> str:
+        """The file's path, or the set's name and the image's position in it."""
+        source = self.source(index)
+        if isinstance(source, Path):
+            return str(source)
+        return getattr(source, "filename", "") or f"{self.origin or self.name}[{self.rows[index]}]"
+
+    def subset(self, indices: np.ndarray) -> "Dataset":
+        return replace(
+            self,
+            rows=self.rows[indices],
+            labels=None if self.labels is None else self.labels[indices],
+            groups=None if self.groups is None else self.groups[indices],
+            origin=None,
+        )
+
+    def only_classes(self, names: Iterable[str]) -> "Dataset":
+        wanted = set(names)
+        kept = tuple(name for name in self.classes if name in wanted)
+        labels = self.labels_among(kept)
+        return replace(self, labels=labels, classes=kept).subset(np.flatnonzero(labels >= 0))
+
+    def required_labels(self) -> np.ndarray:
+        if self.labels is None:
+            raise DemurError(
+                f"{self.origin or self.name} has no labels. Put each class in its own folder, "
+                "or give a CSV with a label column or an .npz with `labels`."
+            )
+        return self.labels
+
+    def labels_among(self, classes: Sequence[str]) -> np.ndarray:
+        """Each label's position in another list of classes, matched by name; -1 if absent."""
+        position = {name: index for index, name in enumerate(classes)}
+        table = np.array([position.get(name, -1) for name in self.classes], dtype=np.int64)
+        return table[self.required_labels()]
+
+
+def _encode(
+    name: str, labels: Iterable[Any], classes: Sequence[str] | None
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    values = list(labels.tolist() if hasattr(labels, "tolist") else labels)
+    values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
+    if any(isinstance(value, float | list) or value is None for value in values):
+        raise DemurError(f"{name}: each label must be one whole number or one class name.")
+    names = None if classes is None else [_class_name(value) for value in classes]
+    if names is not None and len(set(names)) < len(names):
+        raise DemurError(f"{name} lists a class twice in `classes`.")
+    if names is not None and all(isinstance(value, int | np.integer) for value in values):
+        if outside := [value for value in values if not 0 <= value < len(names)]:
+            raise DemurError(f"{name} has the label {outside[0]} but only {len(names)} classes.")
+        return np.array(values, dtype=np.int64), tuple(names)
+    texts = [_class_name(value) for value in values]
+    names = sorted(set(texts), key=lambda t: (natural_key(t), t)) if names is None else names
+    position = {text: index for index, text in enumerate(names)}
+    if missing := [text for text in texts if text not in position]:
+        raise DemurError(f"{name} has the label '{missing[0]}', which is not in `classes`.")
+    return np.array([position[text] for text in texts], dtype=np.int64), tuple(names)
+
+
+def _class_name(value: Any) -> str:
+    return canonical(value.decode(errors="replace") if isinstance(value, bytes) else str(value))

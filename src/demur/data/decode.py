@@ -1,0 +1,153 @@
+"""The one decode-and-resize function that training, prediction and the server share."""
+
+import functools
+import io
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps
+
+from demur.base.errors import UnreadableImageError
+from demur.data.depth import Levels
+from demur.data.image_files import File, deep_pixels, is_deep, opened
+
+Source = File | Image.Image | np.ndarray
+
+# JPEGs decode at 1/2, 1/4 or 1/8 size while both sides stay this many times the target.
+DRAFT_MARGIN = 2
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """How any image becomes the network's uint8 input. Stored in the model file."""
+
+    height: int
+    width: int
+    resize: str = "squash"
+    levels: Levels = field(default_factory=Levels)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, 3
+
+    def __call__(self, source: Source) -> np.ndarray:
+        if self.fits(source):
+            return np.asarray(source)
+        image = decode(source, self.levels, DRAFT_MARGIN * max(self.height, self.width))
+        size = self.width, self.height
+        if self.resize == "crop":
+            return np.asarray(ImageOps.fit(image, size, Image.Resampling.BICUBIC))
+        return np.asarray(image.resize(size, Image.Resampling.BICUBIC))
+
+    def fits(self, pixels: object) -> bool:
+        """Whether an image, or a batch of them, needs no work."""
+        return (
+            isinstance(pixels, np.ndarray)
+            and pixels.dtype == np.uint8
+            and pixels.shape[-3:] == self.shape
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Preprocess":
+        levels = {kind: span and tuple(span) for kind, span in stored["levels"].items()}
+        return cls(int(stored["height"]), int(stored["width"]), stored["resize"], Levels(**levels))
+
+
+def decode(source: Source, levels: Levels, least_side: int | None = None) -> Image.Image:
+    """An upright 8-bit sRGB image, with anything transparent laid over white."""
+    if isinstance(source, np.ndarray):
+        pixels = source if source.dtype == np.uint8 else _deep_array(source, levels)
+        return _to_rgb(Image.fromarray(pixels), levels, None)
+    if isinstance(source, Path | bytes):
+        with opened(source) as image:
+            if least_side is not None:
+                image.draft(None, (least_side, least_side))
+            return _to_rgb(image, levels, source)
+    try:
+        return _to_rgb(source, levels, None)
+    except OSError as error:
+        raise UnreadableImageError(f"it is cut off or damaged ({error})") from error
+
+
+def _deep_array(pixels: np.ndarray, levels: Levels) -> np.ndarray:
+    if pixels.ndim == 3 and pixels.shape[2] == 4:
+        alpha = (pixels[..., 3:] >> 8).astype(np.uint8)
+        return np.concatenate([levels.to_uint8(pixels[..., :3]), alpha], axis=2)
+    return levels.to_uint8(pixels)
+
+
+def _to_rgb(source: Image.Image, levels: Levels, file: File | None) -> Image.Image:
+    if is_deep(source):
+        pixels = deep_pixels(source, file)
+        image, alpha = Image.fromarray(levels.to_uint8(pixels)), _deep_alpha(source, pixels)
+    else:
+        image, alpha = _split_alpha(source)
+    image = _to_srgb(image, source.info.get("icc_profile"))
+    if alpha is not None:
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    # Read after the pixels: loading a TIFF turns it and drops the tag.
+    turn = _UPRIGHT.get(_orientation(source))
+    return image if turn is None else image.transpose(turn)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, TypeError, OSError):
+        return 1  # damaged metadata is no reason to lose whole pixels
+
+
+def _deep_alpha(source: Image.Image, pixels: np.ndarray) -> Image.Image | None:
+    if source.mode == "RGBA":
+        return source.getchannel("A")
+    if "transparency" not in source.info:
+        return None
+    opaque = np.atleast_3d(pixels != np.asarray(source.info["transparency"])).any(axis=2)
+    return Image.fromarray(opaque.astype(np.uint8) * 255)
+
+
+def _split_alpha(source: Image.Image) -> tuple[Image.Image, Image.Image | None]:
+    tiles = getattr(source, "tile", None)
+    grey_bits = {"L;2": 2, "L;4": 4}.get(str(tiles[0].args)) if tiles else None
+    source.load()
+    if not source.has_transparency_data:
+        return source, None
+    if grey_bits and source.format == "PNG":
+        # Pillow scales such pixels to 8 bits but not their transparent value.
+        clear = source.info["transparency"]
+        clear *= 255 // (2**grey_bits - 1) if clear < 2**grey_bits else 1
+        return source, source.point(lambda value: 255 * (value != clear))
+    both = source.convert("LA" if source.mode in ("L", "LA", "La") else "RGBA")
+    return both.convert(both.mode[:-1]), both.getchannel("A")
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if profile and image.mode == "P":
+        image = image.convert("RGB")
+    transform = _colour_transform(profile, image.mode) if profile else None
+    return image.convert("RGB") if transform is None else transform.apply(image)
+
+
+@functools.lru_cache(maxsize=16)
+def _colour_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        srgb = ImageCms.createProfile("sRGB")
+        # Without its one-pixel cache a transform can be shared between threads.
+        return ImageCms.buildTransform(embedded, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
+    except (OSError, ImageCms.PyCMSError):
+        return None  # viewers, too, ignore a damaged profile or one for another mode
