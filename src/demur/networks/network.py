@@ -1,0 +1,131 @@
+"""A backbone with its normalisation and heads, and the description that builds it again."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from demur.networks import timm_backbone
+from demur.networks.backbone import Backbone
+from demur.networks.densenet import densenet
+from demur.networks.heads import CosineHead, class_head, extra_head
+from demur.networks.pretrained import IMAGENET_MEAN, IMAGENET_STD, TimmSource
+from demur.networks.resnet import resnet, wide_resnet
+from demur.networks.shallow import shallow
+from demur.networks.timm_backbone import TimmBackbone
+
+# name -> function of (width, the image's longer side)
+BACKBONES: dict[str, Callable[[float, int], Backbone]] = {
+    "shallow": shallow,
+    "resnet18-cifar": partial(resnet, (2, 2, 2, 2)),
+    "resnet34-cifar": partial(resnet, (3, 4, 6, 3)),
+    "wrn-28-10": wide_resnet,
+    "densenet-bc-100": densenet,
+}
+
+
+class Heads(NamedTuple):
+    logits: Tensor
+    features: Tensor
+    extra: dict[str, Tensor]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Heads":
+        extra = {name: change(values) for name, values in self.extra.items()}
+        return Heads(change(self.logits), change(self.features), extra)
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    backbone: str
+    classes: int
+    size: tuple[int, int]
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    width: float = 1.0
+    arguments: dict[str, Any] = field(default_factory=dict)  # for timm
+    readout: tuple[str, ...] = ()
+    head: str = "linear"
+    extra_heads: tuple[str, ...] = ()
+    transforms: tuple[str, ...] = ()  # what the rotation and joint heads tell apart
+    frozen: bool = False  # features are unit vectors, and only the head was fitted
+    wrapped: bool = False  # trained elsewhere; `backbone` is "" unless timm can build it
+    layer: str | None = None  # where a wrapped network's features are
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "NetworkSpec":
+        values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in stored.items()}
+        return cls(**values)
+
+
+class Classifier(nn.Module):
+    """NCHW images from 0 to 1 in, Heads out: all that the scores know of a network."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: NetworkSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        for name, values in (("mean", spec.mean), ("std", spec.std)):
+            self.register_buffer(name, torch.tensor(values).float().view(1, -1, 1, 1), False)
+
+    def normalised(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+    def stages(self) -> list[nn.Module]:
+        raise NotImplementedError
+
+    def linear_head(self) -> nn.Linear | None:
+        """The layer that turns the features into the logits, if one linear layer does."""
+        raise NotImplementedError
+
+
+class Network(Classifier):
+    def __init__(self, spec: NetworkSpec, backbone: Backbone | None = None) -> None:
+        super().__init__(spec)
+        self.backbone = backbone or _random_backbone(spec)
+        features = self.backbone.num_features
+        self.head = class_head(spec.head, features, spec.classes)
+        self.extra_heads = nn.ModuleDict(
+            {
+                name: extra_head(name, features, spec.classes, len(spec.transforms) + 1)
+                for name in spec.extra_heads
+            }
+        )
+
+    @classmethod
+    def from_timm(cls, source: TimmSource, spec: NetworkSpec) -> "Network":
+        model, arguments = source.create(*spec.size)
+        spec = replace(spec, backbone=source.architecture, arguments=arguments)
+        if source.folder is not None:
+            spec = replace(spec, mean=source.mean, std=source.std)
+        return cls(spec, TimmBackbone(model, spec.readout))
+
+    def forward(self, images: Tensor) -> Heads:
+        features = self.backbone(self.normalised(images)).float()
+        features = normalize(features) if self.spec.frozen else features
+        # Heads stay in float32: scores hang on small differences between logits.
+        with torch.autocast(images.device.type, enabled=False):
+            extra = {name: head(features) for name, head in self.extra_heads.items()}
+            if isinstance(self.head, CosineHead):
+                extra["cosine"] = self.head.cosines(features)
+            return Heads(self.head(features), features, extra)
+
+    def stages(self) -> list[nn.Module]:
+        return self.backbone.stages()
+
+    def linear_head(self) -> nn.Linear | None:
+        return self.head if isinstance(self.head, nn.Linear) else None
+
+
+def _random_backbone(spec: NetworkSpec) -> Backbone:
+    if spec.backbone in BACKBONES:
+        return BACKBONES[spec.backbone](spec.width, max(spec.size))
+    return TimmBackbone(timm_backbone.create(spec.backbone, spec.arguments), spec.readout)

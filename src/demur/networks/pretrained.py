@@ -1,0 +1,142 @@
+"""Finding pretrained weights: in a local folder, in the hub's cache, or on the hub."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from demur.base.errors import DemurError, UnavailableError, unknown_name
+from demur.base.progress import say
+from demur.networks import dinov2, timm_backbone
+
+DEFAULT = "dinov2-small"
+PHOTO_SIDE = 224
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_DINOV2 = ("dinov2-small", "dinov2-base", "dinov2-large")
+_WEIGHTS, _CONFIG = "model.safetensors", "config.json"
+
+
+@dataclass(frozen=True)
+class TimmSource:
+    """A timm architecture and, if it is pretrained, the folder with its weights."""
+
+    architecture: str
+    folder: Path | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    side: int = PHOTO_SIDE
+    needs_renaming: bool = False
+
+    def create(self, height: int, width: int) -> tuple[Any, dict[str, Any]]:
+        """The model for this input size, and the arguments that make it again."""
+        sized = {**self.arguments, "img_size": [height, width]}
+        try:
+            model, arguments = timm_backbone.create(self.architecture, sized), sized
+        except TypeError:  # only models with a position table take a size
+            model, arguments = (
+                timm_backbone.create(self.architecture, self.arguments),
+                self.arguments,
+            )
+        if self.folder is not None:
+            self._load(model, self.folder / _WEIGHTS)
+        return model, arguments
+
+    def _load(self, model: Any, path: Path) -> None:
+        try:
+            weights = load_file(path)
+            weights = dinov2.to_timm(weights) if self.needs_renaming else weights
+            own = model.state_dict()
+            if "pos_embed" in own and own["pos_embed"].shape != weights["pos_embed"].shape:
+                weights["pos_embed"] = self._positions(model, weights["pos_embed"])
+            model.load_state_dict({key: weights[key] for key in own})
+        except (SafetensorError, KeyError, RuntimeError) as error:
+            cause = str(error).splitlines()[0]
+            raise DemurError(
+                f"{path} does not hold weights for {self.architecture} at this size ({cause})."
+            ) from error
+
+    def _positions(self, model: Any, table: Any) -> Any:
+        from timm.layers import resample_abs_pos_embed
+
+        grid = model.patch_embed.grid_size
+        if self.needs_renaming:
+            return dinov2.resample_positions(table, grid)
+        prefix = model.pos_embed.shape[1] - grid[0] * grid[1]
+        return resample_abs_pos_embed(table, new_size=list(grid), num_prefix_tokens=prefix)
+
+
+def find(name: str, pretrained: bool, other_names: tuple[str, ...] = ()) -> TimmSource:
+    """`name` is a folder, `dinov2-small` and its kin, a timm name, or a hub `owner/name`."""
+    import timm
+
+    if (Path(name) / _CONFIG).exists():
+        return _from_folder(Path(name), pretrained)
+    short = name.removeprefix("hf-hub:").removeprefix("timm/").removeprefix("facebook/")
+    if short in _DINOV2:
+        return _from_folder(_fetch(f"facebook/{short}", name), pretrained)
+    if ":" not in short and timm.is_model(short):
+        if not pretrained:
+            return TimmSource(short.partition(".")[0])
+        try:
+            published = timm.get_pretrained_cfg(short)
+        except RuntimeError:
+            raise unknown_name("backbone", name, timm.list_pretrained()) from None
+        if published is None or not published.hf_hub_id:
+            raise UnavailableError(f"timm has no weights for '{name}'. Add --no-pretrained.")
+        return _from_folder(_fetch(published.hf_hub_id, name), pretrained)
+    if Path(name).is_dir():
+        raise DemurError(f"The weights folder {name} needs a {_CONFIG} and a {_WEIGHTS}.")
+    if name.startswith("hf-hub:"):
+        return _from_folder(_fetch(name.removeprefix("hf-hub:"), name), pretrained)
+    raise unknown_name("backbone", name, [*other_names, *_DINOV2, *timm.list_models()])
+
+
+def _fetch(repository: str, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    def folder(download: Callable[..., Any], **how: bool) -> Path:
+        download(repository, _CONFIG, **how)
+        return Path(download(repository, _WEIGHTS, **how)).parent
+
+    try:
+        return folder(hf_hub_download, local_files_only=True)
+    except (OSError, ValueError):
+        say(f"Downloading {repository} from huggingface.co.")
+    try:
+        return folder(hf_hub_download)
+    except Exception as error:  # the hub's client lets its HTTP library's errors through
+        raise UnavailableError(
+            f"The weights of '{name}' are not on this machine and could not be downloaded. "
+            f"Copy {_CONFIG} and {_WEIGHTS} from huggingface.co/{repository} into a folder and "
+            "give --backbone FOLDER, or train without them with --recipe scratch."
+        ) from error
+
+
+def _from_folder(folder: Path, pretrained: bool) -> TimmSource:
+    if not (folder / _WEIGHTS).is_file():
+        raise DemurError(f"The weights folder {folder} has no {_WEIGHTS}.")
+    weights = folder if pretrained else None
+    try:
+        config = json.loads((folder / _CONFIG).read_text(encoding="utf-8-sig"))
+        if config.get("model_type") == "dinov2":
+            architecture = dinov2.architecture_for(config["hidden_size"])
+            return TimmSource(architecture, weights, needs_renaming=True)
+        published = config.get("pretrained_cfg", config)
+        native_side = published.get("input_size", [PHOTO_SIDE])[-1]
+        return TimmSource(
+            config["architecture"],
+            weights,
+            config.get("model_args", {}),
+            tuple(published.get("mean", IMAGENET_MEAN)),
+            tuple(published.get("std", IMAGENET_STD)),
+            PHOTO_SIDE if "dinov2" in config["architecture"] else native_side,
+        )
+    except (json.JSONDecodeError, KeyError, AttributeError) as error:
+        raise DemurError(
+            f"{folder / _CONFIG} describes neither a timm model nor DINOv2."
+        ) from error

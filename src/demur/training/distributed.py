@@ -1,0 +1,76 @@
+"""Several processes under torchrun. With one process, everything here does nothing."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+T = TypeVar("T")
+_PATIENCE = timedelta(hours=6)  # the other processes wait while the first decodes or fits scores
+
+
+def is_active() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def rank() -> int:
+    return dist.get_rank() if is_active() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if is_active() else 1
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[torch.device]:
+    """Join the processes that torchrun started, and yield this one's device."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield device
+        return
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+        torch.cuda.set_device(device)
+    if is_active():
+        yield device
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    try:
+        yield device
+    finally:
+        dist.destroy_process_group()
+
+
+def gathered(value: T) -> list[T]:
+    """Every process's value, in the order of their ranks."""
+    if not is_active():
+        return [value]
+    values: list[Any] = [None] * world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def from_first(make: Callable[[], T]) -> T:
+    """What the first process makes, on all of them, so that they decide alike."""
+    return gathered(make() if rank() == 0 else None)[0]  # type: ignore[return-value]
+
+
+def mean(values: Tensor) -> Tensor:
+    if is_active():
+        dist.all_reduce(values)
+    return values / world_size()
+
+
+@contextmanager
+def first_on_each_machine_first() -> Iterator[None]:
+    """One process fills a machine's caches; the others then find them full."""
+    waits = is_active() and os.environ.get("LOCAL_RANK", "0") != "0"
+    if waits:
+        dist.barrier()
+    yield
+    if is_active() and not waits:
+        dist.barrier()

@@ -1,0 +1,47 @@
+"""What a recipe is made of."""
+
+from dataclasses import dataclass, field
+
+from demur.augment.transforms import ROTATIONS
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    kind: str  # sgd, adamw, or muon (on the filters, with SGD for the rest)
+    learning_rate: float
+    weight_decay: float
+    schedule: str  # steps, linear or cosine
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    crop: str | None = "black"  # what padding shows: black or reflect; or inception
+    least_area: float = 0.08  # of an Inception crop
+    flips: bool = True
+    turns: bool = True
+    transforms: tuple[str, ...] = ROTATIONS
+    augment: str | None = None
+    puzzle: float = 0.0
+    puzzle_grid: int | None = None
+    puzzle_label: str = "adaptive"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Its weighted loss terms name the views that are made and the heads that are trained."""
+
+    losses: dict[str, float]
+    optimiser: Optimiser
+    epochs: int
+    batch_size: int
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    network: int = 0
+    trains_backbone: bool = True
+
+
+@dataclass(frozen=True)
+class Recipe:
+    stages: tuple[Stage, ...]
+    backbone: str
+    score: str
+    adapts: bool = False  # whether length, width and batch follow the data and the machine

@@ -1,0 +1,84 @@
+"""One training step: make the views, run them in one pass, add the losses, update."""
+
+from collections.abc import Callable
+from operator import itemgetter
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from demur.augment.puzzle_shuffle import Similarity
+from demur.networks.network import Network
+from demur.training import distributed
+from demur.training.losses import TERMS
+from demur.training.optimisers import Optimisers
+from demur.training.stage import Stage
+from demur.training.views import Batch, ViewMaker
+
+
+class Step:
+    """Calling it never waits for the device (Puzzle Mix aside), and returns each loss term."""
+
+    def __init__(
+        self,
+        network: Network,
+        stage: Stage,
+        bf16: bool = False,
+        compiled: bool = False,
+        similarity: Similarity | None = None,
+    ) -> None:
+        self.stage, self.bf16, self.device = stage, bf16, network.mean.device
+        self.size = network.spec.size
+        _choose_what_trains(network, stage)
+        self.optimisers = Optimisers(network, stage.optimiser)
+        self.make_views: Callable[..., tuple] = ViewMaker(stage.augmentation, network, similarity)
+        count = len(stage.augmentation.transforms) + 1
+        self.reads = {
+            name: [self.make_views.resolve(key) for key in TERMS[name].views(count)]
+            for name in stage.losses
+        }
+        self.keys = list(dict.fromkeys(key for keys in self.reads.values() for key in keys))
+        self.forward: Callable[..., tuple] = network
+        if distributed.is_active():
+            ids = [self.device] if self.device.type == "cuda" else None
+            self.forward = DistributedDataParallel(network, device_ids=ids)
+        if compiled:
+            self.forward = torch.compile(self.forward, dynamic=False)
+
+    @property
+    def obstacle_to_capture(self) -> str | None:
+        if self.stage.augmentation.augment == "puzzle-mix":
+            return "Puzzle Mix solves its masks on the host"
+        return "several processes share it" if distributed.is_active() else None
+
+    def __call__(self, batch: Batch) -> Tensor:
+        self.optimisers.zero_grad()
+        losses = self.backward(batch)
+        self.optimisers.step()
+        return losses
+
+    def backward(self, batch: Batch) -> Tensor:
+        images, targets = self.make_views(batch, self.keys)
+        with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+            heads = self.forward(images)
+        size = len(batch.labels)
+        outputs = {
+            key: heads.map(itemgetter(slice(index * size, (index + 1) * size)))
+            for index, key in enumerate(self.keys)
+        }
+        losses = [
+            weight * TERMS[name].compute([outputs[key] for key in self.reads[name]], targets)
+            for name, weight in self.stage.losses.items()
+        ]
+        stacked = torch.stack(losses)
+        stacked.sum().backward()
+        return stacked.detach()
+
+
+def _choose_what_trains(network: Network, stage: Stage) -> None:
+    trained = {TERMS[name].head for name in stage.losses}
+    heads: dict[str, nn.Module] = {"class": network.head, **dict(network.extra_heads.items())}
+    network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    network.backbone.requires_grad_(stage.trains_backbone).train(stage.trains_backbone)
+    for name, head in heads.items():
+        head.requires_grad_(name in trained)

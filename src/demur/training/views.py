@@ -1,0 +1,131 @@
+"""The random views of one training batch."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from demur.augment import crop_flip, mixing
+from demur.augment.batching import one_hot, one_of, to_float
+from demur.augment.puzzle_mix import puzzle_mix
+from demur.augment.puzzle_shuffle import PuzzleShuffle, Similarity
+from demur.augment.randaugment import augmix, colour_jitter, randaugment
+from demur.augment.transforms import TRANSFORMS
+from demur.networks.network import Network
+from demur.training.stage import Augmentation
+
+_MIXERS = {"mixup": mixing.mixup, "cutmix": mixing.cutmix, "resizemix": mixing.resizemix}
+
+
+class Batch(NamedTuple):
+    pixels: Tensor
+    labels: Tensor
+    outliers: Tensor  # empty without outlier training
+
+
+class Key(NamedTuple):
+    """A kind of view, which of its independent draws, and which transform follows (0 is none)."""
+
+    kind: str
+    draw: int = 0
+    transform: int = 0
+
+
+class Targets(NamedTuple):
+    labels: Tensor
+    soft: Tensor  # of the labelled view
+    transform: Tensor  # which one each image of the turned view got
+
+
+class ViewMaker:
+    """The kinds of view:
+
+    weak      crop and flip
+    labelled  the weak view, then any mixing, then any PuzzleShuffle; no other view gets those
+    strong    its own crop and flip, then RandAugment and Cutout
+    turned    the strong view with a random transform for each image
+    augmix, contrast, outlier
+    """
+
+    def __init__(
+        self, settings: Augmentation, network: Network, similarity: Similarity | None = None
+    ) -> None:
+        self.settings, self.network, self.classes = settings, network, network.spec.classes
+        self.transforms = [TRANSFORMS[name] for name in ("identity", *settings.transforms)]
+        self.puzzle = None
+        if settings.puzzle:
+            grids = None if settings.puzzle_grid is None else [settings.puzzle_grid]
+            label = similarity or settings.puzzle_label
+            self.puzzle = PuzzleShuffle(
+                self.classes, settings.puzzle, grids, label, settings.turns, settings.flips
+            )
+
+    def resolve(self, key: Key) -> Key:
+        """An unchanged labelled view is the weak view, and is not run twice."""
+        unchanged = self.puzzle is None and self.settings.augment in (None, "augmix")
+        return Key("weak") if key.kind == "labelled" and unchanged else key
+
+    @torch.no_grad()
+    def __call__(self, batch: Batch, keys: Iterable[Key]) -> tuple[Tensor, Targets]:
+        """All the views, one after another, as one batch."""
+        images = to_float(batch.pixels)
+        targets = Targets(batch.labels, one_hot(batch.labels, self.classes), batch.labels)
+        made: dict[tuple[str, int], Tensor] = {}
+
+        def view(kind: str, draw: int = 0) -> Tensor:
+            nonlocal targets
+            if (kind, draw) in made:
+                return made[kind, draw]
+            if kind == "labelled":
+                result, soft = self._labelled(view("weak"), targets.soft)
+                targets = targets._replace(soft=soft)
+            elif kind == "turned":
+                result, which = one_of(view("strong"), self.transforms)
+                targets = targets._replace(transform=which)
+            elif kind == "augmix":
+                result = augmix(view("weak"))
+            elif kind == "strong":
+                result = crop_flip.cutout(randaugment(self._weak(images)))
+            elif kind == "contrast":
+                result = colour_jitter(self._flip(crop_flip.resized_crop(images, 0.08)))
+            else:
+                result = self._weak(to_float(batch.outliers) if kind == "outlier" else images)
+            return made.setdefault((kind, draw), result)
+
+        views = [self.transforms[key.transform](view(key.kind, key.draw)) for key in keys]
+        joined = torch.cat([part.permute(0, 2, 3, 1) for part in views]).permute(0, 3, 1, 2)
+        return joined, targets
+
+    def _flip(self, images: Tensor) -> Tensor:
+        return crop_flip.flip(images) if self.settings.flips else images
+
+    def _weak(self, images: Tensor) -> Tensor:
+        crop = self.settings.crop
+        if crop == "inception":
+            return self._flip(crop_flip.resized_crop(images, self.settings.least_area))
+        if crop is None:
+            return self._flip(images)
+        return crop_flip.padded_crop(images, crop == "reflect", self.settings.flips)
+
+    def _labelled(self, images: Tensor, soft: Tensor) -> tuple[Tensor, Tensor]:
+        augment = self.settings.augment
+        if augment == "cutout":  # 16 pixels for CIFAR-10 and 8 for CIFAR-100, as published
+            images = crop_flip.cutout(images, 0.25 if self.classes >= 100 else 0.5)
+        elif augment == "puzzle-mix":
+            images, soft = puzzle_mix(images, soft, self._saliency(images, soft))
+        elif augment in _MIXERS:
+            images, soft = _MIXERS[augment](images, soft)
+        return (images, soft) if self.puzzle is None else self.puzzle(images, soft)
+
+    def _saliency(self, images: Tensor, soft: Tensor) -> Tensor:
+        modes = {module: module.training for module in self.network.modules()}
+        self.network.eval()
+        with torch.enable_grad():
+            images = images.detach().requires_grad_()
+            loss = cross_entropy(self.network(images).logits, soft, reduction="sum")
+            (gradient,) = torch.autograd.grad(loss, images)
+        for module, mode in modes.items():
+            module.training = mode
+        return gradient.square().mean(dim=1, keepdim=True).sqrt().nan_to_num(0, 0, 0)
