@@ -1,0 +1,1 @@
+"""Argument parsing and printing only. Each command imports its work when it runs."""

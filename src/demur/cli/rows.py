@@ -1,0 +1,63 @@
+"""Predictions as a table, CSV or JSONL, written as they come."""
+
+import csv
+import json
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from demur.base.text import printable, spreadsheet_safe
+
+if TYPE_CHECKING:
+    from demur.model.model import Prediction
+
+Writer = Callable[["Prediction", bool], None]  # a row, and whether it is the first
+
+
+def _table(classes: list[str]) -> Writer:
+    width = min(40, max(10, *(len(printable(name)) for name in classes)))
+
+    def write(row: "Prediction", is_first: bool) -> None:
+        if is_first:
+            print(f"{'label':{width}}  {'best guess':{width}}  confidence  p-value  path")
+        if row.error is not None:
+            print(printable(f"{'(error)':{2 * width + 23}}  {row.path}: {row.error}"))
+            return
+        label, guess = printable(row.label or "(unknown)"), printable(row.best_guess or "")
+        figures = f"{row.confidence:10.1%}  {row.p_value:7.4f}"
+        print(f"{label:{width}}  {guess:{width}}  {figures}  {printable(row.path)}")
+
+    return write
+
+
+def _csv(classes: list[str]) -> Writer:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+
+    def cell(value: object) -> object:
+        if isinstance(value, bool):
+            return str(value).lower()
+        return spreadsheet_safe(value) if isinstance(value, str) else value
+
+    def write(row: "Prediction", is_first: bool) -> None:
+        if is_first:
+            writer.writerow(row.as_dict())
+        writer.writerow(map(cell, row.as_dict().values()))
+
+    return write
+
+
+def _jsonl(classes: list[str]) -> Writer:
+    return lambda row, is_first: print(json.dumps(row.as_dict()))
+
+
+WRITERS: dict[str, Callable[[list[str]], Writer]] = {"table": _table, "csv": _csv, "jsonl": _jsonl}
+
+
+def write_all(predictions: Iterable["Prediction"], write: Writer) -> int:
+    """Returns how many inputs could not be read."""
+    unreadable = 0
+    for index, row in enumerate(predictions):
+        write(row, index == 0)
+        unreadable += row.error is not None
+    sys.stdout.flush()
+    return unreadable

@@ -1,0 +1,1 @@
+"""The Model: prediction, its file, its export."""

@@ -1,0 +1,154 @@
+"""The model file. docs/formats.md describes it."""
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from demur.base import tensor_file
+from demur.base.errors import DemurError
+from demur.base.files import PathLike
+from demur.base.version import VERSION
+from demur.calibration.conformal import Calibration
+from demur.data.decode import Preprocess
+from demur.model.parts import Parts
+from demur.networks import timm_backbone
+from demur.networks.network import Classifier, Network, NetworkSpec
+from demur.networks.wrapped import Wrapped
+from demur.scores.detector import Setup
+from demur.scores.registry import make_detector
+
+FORMAT_VERSION = 1
+MAX_SIDE, MAX_VIEWS, MAX_NETWORKS, MAX_DEPTH = 2048, 64, 8, 256
+
+
+def write(parts: Parts, path: PathLike) -> None:
+    modules = nn.ModuleDict(
+        {
+            "networks": nn.ModuleList(parts.networks),
+            "detector": parts.detector,
+            "calibration": parts.calibration,
+        }
+    )
+    header = {
+        "demur_version": VERSION,
+        "classes": parts.classes,
+        "networks": [network.spec.as_dict() for network in parts.networks],
+        "preprocess": parts.preprocess.as_dict(),
+        "views": parts.setup.as_dict(),
+        "score": parts.score,
+        "temperature": parts.temperature,
+        "false_alarm": parts.false_alarm,
+        "approximate": parts.approximate,
+        "per_class": parts.calibration.per_class,
+        "confidence": parts.calibration.confidence,
+        "record": parts.record,
+    }
+    tensors = {**modules.state_dict(), "fitted_on": torch.from_numpy(parts.fitted_on)}
+    tensor_file.write(path, "model", FORMAT_VERSION, tensors, header)
+
+
+def read(path: PathLike, network: nn.Module | None = None, needs_weights: bool = True) -> Parts:
+    """Without `needs_weights`, a network that only its owner can build is left as a stand-in."""
+    tensors, header = tensor_file.read(path, "model", FORMAT_VERSION)
+    try:
+        return _parts(tensors, header, network, needs_weights)
+    except DemurError as error:
+        raise DemurError(f"{path}: {error}") from error
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        cause = f"{type(error).__name__}: {str(error).splitlines()[0]}"
+        raise DemurError(f"{path} is damaged: its description is not valid ({cause}).") from error
+
+
+def _parts(
+    tensors: dict[str, Tensor], header: dict[str, Any], given: nn.Module | None, needs_weights: bool
+) -> Parts:
+    def under(prefix: str) -> dict[str, Tensor]:
+        return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+    preprocess, setup = Preprocess.from_dict(header["preprocess"]), Setup.from_dict(header["views"])
+    specs = [NetworkSpec.from_dict(stored) for stored in header["networks"]]
+    classes = tuple(map(str, header["classes"]))
+    _check_claims(preprocess, setup, specs, classes)
+    if given is not None and not specs[0].wrapped:
+        raise DemurError("network= is only for a model made by demur.wrap.")
+    networks = [
+        _network(spec, under(f"networks.{index}."), given, needs_weights)
+        for index, spec in enumerate(specs)
+    ]
+    detector = make_detector(header["score"], setup)
+    detector.restore(under("detector."))
+    scores, guesses = tensors["calibration.scores"], tensors["calibration.guesses"]
+    if scores.shape != guesses.shape or int(guesses.max()) >= len(classes):
+        raise ValueError("the calibration does not match the classes")
+    return Parts(
+        networks,
+        classes,
+        preprocess,
+        setup,
+        header["score"],
+        detector,
+        float(header["temperature"]),
+        Calibration(scores, guesses, len(classes), header["per_class"], header["confidence"]),
+        float(header["false_alarm"]),
+        bool(header["approximate"]),
+        tensors["fitted_on"].numpy(),
+        dict(header["record"]),
+    )
+
+
+def _check_claims(
+    preprocess: Preprocess, setup: Setup, specs: list[NetworkSpec], classes: tuple[str, ...]
+) -> None:
+    size, views = (preprocess.height, preprocess.width), setup.shifted + setup.random
+    within_limits = (
+        1 <= min(size) <= max(size) <= MAX_SIDE
+        and 1 <= len(specs) <= MAX_NETWORKS
+        and max(len(setup.shifted), len(setup.random), len(setup.transforms)) <= MAX_VIEWS
+        and all(max(abs(view.down), abs(view.right)) < min(size) for view in views)
+        and all(spec.arguments.get("depth", 0) <= MAX_DEPTH for spec in specs)
+    )
+    if not within_limits:
+        raise DemurError("Its header claims more than demur's limits allow.")
+    if any(spec.size != size or spec.classes != len(classes) for spec in specs):
+        raise ValueError("the networks do not match the classes or the image size")
+
+
+def _network(
+    spec: NetworkSpec, weights: dict[str, Tensor], given: nn.Module | None, needs_weights: bool
+) -> Classifier:
+    network: Classifier
+    if given is not None:
+        network = Wrapped(spec, copy.deepcopy(given).float().cpu())
+    elif not spec.wrapped:
+        network = _built(lambda: Network(spec), weights)
+    elif spec.backbone:
+        arguments = spec.backbone, spec.arguments, spec.classes
+        network = _built(lambda: Wrapped(spec, timm_backbone.create(*arguments)), weights)
+    elif needs_weights:
+        raise DemurError(
+            "It wraps a network that demur cannot build, and a model file holds no code. "
+            "Load it in Python with demur.load(path, network=your_network)."
+        )
+    else:
+        return Classifier(spec)
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        detail = " ".join(str(error).split())[:300]
+        raise DemurError(f"The stored weights do not fit the network: {detail}") from error
+    network.eval().requires_grad_(False)
+    return network if spec.wrapped else network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _built(build: Callable[[], Classifier], weights: dict[str, Tensor]) -> Classifier:
+    """Sized first without memory, so that a header cannot ask for more than the file holds."""
+    with suppress(NotImplementedError), torch.device("meta"):  # a few timm models need real values
+        claimed = sum(parameter.numel() for parameter in build().parameters())
+        if claimed > sum(tensor.numel() for tensor in weights.values()):
+            raise DemurError("Its header claims a larger network than the file holds.")
+    with torch.random.fork_rng(devices=[]):
+        return build()

@@ -1,0 +1,36 @@
+"""The consistency paper's scores (its equations 2 and 6)."""
+
+import torch
+from torch import Tensor
+
+from demur.scores.detector import Detector, Setup
+from demur.scores.outputs import Needs, Outputs
+
+
+class AugmentEntropy(Detector):
+    """The entropy of the softmax averaged over seeded crops and flips."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.needs = Needs(views=setup.random)
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        mean = outputs.view_logits.softmax(dim=2).mean(dim=0)
+        return -(mean * mean.clamp(min=1e-30).log()).sum(dim=1)
+
+
+class Final(AugmentEntropy):
+    """Augment-Entropy plus the loss of predicting each turn of the clean image."""
+
+    required_head = "rotation"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.needs = Needs(views=setup.random, also=setup.turns())
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        right = [
+            outputs.at(turn).extra["rotation"].log_softmax(dim=1)[:, index]
+            for index, turn in enumerate(self.needs.also)
+        ]
+        return super().forward(outputs) - torch.stack(right).mean(dim=0)

@@ -1,0 +1,129 @@
+"""What every detector is."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from demur.augment.fixed_views import View, random_views, shifted_views
+from demur.augment.transforms import ROTATIONS
+from demur.networks.network import Classifier
+from demur.scores.outputs import Needs, Outputs
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The test-time views of one model, from which each detector takes its own."""
+
+    shifted: tuple[View, ...]
+    random: tuple[View, ...]
+    transforms: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        size: tuple[int, int],
+        flips: bool = True,
+        reflect: bool = True,
+        count: int | None = None,
+        transforms: tuple[str, ...] = ROTATIONS,
+    ) -> "Setup":
+        drawn = random_views(*size, count or 4, flips, reflect)
+        shifted = (*shifted_views(*size, flips), *drawn)[:count] if count else None
+        return cls(shifted or shifted_views(*size, flips), drawn, transforms)
+
+    def turns(self, mirror: bool = False) -> tuple[View, ...]:
+        return tuple(View(mirror=mirror, transform=name) for name in ("identity", *self.transforms))
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Setup":
+        shifted, drawn = (tuple(View(**v) for v in stored[key]) for key in ("shifted", "random"))
+        return cls(shifted, drawn, tuple(stored["transforms"]))
+
+
+class Detector(nn.Module):
+    """Turns Outputs into one score for each image. Its state is its buffers.
+
+    Set `needs`, write `forward`, and write `fit` (training images) or `tune` (held-out known
+    images) if it learns anything. The class that a model names comes from `needs.views`.
+    """
+
+    needs = Needs()
+    fit_needs = Needs()  # training images are many, so they are seen in the plain view alone
+    required_head: str | None = None  # "linear", "cosine" or the name of an extra head
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self._batches: list[tuple[Outputs, Tensor]] = []
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        raise NotImplementedError
+
+    def fit(self, outputs: Outputs, labels: Tensor) -> None:
+        """Learn from training images."""
+
+    def tune(self, outputs: Outputs) -> None:
+        """Set scales from known images that neither the network nor `fit` has seen."""
+
+    def observe(self, outputs: Outputs, labels: Tensor) -> None:
+        """One batch of training images. Override, with `finish`, to fit in bounded memory."""
+        self._batches.append((outputs, labels))
+
+    def finish(self) -> None:
+        outputs, labels = zip(*self._batches, strict=True)
+        self._batches = []
+        self.fit(Outputs.cat(outputs), torch.cat(labels))
+
+    @property
+    def tune_needs(self) -> Needs:
+        return self.needs
+
+    @property
+    def fits(self) -> bool:
+        kind = type(self)
+        return kind.fit is not Detector.fit or kind.observe is not Detector.observe
+
+    @property
+    def can_cross_fit(self) -> bool:
+        return type(self).tune is Detector.tune and self.needs.features_suffice
+
+    # Cross-fitting scores each fold with its own detector, then puts the raw parts on one scale.
+    def raw(self, outputs: Outputs) -> Tensor:
+        return self.score(outputs)[:, None]
+
+    def set_scales(self, raw: Tensor) -> None:
+        """Only a fused score has scales."""
+
+    def combine(self, raw: Tensor) -> Tensor:
+        return raw[:, 0]
+
+    def score(self, outputs: Outputs) -> Tensor:
+        return self(outputs.select(self.needs))
+
+    def obstacle(self, networks: Sequence[Classifier]) -> str | None:
+        """Why these networks cannot give this score, if they cannot."""
+        if self.needs.network >= len(networks):
+            return "needs the two networks of --recipe best"
+        network, head = networks[self.needs.network], self.required_head
+        if self.needs.layers and not network.stages():
+            return "needs a network with convolutional stages or blocks"
+        if head == "linear" and network.linear_head() is None:
+            return "needs a linear class head"
+        if head == "cosine" and network.spec.head == "linear":
+            return "needs --head scaled-cosine or --head g-odin"
+        if head in _TRAINED_BY and head not in network.spec.extra_heads:
+            return f"needs the {head} head of --recipe {_TRAINED_BY[head]}"
+        return None
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for path, value in state.items():
+            owner, _, name = path.rpartition(".")
+            self.get_submodule(owner).register_buffer(name, value)
+
+
+_TRAINED_BY = {"rotation": "consistency-rotation", "joint": "csi"}

@@ -1,0 +1,45 @@
+"""Scores from one softmax over (turn, class) pairs."""
+
+import torch
+from torch import Tensor
+
+from demur.scores.detector import Detector, Setup
+from demur.scores.logits import doubt
+from demur.scores.outputs import Needs, Outputs
+
+
+def aligned_logits(outputs: Outputs, turns: int) -> Tensor:
+    """The mean, over the turned views, of the class logits that belong to each view's turn."""
+    blocks = [
+        outputs.at(view).extra["joint"].unflatten(1, (turns, -1))[:, index % turns]
+        for index, view in enumerate(outputs.needs.also)
+    ]
+    return torch.stack(blocks).mean(dim=0)
+
+
+class CsiEnsemble(Detector):
+    """CSI-ens (Tack et al. 2020): 1 - max softmax of the aligned logits."""
+
+    required_head = "joint"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.needs = Needs(also=setup.turns())
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        return doubt(aligned_logits(outputs, len(self.needs.also)))
+
+
+class JointMaxLogit(Detector):
+    """Minus the second network's largest aligned logit, over the turns and their mirrors."""
+
+    required_head = "joint"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.turns = len(setup.turns())
+        mirrored = setup.turns(mirror=True) if any(view.mirror for view in setup.shifted) else ()
+        self.needs = Needs(views=(), also=setup.turns() + mirrored, network=1)
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        return -aligned_logits(outputs, self.turns).amax(dim=1)

@@ -1,0 +1,105 @@
+"""Distances to class Gaussians with one shared covariance (Lee et al. 2018)."""
+
+import torch
+from torch import Tensor, nn
+
+from demur.scores.detector import Detector, Setup
+from demur.scores.outputs import Needs, Outputs
+
+_AMPLE_IMAGES_PER_DIMENSION = 10
+_RIDGE = 1e-6
+
+
+def covariance(residuals: Tensor, shrink: bool) -> Tensor:
+    """With `shrink`, the Ledoit-Wolf estimate."""
+    count, size = residuals.shape
+    sample = residuals.T @ residuals / count
+    level = (sample.trace() / size).clamp(min=1e-12)
+    target = torch.eye(size, dtype=sample.dtype, device=sample.device) * level
+    share = _RIDGE
+    if shrink:
+        noise = (residuals.square().sum(dim=1).square().mean() - sample.square().sum()) / count
+        share = float((noise / (sample - target).square().sum().clamp(min=1e-30)).clamp(_RIDGE, 1))
+    return torch.lerp(sample, target, share)
+
+
+class Gaussians(nn.Module):
+    centre: Tensor
+    whitening: Tensor
+    means: Tensor
+
+    def fit(self, points: Tensor, labels: Tensor, shrink: bool | None = None) -> None:
+        """By default the covariance is shrunk only where there are too few images for it."""
+        if shrink is None:
+            shrink = len(points) < _AMPLE_IMAGES_PER_DIMENSION * points.shape[1]
+        centre = points.double().mean(dim=0)
+        centred = points.double() - centre
+        _, index, counts = labels.unique(return_inverse=True, return_counts=True)
+        sums = centred.new_zeros(len(counts), points.shape[1]).index_add_(0, index, centred)
+        means = sums / counts[:, None]
+        factor = torch.linalg.cholesky(covariance(centred - means[index], shrink))
+        identity = torch.eye(len(factor), dtype=factor.dtype, device=factor.device)
+        whitening = torch.linalg.solve_triangular(factor, identity, upper=False).T
+        self.register_buffer("centre", centre.float())
+        self.register_buffer("whitening", whitening.float().contiguous())
+        self.register_buffer("means", (means @ whitening).float())
+
+    def forward(self, points: Tensor) -> Tensor:
+        """The squared distance to the closest class."""
+        white = (points - self.centre) @ self.whitening
+        closest = (2 * white @ self.means.T - self.means.square().sum(dim=1)).argmax(dim=1)
+        # Taken again as a difference: the expansion above cancels badly in float32.
+        return (white - self.means[closest]).square().sum(dim=1)
+
+
+class Mahalanobis(Detector):
+    """On unit features, with the Ledoit-Wolf covariance."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.classes = Gaussians()
+
+    def fit(self, outputs: Outputs, labels: Tensor) -> None:
+        self.classes.fit(outputs.unit_features, labels, shrink=True)
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        return self.classes(outputs.unit_features)
+
+
+class RelativeMahalanobis(Detector):
+    """Less the distance to one Gaussian over all classes (Ren et al. 2021), on raw features."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.classes, self.background = Gaussians(), Gaussians()
+
+    def fit(self, outputs: Outputs, labels: Tensor) -> None:
+        self.classes.fit(outputs.features, labels)
+        self.background.fit(outputs.features, torch.zeros_like(labels))
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        return self.classes(outputs.features) - self.background(outputs.features)
+
+
+class LayerMahalanobis(Detector):
+    """The sum over the stem and each stage, all with weight 1, as the consistency paper runs it."""
+
+    needs = fit_needs = Needs(layers=True)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.layers = nn.ModuleList()
+
+    def fit(self, outputs: Outputs, labels: Tensor) -> None:
+        self.layers = nn.ModuleList()
+        for points in outputs.layers:
+            self.layers.append(gaussians := Gaussians())
+            gaussians.fit(points, labels)
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.layers = nn.ModuleList(Gaussians() for name in state if name.endswith(".means"))
+        super().restore(state)
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        pairs = zip(self.layers, outputs.layers, strict=True)
+        return torch.stack([gaussians(points) for gaussians, points in pairs]).sum(dim=0)

@@ -1,0 +1,140 @@
+"""What a detector asks of the networks, and what it gets."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from demur.augment.fixed_views import PLAIN, View
+from demur.networks.network import Heads
+
+
+@dataclass(frozen=True)
+class Nudge:
+    """The image after one signed-gradient step that makes the network surer of its answer."""
+
+    step: float
+    temperature: float | None  # None: raise the largest cosine instead of the largest softmax
+
+
+@dataclass(frozen=True)
+class Needs:
+    views: tuple[View, ...] = (PLAIN,)  # logits and features are means over these
+    also: tuple[View | Nudge, ...] = ()
+    layers: bool = False
+    gram_orders: int = 0
+    network: int = 0
+    parts: tuple["Needs", ...] = ()
+
+    def flat(self) -> Iterator["Needs"]:
+        yield self
+        for part in self.parts:
+            yield from part.flat()
+
+    @property
+    def gradients(self) -> bool:
+        return any(isinstance(item, Nudge) for needs in self.flat() for item in needs.also)
+
+    @property
+    def features_suffice(self) -> bool:
+        """Whether the last features of each view are enough, with a linear head on them."""
+        inner = any(needs.layers or needs.gram_orders for needs in self.flat())
+        return not (inner or self.gradients)
+
+    @classmethod
+    def union(cls, several: Sequence["Needs"]) -> "Needs":
+        return cls(views=(), parts=tuple(several))
+
+
+Pass = tuple[int, View | Nudge]  # which network, on which version of the image
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Every pass that was run on some images, seen through one detector's needs."""
+
+    passes: dict[Pass, Heads]
+    linear_heads: Sequence[nn.Linear | None] = (None,)
+    needs: Needs = Needs()
+
+    @classmethod
+    def of(cls, logits: Tensor, features: Tensor, head: nn.Linear | None = None) -> "Outputs":
+        """From logits and features that you already have."""
+        return cls({(0, PLAIN): Heads(logits, features, {})}, (head,))
+
+    def select(self, needs: Needs) -> "Outputs":
+        return replace(self, needs=needs)
+
+    def at(self, version: View | Nudge) -> Heads:
+        return self.passes[self.needs.network, version]
+
+    @property
+    def view_logits(self) -> Tensor:
+        """Views x images x classes."""
+        return torch.stack([self.at(view).logits for view in self.needs.views])
+
+    @property
+    def logits(self) -> Tensor:
+        return self.view_logits.mean(dim=0)
+
+    @property
+    def features(self) -> Tensor:
+        return torch.stack([self.at(view).features for view in self.needs.views]).mean(dim=0)
+
+    @property
+    def unit_features(self) -> Tensor:
+        units = [nn.functional.normalize(self.at(view).features) for view in self.needs.views]
+        return nn.functional.normalize(torch.stack(units).mean(dim=0))
+
+    @property
+    def layers(self) -> list[Tensor]:
+        """Each stage's output, averaged over positions."""
+        return self._numbered("layer")
+
+    @property
+    def grams(self) -> list[Tensor]:
+        """Images x orders x channels, for each convolution and activation."""
+        return [rows[:, : self.needs.gram_orders] for rows in self._numbered("gram")]
+
+    @property
+    def head(self) -> nn.Linear:
+        head = self.linear_heads[self.needs.network]
+        assert head is not None, "checked by Detector.obstacle"
+        return head
+
+    def _numbered(self, kind: str) -> list[Tensor]:
+        return [value for name, value in self.at(PLAIN).extra.items() if name.startswith(kind)]
+
+    def pruned(self) -> "Outputs":
+        """Without the Gram rows, which are large, unless these needs include them."""
+        if any(needs.gram_orders for needs in self.needs.flat()):
+            return self
+        passes = {
+            key: old._replace(extra={k: v for k, v in old.extra.items() if "gram" not in k})
+            for key, old in self.passes.items()
+        }
+        return replace(self, passes=passes)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Outputs":
+        return replace(self, passes={key: heads.map(change) for key, heads in self.passes.items()})
+
+    def rows(self, indices: Tensor | slice) -> "Outputs":
+        return self.map(lambda values: values[indices])
+
+    def with_head(self, head: nn.Linear) -> "Outputs":
+        """The same frozen features under another head."""
+        passes = {key: old._replace(logits=head(old.features)) for key, old in self.passes.items()}
+        return replace(self, passes=passes, linear_heads=(head,))
+
+    @classmethod
+    def cat(cls, batches: Sequence["Outputs"]) -> "Outputs":
+        passes = {}
+        for key, first in batches[0].passes.items():
+            parts = [batch.passes[key] for batch in batches]
+            passes[key] = Heads(
+                torch.cat([part.logits for part in parts]),
+                torch.cat([part.features for part in parts]),
+                {name: torch.cat([part.extra[name] for part in parts]) for name in first.extra},
+            )
+        return replace(batches[0], passes=passes)
