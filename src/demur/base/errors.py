@@ -25,6 +25,10 @@ class UnavailableError(DemurError):
     """A data set or pretrained weights are not on this machine and cannot be fetched."""
 
 
+class DivergedError(DemurError):
+    """Training blew up, so there is no model."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> DemurError:
     names = sorted(known)
     nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)

@@ -111,6 +111,7 @@ def predict(
     writer = look_up("format", form, rows.WRITERS)
     from demur.model.model import load
 
+    keep_freed_memory()
     loaded = load(model, device=device, precision=precision)
     predictions = loaded.stream(
         inputs, false_alarm, data_root, show_progress=not sys.stdout.isatty()
@@ -255,7 +256,7 @@ def serve(
     for module in ("fastapi", "python_multipart", "uvicorn"):
         require(module, "serve")
     from demur.model.model import load
-    from demur.server.app import Limits
+    from demur.server.limits import Limits
     from demur.server.run import run
 
     limits = Limits(int(max_megabytes * 1e6), int(max_megapixels * 1e6), max_queue)

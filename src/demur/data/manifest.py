@@ -42,6 +42,8 @@ def read_manifest(path: Path, labelled: bool) -> Dataset:
             cell = cells[index] if index < len(cells) else ""
             if name in needed and not cell:
                 raise DemurError(f"{path}, line {line}: the {name} is empty in '{cells[0]}'.")
+            if "\n" in cell:
+                raise DemurError(f"{path}, line {line}: the {name} spans lines. Is a quote open?")
             values[name].append(cell)
     if not values["path"]:
         raise DemurError(f"{path} lists no images.")

@@ -89,6 +89,10 @@ class Detector(nn.Module):
         return kind.fit is not Detector.fit or kind.observe is not Detector.observe
 
     @property
+    def learns(self) -> bool:
+        return self.fits or type(self).tune is not Detector.tune
+
+    @property
     def can_cross_fit(self) -> bool:
         return type(self).tune is Detector.tune and self.needs.features_suffice
 

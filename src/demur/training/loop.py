@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from demur.base.errors import DemurError
+from demur.base.errors import DivergedError
 from demur.base.progress import progress, say
 from demur.networks.network import Network
 from demur.training import distributed
@@ -105,8 +105,8 @@ def _checked_means(sums: Tensor, steps: int, epoch: int) -> list[float]:
     return losses
 
 
-def diverged(sign: str) -> DemurError:
-    return DemurError(
+def diverged(sign: str) -> DivergedError:
+    return DivergedError(
         f"Training diverged: {sign}. No model was saved. Try a tenth of the --learning-rate, "
         "a larger --batch-size, or --precision float32."
     )

@@ -59,21 +59,26 @@ class FrozenPath:
             self.jobs[side * 3 // 2] = job.resized(side * 3 // 2)
         self.caches = {side: self._cache(sized) for side, sized in self.jobs.items()}
 
-    def fit(self, left_out: str | None = None) -> Trained:
+    @property
+    def default(self) -> Candidate:
+        return Candidate(min(self.jobs), (), self.scores[0])
+
+    def fit(self, left_out: str | None = None, chosen: Candidate | None = None) -> Trained:
         """The class `left_out` takes no part in anything, the choice of `best` included."""
         jobs = {side: job.without(left_out) if left_out else job for side, job in self.jobs.items()}
-        chosen, trials = Candidate(min(jobs), (), self.scores[0]), {}
-        if self.chooses and len(jobs[chosen.side].classes) > 2:
-            trials = self._try_candidates(jobs)
-            for candidate, result in trials.items():
-                chosen = candidate if result >= trials[chosen] + LEAST_GAIN else chosen
-            say(
-                f"Chose {chosen.score} on {'several layers' if chosen.readout else 'the last layer'}"
-                f" at {chosen.side} pixels: AUROC {trials[chosen]:.1%} with classes left out, "
-                f"against {next(iter(trials.values())):.1%} for the default."
-            )
+        if chosen is not None or not self.chooses or len(jobs[self.default.side].classes) < 3:
+            chosen = chosen or self.default
+            return self._fit(jobs[chosen.side], chosen, {})
+        chosen, trials = self.default, self._try_candidates(jobs)
+        for candidate, result in trials.items():
+            chosen = candidate if result >= trials[chosen] + LEAST_GAIN else chosen
+        layers = "several layers" if chosen.readout else "the last layer"
+        say(
+            f"Chose {chosen.score} on {layers} at {chosen.side} pixels: AUROC {trials[chosen]:.1%} "
+            f"with classes left out, against {trials[self.default]:.1%} for the default."
+        )
         tried = [{**vars(candidate), "auroc": result} for candidate, result in trials.items()]
-        return self._fit(jobs[chosen.side], chosen, {"candidates": tried} if tried else {})
+        return self._fit(jobs[chosen.side], chosen, {"candidates": tried})
 
     def images_for(self, trained: Trained) -> Job:
         """The job whose images have the size that this model takes."""
@@ -83,7 +88,8 @@ class FrozenPath:
         assert job.choice.source is not None
         size = job.preprocess.height, job.preprocess.width
         network = Network.from_timm(job.choice.source, NetworkSpec("", 2, size, frozen=True))
-        assert isinstance(backbone := network.backbone, TimmBackbone)
+        backbone = network.backbone
+        assert isinstance(backbone, TimmBackbone)
         if self.chooses and backbone.has_tokens and len(backbone.model.blocks) >= 5:
             network = _variant(network, DEEP_READOUT, 2)
         network.to(job.device, memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]

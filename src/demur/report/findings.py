@@ -1,0 +1,50 @@
+"""What a report shows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from demur.metrics.records import Judged
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    pixels: np.ndarray
+    caption: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    explanation: str
+    cases: list[list[Picture]]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    name: str
+    judged: Judged
+    features: np.ndarray  # of a sample, for the map
+    feature_labels: np.ndarray
+    own_scores: tuple[np.ndarray, np.ndarray] | None = (
+        None  # known and unknown, if by its own model
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    title: str
+    model: Mapping[str, Any]
+    false_alarm: float
+    thresholds: list[float]
+    known: Group
+    unknown: list[Group]
+    galleries: list[Gallery]
+    left_out: bool = False  # the unknown sets are known classes, each left out in turn
+    audit: Mapping[str, Any] | None = None
+
+    def scores(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
+        return group.own_scores or (self.known.judged.score, group.judged.score)
