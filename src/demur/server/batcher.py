@@ -1,0 +1,58 @@
+"""One thread that runs the model on whatever images are waiting."""
+
+import queue
+import threading
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import numpy as np
+
+from demur.data.streaming import Batch
+from demur.model.model import Model, Prediction
+
+
+class _Waiting(NamedTuple):
+    path: str
+    pixels: np.ndarray
+    answer: Future[Prediction]
+
+
+class Batcher:
+    """It never waits to fill a batch: images pile up by themselves while the last batch runs."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.judge = model, model.judge()
+        self.waiting: queue.SimpleQueue[_Waiting | None] = queue.SimpleQueue()
+        self.thread = threading.Thread(target=self._work, name="demur-model", daemon=True)
+        self.thread.start()
+
+    def submit(self, path: str, pixels: np.ndarray) -> Future[Prediction]:
+        self.waiting.put(item := _Waiting(path, pixels, Future()))
+        return item.answer
+
+    def close(self) -> None:
+        self.waiting.put(None)
+        self.thread.join()
+
+    def _work(self) -> None:
+        size = self.model.batch_size
+        while True:
+            items = [self.waiting.get()]
+            while len(items) < size and not self.waiting.empty():
+                items.append(self.waiting.get())
+            if wanted := [i for i in items if i and i.answer.set_running_or_notify_cancel()]:
+                self._answer(wanted)
+            if any(item is None for item in items):
+                return
+
+    def _answer(self, items: list[_Waiting]) -> None:
+        paths, pixels, answers = zip(*items, strict=True)
+        try:
+            batch = Batch(list(paths), [None] * len(items), np.stack(pixels))
+            predictions = self.model.answer(batch, self.judge)
+        except Exception as error:  # these requests fail; the thread must live for the next
+            for answer in answers:
+                answer.set_exception(error)
+        else:
+            for answer, prediction in zip(answers, predictions, strict=True):
+                answer.set_result(prediction)
