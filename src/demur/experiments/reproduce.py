@@ -1,0 +1,111 @@
+"""Running one experiment, and writing its Markdown, JSON and figure."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from demur.base.errors import DemurError, UnavailableError, look_up
+from demur.base.files import PathLike, check_writable, replacing, write_json, write_text
+from demur.base.options import TrainOptions
+from demur.base.progress import quiet, say
+from demur.data.sources import Data
+from demur.experiments import catalogue, figures, tables
+from demur.experiments.measuring import Bench
+from demur.experiments.roles import Roles
+from demur.experiments.runs import Runs
+from demur.metrics.records import Figures
+from demur.report.charts import to_png
+
+USUAL_SEEDS = 3
+_CHANGE_NOTHING = ("device", "quiet", "cache", "compile")
+
+
+def reproduce(
+    experiment: str,
+    output: PathLike = "demur-runs",
+    *,
+    data: Mapping[str, Data] | None = None,
+    data_root: str | None = None,
+    seeds: int = USUAL_SEEDS,
+    limit: int | None = None,
+    **overrides: Any,
+) -> Figures:
+    """Run a shipped experiment or a TOML file of your own. `data` binds DATA to roles, and
+    `overrides` are training options that replace the paper's in every run."""
+    declared = catalogue.find(str(experiment))
+    overrides = {name: value for name, value in overrides.items() if value is not None}
+    if seeds < 1 or (limit is not None and limit < 1):
+        raise DemurError("seeds and limit must be at least 1.")
+    if fixed := overrides.keys() & {"seed", "score", "outliers", "checkpoint", "resume"}:
+        raise DemurError(f"An experiment sets {fixed.pop()} itself; write your own TOML file.")
+    stem = Path(output) / declared.name
+    check_writable(markdown := Path(f"{stem}.md"))
+    bench = Bench(Roles(data or {}, data_root, limit), Runs(Path(output) / "runs"), overrides)
+    picture, has_tables = None, declared.figure in figures.WITH_TABLES
+    with quiet(TrainOptions.gather(overrides).quiet):
+        results = tables.run_tables(declared.panels, bench, seeds) if has_tables else []
+        if declared.figure is not None:
+            picture = _draw(declared, bench, results, Path(f"{stem}.png"))
+        changes = {k: v for k, v in overrides.items() if k not in _CHANGE_NOTHING}
+        changes |= {"seeds": seeds} if has_tables and seeds < USUAL_SEEDS else {}
+        changes |= {"limit": limit} if limit else {}
+        bound = dict.fromkeys(key.partition(":")[0] for key in bench.roles.bound)
+        result = Figures(
+            experiment=declared.name,
+            title=declared.title,
+            seeds=seeds,
+            changes=changes,
+            substitutes=[bench.roles.name(role) for role in bound],
+            notes=[*bench.roles.notes, *([] if bound else declared.notes)],
+            missing=list(bench.missing),
+            tables=results,
+            figure=picture,
+        )
+        result["markdown"] = _markdown(result)
+        write_json(f"{stem}.json", result)
+        write_text(markdown, result["markdown"])
+        say(f"Wrote {markdown} and {stem}.json.")
+    return result
+
+
+def _draw(declared: catalogue.Experiment, bench: Bench, results: Any, path: Path) -> str | None:
+    draw = look_up("figure", str(declared.figure), figures.FIGURES)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            figure = draw(declared.panels[0], bench, results)
+    except UnavailableError as error:
+        bench.note_missing(error)
+        return None
+    with replacing(path) as scratch:
+        scratch.write_bytes(to_png(figure))
+    return str(path)
+
+
+def _markdown(result: Figures) -> str:
+    remarks = []
+    if result["tables"]:
+        seeds = f"{result['seeds']} seed{'s' * (result['seeds'] > 1)}"
+        remarks.append(
+            f"Ours is the mean ± standard deviation of {seeds}; the paper's is in brackets."
+        )
+    if result["changes"]:
+        listed = ", ".join(f"{name} {value}" for name, value in result["changes"].items())
+        remarks.append(f"Shrunk or changed, so not the paper's protocol: {listed}.")
+    if result["substitutes"]:
+        remarks.append(
+            f"Run on substitutes: {'; '.join(result['substitutes'])}. Any figure in brackets was "
+            "measured on the paper's own data."
+        )
+    lines = [f"# {tables.escaped(result['experiment'])}: {tables.escaped(result['title'])}", ""]
+    for remark in (*remarks, *result["notes"]):
+        lines += [tables.escaped(remark), ""]
+    for table in result["tables"]:
+        lines += tables.to_markdown(table)
+    if result["figure"]:
+        lines += [f"![The figure]({Path(result['figure']).name})", ""]
+    if result["missing"]:
+        lines += ["Left empty:", "", *(f"- {tables.escaped(why)}" for why in result["missing"]), ""]
+    return "\n".join(lines)
