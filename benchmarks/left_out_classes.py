@@ -1,0 +1,83 @@
+"""AUROC on test images with each class left out of training in turn: the frozen default,
+`--recipe best`, and pytorch-ood's ViM on the default's features and head.
+
+DATA has train/ and test/, or is a domain/class folder such as PACS, whose domains are pooled and
+whose images alternate between training and test. The scored class takes no part in any choice.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import describe_machine, print_table
+from pytorch_ood.detector import ViM
+
+from demur.base.allocator import keep_freed_memory
+from demur.base.options import TrainOptions
+from demur.data import folders
+from demur.data.dataset import Dataset
+from demur.data.sources import open_labelled
+from demur.data.store import decode_all
+from demur.metrics.detection import auroc
+from demur.scores.outputs import Needs
+from demur.workflows.frozen_path import FrozenPath
+from demur.workflows.train import running
+
+
+def train_and_test(data, every):
+    if folders.parts_of(Path(data)):
+        return open_labelled(data, "train"), open_labelled(data, "test")
+    paths = list(folders.image_files(Path(data)))[::every]
+    pooled = Dataset.of(Path(data).name, paths, [path.parent.name for path in paths])
+    return (pooled.subset(np.arange(start, len(pooled), 2)) for start in (0, 1))
+
+
+def vim_scores(trained, test):
+    def features(store):
+        return trained.extractor.all(store, Needs(), "Features").features.cpu()
+
+    head, fitted = trained.model.parts.networks[0].head, features(trained.split.fit)
+    detector = ViM(None, min(fitted.shape) // 2, head.weight.cpu(), head.bias.cpu())
+    detector.fit_features(fitted, torch.from_numpy(trained.split.fit.labels))
+    return detector.predict_features(features(test)).numpy()
+
+
+def measure(data, arguments):
+    train, test = train_and_test(data, arguments.every)
+    step = -(-len(train.classes) // arguments.most_classes)
+    results = {"default": [], "best": [], "vim": [], "caught": [], "caught by best": []}
+    with running(train, TrainOptions(recipe="best", quiet=True)) as job:
+        path = FrozenPath(job)
+        for name in train.classes[::step]:
+            for kind, chosen in (("default", path.default), ("best", None)):
+                trained = path.fit(name, chosen)
+                store = decode_all(test, trained.model.parts.preprocess)
+                new = store.labels == test.classes.index(name)
+                judged = trained.judge(store)
+                results[kind].append(auroc(judged.score[~new], judged.score[new]))
+                results["caught" if chosen else "caught by best"].append(judged.unknown[new].mean())
+                if chosen:
+                    scores = vim_scores(trained, store)
+                    results["vim"].append(auroc(scores[~new], scores[new]))
+            parts = trained.model.parts
+            picked = parts.score, parts.preprocess.height, len(parts.networks[0].spec.readout)
+            print(data, name, {k: round(float(v[-1]), 3) for k, v in results.items()}, picked)
+    means = [f"{100 * np.mean(values):.1f}" for values in results.values()]
+    return [Path(data).name, f"{len(results['best'])} of {len(train.classes)}", *means]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="+")
+    parser.add_argument("--most-classes", type=int, default=7)
+    parser.add_argument("--every", type=int, default=2, help="keep every Nth image of domain data")
+    arguments = parser.parse_args()
+    describe_machine()
+    keep_freed_memory()
+    header = ["Data", "Classes", "Default", "`best`", "ViM", "Caught, default", "Caught, `best`"]
+    print_table(header, [measure(data, arguments) for data in arguments.data])
+
+
+if __name__ == "__main__":
+    main()
