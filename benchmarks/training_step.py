@@ -145,7 +145,7 @@ def time_augmentation(pixels):
 
     loader = iter(DataLoader(Strong(pixels, True), 512, num_workers=torch.get_num_threads()))
     # One after the other, and long: the workers fill their queue whenever they are left alone.
-    usual = side_by_side({"": lambda: next(loader)}, calls=20, warm_up=8)[""]
+    usual = side_by_side({"": loader.__next__}, calls=20, warm_up=8)[""]
     del loader
 
     def strong():

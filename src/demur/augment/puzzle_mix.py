@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csgraph, csr_array
-from scipy.stats import binom
 from torch import Tensor
 from torch.nn import functional
 
@@ -50,7 +49,8 @@ def mask_energy(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The energy of the second image's shares z, as sum U_i(z_i) - sum w_ij z_i z_j."""
     lost = own[..., None] * SHARES + theirs[..., None] * (1 - SHARES)
-    prior = -binom.logpmf(np.arange(3), 2, wanted[:, None, None]) * PRIOR / grid**2
+    binomial = np.stack([(1 - wanted) ** 2, 2 * wanted * (1 - wanted), wanted**2], axis=1)
+    prior = -np.log(binomial)[:, None] * PRIOR / grid**2
     unary = lost + prior
     cells = np.arange(grid * grid).reshape(grid, grid)
     starts = np.concatenate([cells[:-1].ravel(), cells[:, :-1].ravel()])

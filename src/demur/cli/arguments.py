@@ -62,7 +62,7 @@ _TRAINING_HELP = {
     "folds": "How images are held out: random, ordered or group. [random]",
     "device": "auto, cpu, cuda or cuda:N. [auto]",
     "precision": "Of training: auto, float32 or bf16. [auto]",
-    "compile": "Run the network through torch.compile. [no]",
+    "compile": "Fuse the network and RandAugment with torch.compile. [no]",
     "seed": "Seeds the split, the weights and the augmentation. [0]",
     "cache": "Keep a frozen backbone's features for the next run. [yes]",
     "data_root": "Where benchmark sets lie. [$DEMUR_DATA]",

@@ -259,6 +259,7 @@ def serve(
     from demur.server.limits import Limits
     from demur.server.run import run
 
+    keep_freed_memory()
     limits = Limits(int(max_megabytes * 1e6), int(max_megapixels * 1e6), max_queue)
     run(load(model, device=device, precision=precision), host, port, limits)
 

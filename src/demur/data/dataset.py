@@ -51,7 +51,9 @@ class Dataset:
         source = self.source(index)
         if isinstance(source, Path):
             return str(source)
-        return getattr(source, "filename", "") or f"{self.origin or self.name}[{self.rows[index]}]"
+        is_alone = len(self.items) == 1 and self.origin is None
+        place = self.name if is_alone else f"{self.origin or self.name}[{self.rows[index]}]"
+        return str(getattr(source, "filename", "") or place)
 
     def subset(self, indices: np.ndarray) -> "Dataset":
         return replace(

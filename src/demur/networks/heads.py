@@ -24,7 +24,7 @@ class CosineHead(nn.Module):
         return normalize(features) @ normalize(self.class_weights).T
 
     def forward(self, features: Tensor) -> Tensor:
-        scale = self.scale(features)
+        scale = self.scale(features).clamp(-20, 20)  # a far-off image must not overflow it
         return self.cosines(features) * (1 / scale.sigmoid() if self.divides else scale.exp())
 
 

@@ -44,8 +44,9 @@ class TimmBackbone(Backbone):
 
     @property
     def has_tokens(self) -> bool:
+        """Whether a readout is possible, and the usual features are `class:-1`."""
         plain_transformer = type(self.model).__name__ == "VisionTransformer"
-        return plain_transformer and self.model.cls_token is not None
+        return plain_transformer and self.model.global_pool == "token"
 
     def stages(self) -> list[nn.Module]:
         return stages_of(self.model)

@@ -20,8 +20,10 @@ class NearestNeighbours(Detector):
         return outputs.unit_features
 
     def forward(self, outputs: Outputs) -> Tensor:
-        similarity = self.placed(outputs) @ self.bank.T
-        return 1 - similarity.topk(min(self.neighbours, len(self.bank)), dim=1).values.mean(dim=1)
+        points = self.placed(outputs)
+        nearest = (points @ self.bank.T).topk(min(self.neighbours, len(self.bank)), dim=1).indices
+        # Half the squared distance is 1 - cosine, without the cancellation.
+        return (points[:, None] - self.bank[nearest]).square().sum(dim=2).mean(dim=1) / 2
 
 
 class CentredNeighbour(NearestNeighbours):

@@ -11,6 +11,7 @@ from demur.augment.batching import to_float
 from demur.augment.fixed_views import PLAIN, View
 from demur.networks.network import Classifier, Heads
 from demur.networks.wrapped import pooled, watching
+from demur.scores.onednn import fastest_linear
 from demur.scores.outputs import Needs, Nudge, Outputs, Pass
 
 # Pixels in one forward pass: about what keeps a CPU in its cache, and a GPU busy.
@@ -54,7 +55,9 @@ def run(
                 views.remove(PLAIN)
             inputs = [view(images) for view in views] + _nudged(network, images, nudges)
             if inputs:
-                results.update(zip([*views, *nudges], _together(network, inputs), strict=True))
+                with fastest_linear(images):
+                    found = _together(network, inputs)
+                results.update(zip([*views, *nudges], found, strict=True))
         passes.update({(index, version): heads for version, heads in results.items()})
     return Outputs(passes, [network.linear_head() for network in networks], needs)
 

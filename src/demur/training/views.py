@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from demur.augment import crop_flip, mixing
-from demur.augment.batching import one_hot, one_of, to_float
+from demur.augment.batching import Operation, one_hot, one_of, to_float
 from demur.augment.puzzle_mix import puzzle_mix
 from demur.augment.puzzle_shuffle import PuzzleShuffle, Similarity
 from demur.augment.randaugment import augmix, colour_jitter, randaugment
@@ -39,6 +39,10 @@ class Targets(NamedTuple):
     transform: Tensor  # which one each image of the turned view got
 
 
+def _randaugment_and_cutout(images: Tensor) -> Tensor:
+    return crop_flip.cutout(randaugment(images))
+
+
 class ViewMaker:
     """The kinds of view:
 
@@ -54,6 +58,7 @@ class ViewMaker:
     ) -> None:
         self.settings, self.network, self.classes = settings, network, network.spec.classes
         self.transforms = [TRANSFORMS[name] for name in ("identity", *settings.transforms)]
+        self.strengthen: Operation = _randaugment_and_cutout  # the step may compile it
         self.puzzle = None
         if settings.puzzle:
             grids = None if settings.puzzle_grid is None else [settings.puzzle_grid]
@@ -87,7 +92,7 @@ class ViewMaker:
             elif kind == "augmix":
                 result = augmix(view("weak"))
             elif kind == "strong":
-                result = crop_flip.cutout(randaugment(self._weak(images)))
+                result = self.strengthen(self._weak(images))
             elif kind == "contrast":
                 result = colour_jitter(self._flip(crop_flip.resized_crop(images, 0.08)))
             else:

@@ -1,0 +1,70 @@
+import errno
+import itertools
+import sys
+
+import pytest
+
+from demur import DemurError
+from demur.base import progress
+from demur.base.errors import require
+from demur.base.files import check_writable, replacing
+from demur.base.text import printable, spreadsheet_safe
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), DemurError),
+        (KeyboardInterrupt(), KeyboardInterrupt),
+    ],
+)
+def test_a_fault_while_writing_leaves_the_earlier_file_and_no_litter(tmp_path, fault, raised):
+    (path := tmp_path / "m").write_text("earlier")
+    with pytest.raises(raised), replacing(path) as scratch:
+        scratch.write_text("half")
+        raise fault
+    assert path.read_text() == "earlier"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_unwritable_outputs_are_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(DemurError, match="it is a folder"):
+        check_writable(tmp_path)
+    with pytest.raises(DemurError, match="is a file, not a folder"):
+        check_writable(tmp_path / "file" / "m")
+
+
+def test_text_stays_text():
+    assert printable("a\x1b[31m\nb\udcff 写真") == "a\\x1b[31m\\nb\\udcff 写真"
+    assert [spreadsheet_safe(t) for t in ("=1+1", " @x", "-2", "a=b")] == [
+        "'=1+1",
+        "' @x",
+        "'-2",
+        "a=b",
+    ]
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(DemurError, match=r"pip install '\.\[export\]'"):
+        require("onnx", "export")
+
+
+def test_hours_of_work_are_announced_at_once_even_when_quiet(monkeypatch, capsys):
+    clock = itertools.count(step=10)
+    monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
+    with progress.quiet(), progress.progress("Training", 1082, if_long="Use --minutes.") as advance:
+        for _ in range(5):
+            advance(1)
+    message = "Warning: Training will take about 3.0 hours on this machine. Use --minutes.\n"
+    assert capsys.readouterr().err == message
+
+
+def test_a_log_gets_the_time_left(monkeypatch, capsys):
+    clock = itertools.count(step=10)
+    monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
+    with progress.progress("Reading", 6) as advance:
+        advance(1)
+        advance(1)
+    assert capsys.readouterr().err == "Reading: 2/6, about 40 s left\n"

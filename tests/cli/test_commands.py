@@ -1,0 +1,105 @@
+import csv
+import io
+import json
+import shutil
+import socket
+
+import pytest
+from support import TINY_FLAGS, in_process, write_classes
+
+FIELDS = ["path", "label", "best_guess", "confidence", "score", "p_value", "unknown", "error"]
+
+
+def test_help_imports_nothing_heavy():
+    result = in_process("-X", "importtime", "-m", "demur", "train", "--help")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "--false-alarm" in result.stdout and "typer" in imported
+    assert not imported & {"torch", "numpy", "PIL", "sklearn", "fastapi"}
+
+
+def test_train_names_what_it_skipped_chose_and_got(run, tmp_path):
+    (write_classes(tmp_path / "d", 20) / "red/bad.jpg").write_text("<html>")
+    (tmp_path / "c.toml").write_text("false-alarm = 0.1\nepochs = 50\n")
+    model = tmp_path / "new/m.demur"
+    code, out, err = run(
+        "train", tmp_path / "d", "-o", model, "--config", tmp_path / "c.toml", *TINY_FLAGS
+    )
+    assert code == 1
+    assert "bad.jpg: it is a web page" in err and "Skipped 1 unreadable of the 61" in err
+    assert all(
+        part in out for part in ("2 epochs", "Accuracy", "ECE", "10% false alarms", "Held out")
+    )
+    assert run("info", model, "--json", tmp_path / "i.json")[0] == 0
+    assert json.loads((tmp_path / "i.json").read_text())["images"]["skipped"] == 1
+
+
+def test_names_stay_text_in_every_format(run, tmp_path, monkeypatch):
+    names = ("=1+1", "[bold]x", "\x1b[31mred")
+    monkeypatch.chdir(write_classes(tmp_path, 20, names))
+    printed = run("train", ".", "-o", "m.demur", *TINY_FLAGS, "--epochs", "30")
+    inputs = [f"{name}/0.png" for name in names] + ["gone.png"]
+    (code, table, _), (_, text, _), (_, lines, _) = (
+        run("predict", "m.demur", *inputs, "--format", form) for form in ("table", "csv", "jsonl")
+    )
+    assert code == 1
+    assert "\x1b" not in table + text + printed[1] + printed[2]
+    assert "[bold]x/0.png" in table and "[bold]x" in printed[1]
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert (list(rows[0]), rows[0]["path"], rows[0]["best_guess"]) == (
+        FIELDS,
+        "'=1+1/0.png",
+        "'=1+1",
+    )
+    assert all(float(row["score"]) < 1e9 for row in rows[:3]), "negative numbers stay numbers"
+    exact = [json.loads(line) for line in lines.splitlines()]
+    assert [row["path"] for row in exact] == inputs and list(exact[0]) == FIELDS
+
+
+def test_evaluate_writes_the_documented_json(run, model_file, photos, others, tmp_path):
+    shutil.copytree(others, tmp_path / "more")
+    sets = ["--unknown", others, "--unknown", tmp_path / "more"]
+    code, out, _ = run(
+        "evaluate",
+        model_file,
+        "--known",
+        photos,
+        *sets,
+        "--score",
+        "msp",
+        "--json",
+        tmp_path / "e.json",
+    )
+    figures = json.loads((tmp_path / "e.json").read_text())
+    assert code == 0 and f"accuracy {figures['accuracy']:.1%}" in out
+    assert list(figures["unknown"]) == list(figures["scores"]["msp"]) == ["others", "more"]
+    assert {"auroc", "aupr", "tnr_at_tpr95", "fpr_at_95", "caught"} <= figures["unknown"][
+        "more"
+    ].keys()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "nowhere", "-o", "m"], "no file or folder 'nowhere'"),
+        (["train", "x", "-o", "m", "--epocs", "1"], "--epochs"),
+        (["predict", "nowhere.demur", "a.png"], "Cannot read the model"),
+        (["predict", "MODEL", "a.png", "--format", "json"], "Did you mean 'jsonl'"),
+        (["predict", "MODEL", "a.png", "--false-alarm", "5"], "between 0 and 1"),
+        (["export", "MODEL", "-o", "MODEL"], "would replace the model"),
+        (["reproduce", "puzzle-tabel3"], "Did you mean 'puzzle-table3'"),
+        (["reproduce", "headline", "--data", "cifar=x"], "Did you mean 'cifar10'"),
+    ],
+)
+def test_a_wrong_call_exits_2_with_a_message(
+    run, model_file, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    code, out, err = run(*(model_file if part == "MODEL" else part for part in arguments))
+    assert (code, out) == (2, "")
+    assert message in err
+
+
+def test_a_port_in_use_is_named(run, model_file):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        code, _, err = run("serve", model_file, "--port", taken.getsockname()[1])
+    assert code == 2 and "Cannot listen" in err

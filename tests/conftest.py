@@ -1,0 +1,118 @@
+import json
+import os
+import shutil
+import sys
+import tempfile
+
+# Before any import reads them: tests use no network and none of the user's caches.
+_CACHE = tempfile.TemporaryDirectory(prefix="demur-tests-")
+os.environ.update(
+    DEMUR_CACHE=_CACHE.name,
+    DEMUR_OFFLINE="1",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_CACHE=f"{_CACHE.name}/hub",
+    OMP_NUM_THREADS="1",
+    OPENBLAS_NUM_THREADS="1",
+    CUDA_VISIBLE_DEVICES=os.environ.get("CUDA_VISIBLE_DEVICES", ""),
+)
+os.environ.pop("DEMUR_DATA", None)
+
+import pytest  # noqa: E402
+import torch  # noqa: E402
+from hypothesis import settings  # noqa: E402
+from safetensors.torch import save_file  # noqa: E402
+from support import TINY, chequered, write_classes, write_images  # noqa: E402
+
+import demur  # noqa: E402
+from demur.cli import main  # noqa: E402
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "photos"
+    write_classes(folder / "train", 60)
+    write_classes(folder / "test", 20, seed=5)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def others(tmp_path_factory):
+    return write_images(tmp_path_factory.mktemp("data") / "others", chequered(30))
+
+
+@pytest.fixture(scope="session")
+def model_file(photos, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "scratch.demur"
+    demur.train(photos, path, **{**TINY, "epochs": 8})
+    return path
+
+
+@pytest.fixture
+def model(model_file):
+    return demur.load(model_file)
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """A folder of weights as timm publishes them: a small vision transformer, never trained."""
+    import timm
+
+    folder = tmp_path_factory.mktemp("weights")
+    arguments = {"img_size": 32, "patch_size": 8, "embed_dim": 24, "depth": 5, "num_heads": 2}
+    torch.manual_seed(0)
+    save_file(
+        timm.create_model("vit_tiny_patch16_224", **arguments).state_dict(),
+        folder / "model.safetensors",
+    )
+    published = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3}
+    config = {"architecture": "vit_tiny_patch16_224", "model_args": arguments}
+    (folder / "config.json").write_text(json.dumps({**config, "pretrained_cfg": published}))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def frozen_file(photos, weights, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "frozen.demur"
+    demur.train(photos, path, backbone=weights, quiet=True)
+    return path
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """Run the command in this process; returns its exit code, stdout and stderr."""
+    monkeypatch.setattr(main, "keep_freed_memory", lambda: None)
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["demur", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main.main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def page():
+    """A page in Chromium, which fails the test on any script error."""
+    from playwright.sync_api import sync_playwright
+
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on PATH")
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=flags)
+        page, errors = browser.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+        browser.close()
+    assert errors == []

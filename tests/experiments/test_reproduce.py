@@ -1,0 +1,157 @@
+import json
+import statistics
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import chequered, tinted, write_classes
+
+import demur
+from demur.data.benchmarks import BENCHMARKS
+from demur.data.dataset import Dataset
+from demur.experiments import catalogue, runs
+from demur.experiments.class_splits import five_splits
+from demur.experiments.roles import Roles
+from demur.scores import registry
+
+SHRUNK = {"backbone": "resnet18-cifar", "width": 0.02, "size": 16, "epochs": 1, "batch_size": 8}
+SHRUNK |= {"seeds": 1, "quiet": True}
+EXPERIMENTS = {experiment.name: experiment for experiment in catalogue.shipped()}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("domains")
+    for seed, domain in enumerate(("cartoon", "photo", "sketch")):
+        write_classes(root / domain, 14, list("abcd"), seed=seed)
+    bound = dict.fromkeys(BENCHMARKS, Dataset.of("squares", chequered(12)))
+    for seed, role in enumerate(("cifar10", "cifar100")):
+        bound[role] = bound[f"openood-{role}"] = Dataset.of(
+            f"tints{seed}", *tinted(6, 10, seed=seed)
+        )
+    return {**bound, "cub200": bound["cifar10"], "domainnet": root}
+
+
+@pytest.fixture(scope="module")
+def shared_runs(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+def cells(result):
+    return [cell for table in result["tables"] for row in table["rows"] for cell in row["cells"]]
+
+
+def test_every_table_and_figure_is_declared_with_the_papers_figures():
+    for paper, figures in (("puzzle", 5), ("consistency", 3)):
+        assert {f"{paper}-figure{number + 1}" for number in range(figures)} <= EXPERIMENTS.keys()
+        for number in range(1, 10):
+            for panel in EXPERIMENTS[f"{paper}-table{number}"].panels:
+                last = len(panel.columns) - 1, len(panel.measures) - 1
+                assert all(panel.paper(row, *last) is not None for row in panel.rows)
+    table4 = EXPERIMENTS["puzzle-table4"].panels[0]
+    assert [table4.paper(table4.rows[0], 3, measure) for measure in range(4)] == [
+        85.7,
+        38.6,
+        88.8,
+        46.4,
+    ]
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_runs(name, data, shared_runs, weights):
+    options = {**SHRUNK, "similarity_backbone": str(weights)}
+    result = demur.reproduce(name, shared_runs, data=data, **options)
+    assert result["missing"] == []
+    assert result["tables"] or result["figure"]
+    assert all(cell["mean"] >= 0 for cell in cells(result))
+    if EXPERIMENTS[name].figure:
+        assert np.asarray(Image.open(result["figure"]).convert("L")).std() > 5
+    assert "not the paper's protocol" in result["markdown"]
+    assert not any(
+        title in result["markdown"] for title in ("CIFAR", "CUB", "DomainNet", "SVHN", "LSUN")
+    )
+    assert json.loads((shared_runs / f"{name}.json").read_text())["tables"] == result["tables"]
+
+
+def test_tables_share_runs_and_report_the_spread(data, tmp_path, monkeypatch):
+    options = {**SHRUNK, "seeds": 2, "limit": 30}
+    first = demur.reproduce("consistency-table8", tmp_path, data=data, **options)
+    cell = cells(first)[2]
+    assert cell["spread"] == pytest.approx(statistics.stdev(cell["values"]))
+    assert f"{cell['mean']:.1f} ± {cell['spread']:.1f} (80.2)" in first["markdown"]
+    trained, train = [], runs.train
+    monkeypatch.setattr(
+        runs, "train", lambda *a, **k: trained.append(k["recipe"]) or train(*a, **k)
+    )
+    assert demur.reproduce("consistency-table8", tmp_path, data=data, **options) == first
+    demur.reproduce("consistency-table7", tmp_path, data=data, **{**options, "seeds": 1})
+    assert trained == ["plain", "consistency", "self-supervised", "consistency"]
+
+
+def test_a_missing_set_leaves_its_cells_empty_and_says_where_to_get_it(data, tmp_path):
+    bound = {"cifar10": data["cifar10"], "svhn": data["svhn"]}
+    result = demur.reproduce(
+        "consistency-table9", tmp_path, data=bound, data_root=str(tmp_path), **SHRUNK
+    )
+    assert [cell["mean"] is not None for cell in cells(result)] == [True] + [False] * 5
+    assert f"facebookresearch/odin), and put it at {tmp_path}/LSUN_resize" in " ".join(
+        result["missing"]
+    )
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_without_any_data_nothing_is_made_up(name, tmp_path):
+    result = demur.reproduce(name, tmp_path, data_root=str(tmp_path), quiet=True)
+    assert result["missing"] and result["figure"] is None
+    assert all(cell["mean"] is None for cell in cells(result))
+
+
+def test_selectors_keep_known_and_unknown_apart(data):
+    roles = Roles(data, None, None)
+    train, test = (roles.open("domainnet/real:A", part, True) for part in ("train", "test"))
+    assert not set(train.rows) & set(test.rows)
+    assert (train.classes, roles.open("domainnet/sketch:B", "test").classes) == (
+        ("a", "b"),
+        ("c", "d"),
+    )
+    assert roles.name("domainnet/real:B") == "photo-B"
+    assert "3" not in roles.open("cifar10/without:3", "train").classes
+    assert roles.open("cifar10/only:3", "test").classes == ("3",)
+    assert roles.open("cifar100/splits:2-3", "train").classes == ("2", "3", "4", "5")
+    assert [len(set(split)) for split in five_splits(("apple",))] == [20] * 5
+
+
+def test_a_method_of_ones_own(run, tmp_path, monkeypatch):
+    """The plugin and the experiment are the ones printed in the manual."""
+    monkeypatch.setattr(registry, "SCORES", dict(registry.SCORES))
+    manual = (Path(__file__).parents[2] / "docs/papers.md").read_text()
+    for language, name in (("python", "mine.py"), ("toml", "mine.toml")):
+        (tmp_path / name).write_text(manual.split(f"```{language}\n")[1].split("```")[0])
+    images, labels = tinted(20)
+    np.savez(tmp_path / "tints.npz", images=images, labels=labels)
+    np.savez(tmp_path / "squares.npz", images=chequered(20))
+    monkeypatch.chdir(tmp_path)
+    bound = [
+        "--data",
+        "cifar10=tints.npz",
+        "--data",
+        "cifar100=squares.npz",
+        "--data",
+        "svhn=squares.npz",
+    ]
+    small = [
+        "--backbone",
+        "shallow",
+        "--set",
+        "width=0.05",
+        "--set",
+        "batch_size=8",
+        "--epochs",
+        "3",
+    ]
+    code, out, _ = run(
+        "--plugin", "mine.py", "reproduce", "mine.toml", *bound, *small, "--json", "r.json"
+    )
+    assert code == 0 and "| nearest-mean |" in out
+    assert cells(json.loads(Path("r.json").read_text()))[-1]["mean"] > 80

@@ -1,0 +1,72 @@
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from demur import DemurError
+from demur.base.errors import UnavailableError
+from demur.networks import pretrained
+from demur.networks.heads import CosineHead
+from demur.networks.network import BACKBONES, Network, NetworkSpec
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("resnet18-cifar", 11_173_962),
+        ("resnet34-cifar", 21_282_122),
+        ("wrn-28-10", 36_479_194),
+        ("densenet-bc-100", 769_162),
+    ],
+)
+def test_sizes_are_the_published_ones(name, parameters):
+    with torch.device("meta"):
+        network = Network(NetworkSpec(name, 10, (32, 32)))
+    assert sum(parameter.numel() for parameter in network.parameters()) == parameters
+
+
+def test_the_shallow_network_costs_059_gmac():
+    with FlopCounterMode(display=False) as counter:
+        Network(NetworkSpec("shallow", 10, (32, 32))).eval()(torch.zeros(1, 3, 32, 32))
+    assert counter.get_total_flops() / 2e9 == pytest.approx(0.59, abs=0.006)
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_every_backbone_takes_odd_sizes_and_keeps_images_apart(name):
+    network = Network(NetworkSpec(name, 4, (17, 23), width=0.1)).eval()
+    images = torch.rand(3, 3, 17, 23)
+    assert torch.allclose(network(images).logits[1:2], network(images[1:2]).logits, atol=1e-5)
+
+
+@pytest.mark.parametrize(("divides", "scale"), [(False, torch.e), (True, 1 + 1 / torch.e)])
+def test_cosine_heads_by_hand(divides, scale):
+    head = CosineHead(2, 2, divides).eval().requires_grad_(False)
+    head.class_weights.copy_(torch.tensor([[2.0, 0], [0, 5]]))
+    head.scale[0].weight.zero_(), head.scale[0].bias.fill_(1)
+    assert head(torch.tensor([[3.0, 4]]))[0].tolist() == pytest.approx(
+        [0.6 * scale, 0.8 * scale], 1e-4
+    )
+
+
+def test_dinov2_weights_give_the_features_of_transformers(tmp_path):
+    from transformers import Dinov2Config, Dinov2Model
+
+    theirs = Dinov2Model(
+        Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    ).eval()
+    for parameter in theirs.parameters():
+        parameter.data += 0.02 * torch.randn_like(parameter)
+    theirs.save_pretrained(tmp_path)
+    source = pretrained.find(str(tmp_path), pretrained=True)
+    ours = Network.from_timm(source, NetworkSpec("", 2, (56, 56))).eval()
+    images = torch.rand(2, 3, 56, 56)
+    with torch.no_grad():
+        expected = theirs(ours.normalised(images)).pooler_output
+        assert torch.allclose(ours(images).features, expected, atol=1e-3)
+    assert source.side == 224
+
+
+def test_missing_weights_say_what_to_do():
+    with pytest.raises(UnavailableError, match=r"facebook/dinov2-small.*--backbone FOLDER"):
+        pretrained.find("dinov2-small", pretrained=True)
+    with pytest.raises(DemurError, match="Did you mean 'resnet18'"):
+        pretrained.find("resnt18", pretrained=True)

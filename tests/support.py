@@ -1,0 +1,80 @@
+"""Small data and small settings for the tests."""
+
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+CLASSES = ("blue", "green", "red")
+TINY = {"recipe": "scratch", "width": 0.05, "epochs": 4, "quiet": True}
+TINY_FLAGS = ["--recipe", "scratch", "--width", "0.05", "--epochs", "2"]
+_TINTS = [
+    (40, 60, 200),
+    (50, 190, 60),
+    (200, 50, 40),
+    (190, 190, 40),
+    (160, 50, 170),
+    (40, 180, 180),
+]
+
+
+def tinted(per_class, classes=3, side=16, seed=0):
+    """Noisy images whose class is their colour, brighter at the top so that turns show."""
+    random, labels = np.random.default_rng(seed), np.repeat(np.arange(classes), per_class)
+    tints = np.array(_TINTS)[labels % len(_TINTS)] + random.normal(0, 12, (len(labels), 3))
+    slope = np.linspace(30, -30, side)[:, None, None]
+    pixels = tints[:, None, None] + slope + random.normal(0, 15, (len(labels), side, side, 3))
+    return pixels.clip(0, 255).astype(np.uint8), labels
+
+
+def chequered(count, side=16, seed=1):
+    """Black and white squares: like none of the tinted classes."""
+    squares = np.random.default_rng(seed).integers(0, 2, (count, side // 2, side // 2, 1))
+    return (squares.repeat(2, 1).repeat(2, 2).repeat(3, 3) * 255).astype(np.uint8)
+
+
+def write_images(folder, images):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, pixels in enumerate(images):
+        Image.fromarray(pixels).save(folder / f"{index}.png")
+    return folder
+
+
+def write_classes(folder, per_class, classes=CLASSES, side=16, seed=0):
+    images, labels = tinted(per_class, len(classes), side, seed)
+    for label, name in enumerate(classes):
+        write_images(folder / name, images[labels == label])
+    return folder
+
+
+def photo(width=48, height=32):
+    """Smooth and without symmetry."""
+    coarse = np.random.default_rng(3).integers(0, 256, (3, 4, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
+        buffer, kind, **options
+    )
+    return buffer.getvalue()
+
+
+def scores_of(predictions):
+    return np.array([prediction.score for prediction in predictions])
+
+
+def in_process(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "PYTHONPATH": str(Path(__file__).parent), **options.pop("env", {})},
+        timeout=300,
+        **options,
+    )

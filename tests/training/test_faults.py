@@ -1,0 +1,134 @@
+import json
+import signal
+
+import numpy as np
+import pytest
+import torch
+from support import TINY, in_process, scores_of, tinted
+
+import demur
+from demur import DemurError
+from demur.data import store
+from demur.training import batches, checkpoints, loop
+from demur.training.step import Step
+
+DATA = tinted(40)
+
+
+def interrupt_at(patch, step, fault=KeyboardInterrupt):
+    original, calls = Step.__call__, iter(range(10**6))
+
+    def interrupted(self, batch):
+        if next(calls) == step:
+            raise fault
+        return original(self, batch)
+
+    patch.setattr(Step, "__call__", interrupted)
+
+
+@pytest.fixture
+def frequent_checkpoints(monkeypatch):
+    monkeypatch.setattr(checkpoints, "_MOST_TIME_SAVING", float("inf"))
+    monkeypatch.setattr(checkpoints, "SECONDS_WITHIN_EPOCH", 0)
+    monkeypatch.setattr(loop, "_STEPS_BETWEEN_CHECKS", 2)
+
+
+@pytest.mark.usefixtures("frequent_checkpoints")
+@pytest.mark.parametrize(
+    ("options", "step"),
+    [
+        ({}, 5),
+        ({"optimiser": "adamw"}, 7),
+        ({"recipe": "puzzle-shuffle", "backbone": "shallow", "batch_size": 32}, 5),
+        ({"recipe": "scratch-pair", "epochs": 2}, 9),
+    ],
+)
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(
+    tmp_path, monkeypatch, capsys, options, step
+):
+    options = {**TINY, "epochs": 3, "log": tmp_path / "log.jsonl", **options}
+
+    def losses():
+        return [json.loads(line)["loss"] for line in options["log"].read_text().splitlines()]
+
+    expected, expected_losses = demur.train(DATA, **options).predict(DATA[0]), losses()
+    (path := tmp_path / "m.demur").write_bytes(b"the earlier model")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, step)
+        demur.train(DATA, path, **options)
+    assert path.read_bytes() == b"the earlier model"
+    with pytest.raises(DemurError, match="different learning_rate"):
+        demur.train(DATA, path, resume=True, learning_rate=0.011, **options)
+    resumed = demur.train(DATA, path, resume=True, **{**options, "quiet": False})
+    assert f"Resuming stage {1 + (step == 9)}" in capsys.readouterr().err
+    assert resumed.predict(DATA[0]) == expected
+    assert losses() == expected_losses
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["log.jsonl", "m.demur"]
+
+
+def test_streamed_batches_train_the_same_model_as_resident_ones(monkeypatch):
+    options = {**TINY, "epochs": 1, "size": 20, "outliers": DATA[0][::-3].copy()}
+    expected = demur.train(DATA, **options).predict(DATA[0])
+    for module in (store, batches):
+        monkeypatch.setattr(module, "MAX_BYTES_IN_MEMORY", 0)
+    assert demur.train(DATA, **options).predict(DATA[0]) == expected
+
+
+def test_a_diverged_run_gives_advice_and_no_model(tmp_path):
+    with pytest.raises(DemurError, match=r"diverged.*--learning-rate"):
+        demur.train(DATA, tmp_path / "m.demur", learning_rate=1e9, optimiser="sgd", **TINY)
+    assert not (tmp_path / "m.demur").exists()
+
+
+def test_running_out_of_gpu_memory_names_the_option(monkeypatch):
+    interrupt_at(monkeypatch, 0, torch.OutOfMemoryError)
+    with pytest.raises(DemurError, match="Lower --batch-size"):
+        demur.train(DATA, **TINY)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [
+        ({"output": "file/m.demur"}, "Cannot write"),
+        ({"report": "file/r.html"}, "Cannot write"),
+        ({"false_alarm": 0.001}, r"at least 1010 are needed, of which 999"),
+        ({"score": "final"}, "needs the rotation head"),
+    ],
+)
+def test_what_would_fail_later_is_refused_before_training(tmp_path, monkeypatch, wrong, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    interrupt_at(monkeypatch, 0, AssertionError("training began"))
+    with pytest.raises(DemurError, match=cause):
+        demur.train(DATA, **TINY, **wrong)
+
+
+def torchrun(*arguments):
+    loopback = ["--nnodes=1", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    return in_process(*launch, *loopback, *arguments, env={"GLOO_SOCKET_IFNAME": "lo"})
+
+
+def test_two_processes(tmp_path, weights):
+    """Each launch costs seconds, so `two_processes.py` does several checks in one."""
+    script = __file__.replace("test_faults", "two_processes")
+    killed = torchrun(script, tmp_path, weights)
+    assert f"-{signal.SIGKILL:d}" in killed.stderr, killed.stderr
+    assert not (tmp_path / "resumed.demur").exists()
+
+    together, alone = (np.load(tmp_path / f"{name}.npy") for name in ("together", "alone"))
+    assert np.abs(alone).max() > 0.01
+    assert np.allclose(together, alone, atol=1e-6)
+
+    frozen = demur.train(DATA, backbone=weights, cache=False, quiet=True).predict(DATA[0])
+    shared = demur.load(tmp_path / "frozen.demur").predict(DATA[0])
+    assert scores_of(shared) == pytest.approx(scores_of(frozen), abs=0.02)
+
+    flags = ["--recipe", "scratch", "--width", "0.05", "--epochs", "4", "--resume"]
+    resumed = torchrun(
+        "-m", "demur", "train", tmp_path / "d.npz", "-o", tmp_path / "resumed.demur", *flags
+    )
+    assert resumed.returncode == 0, resumed.stderr
+    assert resumed.stderr.count("Resuming stage 1") == resumed.stdout.count("Saved") == 1
+    models = (demur.load(tmp_path / f"{name}.demur") for name in ("resumed", "unbroken"))
+    assert next(models).predict(DATA[0]) == next(models).predict(DATA[0])

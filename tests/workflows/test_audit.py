@@ -1,0 +1,59 @@
+import shutil
+
+import numpy as np
+import pytest
+from support import TINY, chequered, tinted, write_classes, write_images
+
+import demur
+from demur import DemurError
+from demur.workflows.feature_cache import FeatureCache
+
+
+def test_planted_faults_are_found(tmp_path, weights):
+    write_classes(tmp_path, 40, ("blue", "green", "red", "yellow"))
+    write_images(tmp_path / "red too", tinted(40, seed=6)[0][80:])
+    (tmp_path / "green/3.png").rename(tmp_path / "blue/misfiled.png")
+    shutil.copy(tmp_path / "red/5.png", tmp_path / "red too/copy.png")
+    write_images(tmp_path / "yellow/stray", chequered(1))
+    figures = demur.audit(tmp_path, backbone=weights, quiet=True)
+    classes = figures["classes"]
+    assert classes["red too"]["mistaken_for"] == "red"
+    assert classes["red too"]["auroc"] < 0.9 < classes["green"]["auroc"]
+    assert figures["auroc"] == pytest.approx(np.mean([one["auroc"] for one in classes.values()]))
+    assert [[copy["label"] for copy in copies] for copies in figures["conflicts"]] == [
+        ["red", "red too"]
+    ]
+    assert figures["mislabelled"][0]["path"].endswith("misfiled.png")
+    assert figures["mislabelled"][0]["looks_like"] == "green"
+    assert figures["out_of_place"][0]["path"].endswith("stray/0.png")
+    assert figures["corruptions"]["dim light"] > figures["corruptions"]["unchanged"] + 0.2
+    assert figures["warnings"] == []
+
+
+def test_runs_of_near_copies_are_warned_of(weights):
+    images, labels = tinted(10)
+    bursts = images.repeat(8, 0) + np.random.default_rng(0).normal(0, 1, (240, 16, 16, 3))
+    figures = demur.audit(
+        (bursts.clip(0, 255).astype(np.uint8), labels.repeat(8)), backbone=weights
+    )
+    assert figures["folds"]["ordered"] > 0.3
+    assert "--folds group" in figures["warnings"][0]
+
+
+def test_features_are_extracted_once(weights, monkeypatch, tmp_path):
+    counts, original = [], FeatureCache._computed
+    monkeypatch.setattr(
+        FeatureCache,
+        "_computed",
+        lambda self, store, view: counts.append(len(store)) or original(self, store, view),
+    )
+    figures = demur.audit(tinted(30, 4), backbone=weights, cache=False, report=tmp_path / "r.html")
+    assert sum(counts) == 120 + 3 * figures["corruption_images"]
+
+
+def test_a_trained_network_is_audited_on_a_stated_sample():
+    figures = demur.audit(tinted(30, 4), most_classes=2, **TINY)
+    assert (len(figures["classes"]), figures["sampled"]) == (2, True)
+    assert "2 classes, a sample of the 4" in figures["verdict"]
+    with pytest.raises(DemurError, match="three classes"):
+        demur.audit(tinted(30, 2), **TINY)
