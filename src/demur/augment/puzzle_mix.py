@@ -60,7 +60,7 @@ def mask_energy(
         [smoothness * SEAM * _seams(a, b, grid) for b in (first, second)] for a in (first, second)
     )
     for cell, slope in ((starts, s21 - s11), (ends, s12 - s11)):
-        np.add.at(unary, (slice(None), cell), slope[..., None] * SHARES + smoothness * SHARES**2)
+        _add_to_cells(unary, cell, slope[..., None] * SHARES + smoothness * SHARES**2)
     coupling = np.maximum(2 * smoothness + s12 + s21 - s11 - s22, 0)
     return unary, np.stack([starts, ends]), coupling
 
@@ -76,7 +76,7 @@ def solve_mask(unary: np.ndarray, edges: np.ndarray, coupling: np.ndarray) -> np
     cost = np.diff(unary, axis=2)
     arcs = []
     for ends in (edges, edges[::-1]):
-        np.add.at(cost, (slice(None), ends[0]), -coupling[..., None] / 4)
+        _add_to_cells(cost, ends[0], -coupling[..., None] / 4)
         for a, b in np.ndindex(2, 2):
             arcs.append((nodes[:, ends[0], a], nodes[:, ends[1], b], coupling / 8))
     arcs.append((np.full_like(nodes, source), nodes, np.maximum(-cost, 0)))
@@ -99,6 +99,10 @@ def transport(saliency: np.ndarray, visible: np.ndarray, grid: int) -> np.ndarra
     distance = ((row[:, None] - row) ** 2 + (column[:, None] - column) ** 2) / (grid - 1) ** 2
     costs = (TRANSPORT * distance - np.outer(v, s) for s, v in zip(saliency, visible, strict=True))
     return np.stack([linear_sum_assignment(cost)[1] for cost in costs])
+
+
+def _add_to_cells(costs: np.ndarray, cells: np.ndarray, amounts: np.ndarray) -> None:
+    np.add.at(costs.swapaxes(0, 1), cells, amounts.swapaxes(0, 1))
 
 
 def _seams(first: Tensor, second: Tensor, grid: int) -> np.ndarray:

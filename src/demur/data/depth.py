@@ -22,7 +22,8 @@ class Levels:
     @classmethod
     def of(cls, extremes: Iterable[np.ndarray]) -> "Levels":
         """From each deep image's lowest and highest value, in that image's own type."""
-        integers, floats = [], []
+        integers: list[float] = []
+        floats: list[float] = []
         for pair in extremes:
             (floats if pair.dtype.kind == "f" else integers).extend(pair.tolist())
         return cls(

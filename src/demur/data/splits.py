@@ -45,7 +45,8 @@ def hold_out(store: Store, least_calibrate: int, order: str, seed: int) -> Split
     unit, labels = units(store), store.labels
     members = _members(unit)
     left = np.bincount(labels)
-    wanted, held = held_out_count(len(store), least_calibrate), []
+    wanted = held_out_count(len(store), least_calibrate)
+    held: list[int] = []
     for index in np.argsort(-_positions(unit, labels, order, seed), kind="stable"):
         if len(held) >= wanted:
             break

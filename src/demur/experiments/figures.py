@@ -53,7 +53,8 @@ def _displayable(images: torch.Tensor) -> list[np.ndarray]:
 
 
 def domains(panel: Panel, bench: Bench, tables: Any) -> Figure:
-    rows, titles = [], []
+    rows = []
+    titles: list[str] = []
     for folder in bench.roles.domains():
         images, titles = [], []
         for half in "AB":
@@ -86,7 +87,7 @@ def augmentations(panel: Panel, bench: Bench, tables: Any) -> Figure:
 
 def puzzle(panel: Panel, bench: Bench, tables: Any) -> Figure:
     dataset = bench.roles.open(panel.base["known"], "train", True)
-    side = bench.overrides.get("size", panel.base["size"])
+    side: int = {**panel.base, **bench.overrides}["size"]
     store = decode_all(_sample(dataset, 3), Preprocess(side, side, "crop"))
     images, labels = (
         to_float(torch.from_numpy(store.take(slice(None)))),

@@ -40,7 +40,8 @@ class Runs:
 
     def store(self, dataset: Dataset, preprocess: Preprocess) -> Store:
         key = dataset, preprocess
-        self._stores[key] = self._stores.pop(key, None) or decode_all(dataset, preprocess)
+        store = self._stores.pop(key) if key in self._stores else decode_all(dataset, preprocess)
+        self._stores[key] = store  # last, as the most recently used
         if len(self._stores) > _STORES_KEPT:
             del self._stores[next(iter(self._stores))]
         return self._stores[key]

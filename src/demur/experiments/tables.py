@@ -50,7 +50,7 @@ def run_tables(panels: list[Panel], bench: Bench, seeds: int) -> list[dict[str, 
         for m, measure in enumerate(panel.measures):
             rows = []
             for row in panel.rows:
-                cells = []
+                cells: list[dict[str, Any]] = []
                 for c, column in enumerate(panel.columns):
                     settings = panel.cell(row, column, measure)
                     cells.append({"paper": panel.paper(row, c, m), "values": []})

@@ -89,7 +89,7 @@ def last_linear_layer(network: nn.Module, example: Tensor) -> str:
 
 def timm_description(network: nn.Module, example: Tensor) -> tuple[str, dict[str, Any]]:
     """The architecture and arguments from which timm builds this very network, or ("", {})."""
-    architecture = getattr(network, "pretrained_cfg", {}).get("architecture")
+    architecture = getattr(network, "pretrained_cfg", {}).get("architecture", "")
     attempts: list[dict[str, Any]] = [{}, {"img_size": list(example.shape[2:])}]
     for arguments in attempts if architecture else []:
         try:

@@ -72,7 +72,7 @@ class Checkpoints:
         start, device = time.monotonic(), optimisers.device
         generators = distributed.gathered(_generator_state(device))
         if distributed.rank() == 0:
-            parts = {
+            parts: dict[str, dict[Any, Tensor]] = {
                 "networks": networks.state_dict(),
                 "optimiser": optimisers.state(),
                 f"generator-{device.type}": dict(enumerate(generators)),

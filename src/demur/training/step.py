@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from demur.augment.puzzle_shuffle import Similarity
-from demur.networks.network import Network
+from demur.networks.network import Heads, Network
 from demur.training import distributed
 from demur.training.losses import TERMS
 from demur.training.optimisers import Optimisers
@@ -38,7 +38,7 @@ class Step:
             for name in stage.losses
         }
         self.keys = list(dict.fromkeys(key for keys in self.reads.values() for key in keys))
-        self.forward: Callable[..., tuple] = network
+        self.forward: Callable[..., Heads] = network
         if distributed.is_active():
             ids = [self.device] if self.device.type == "cuda" else None
             self.forward = DistributedDataParallel(network, device_ids=ids)

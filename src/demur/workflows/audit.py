@@ -21,7 +21,6 @@ from demur.workflows.cross_fitting import CrossFit, needs_of
 from demur.workflows.evaluate import skipped_files
 from demur.workflows.job import Job
 from demur.workflows.leaving_out import leave_out
-from demur.workflows.scoring import Scorer
 from demur.workflows.suspects import Suspects, find_suspects, refit
 from demur.workflows.train import gather_options, path_for, running
 from demur.workflows.trained import Trained
@@ -135,13 +134,7 @@ def _false_alarms_when_corrupted(job: Job, whole: Trained) -> tuple[dict[str, fl
     for name in CORRUPTIONS:
         with quiet():
             store = decode_all(Dataset.of(name, corrupt(held.take(rows), name)), parts.preprocess)
-            if whole.cross_fit is not None and parts.approximate:
-                outputs = whole.extractor.all(store, parts.detector.needs, name)
-                scored = whole.cross_fit.score_versions(parts.score, outputs, rows)
-                judged = Scorer.of(parts).judge(scored)
-            else:
-                judged = whole.judge(store)
-        rates[name] = float(judged.unknown.mean())
+            rates[name] = float(whole.judge_like_held_out(store, rows).unknown.mean())
     return rates, len(rows)
 
 

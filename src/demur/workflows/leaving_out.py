@@ -22,11 +22,12 @@ class Round:
     images: Store
     known: Judged  # held-out images of the other classes
     unknown: Judged  # with guesses numbered as in the whole model
+    ranked: tuple[np.ndarray, np.ndarray]  # known and unknown scores from like models, for AUROC
 
     def figures(self, classes: tuple[str, ...]) -> dict[str, Any]:
         missed = np.bincount(self.unknown.guess[~self.unknown.unknown], minlength=1)
         return {
-            "auroc": auroc(self.known.score, self.unknown.score),
+            "auroc": auroc(*self.ranked),
             "caught": float(self.unknown.unknown.mean()),
             "mistaken_for": classes[missed.argmax()] if missed.any() else None,
             "images": len(self.images),
@@ -64,7 +65,8 @@ def leave_out(
                 trained = path.fit(left_out=classes[index])
                 images = path.images_for(trained).images.among([classes[index]])
                 judged = trained.judge(images)
+                ranked = trained.held_out.score, trained.judge_like_held_out(images).score
             judged = replace(judged, guess=judged.guess + (judged.guess >= index))
-            rounds.append(Round(classes[index], images, trained.held_out, judged))
+            rounds.append(Round(classes[index], images, trained.held_out, judged, ranked))
             advance(1)
     return rounds

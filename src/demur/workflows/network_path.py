@@ -83,7 +83,7 @@ class _Run:
         checkpoints = Checkpoints(path, run, options.resume)
         plan = checkpoints.plan = checkpoints.plan or self._plan()
         stages = [
-            replace(stage, batch_size=plan["batch_size"])
+            replace(stage, batch_size=int(plan["batch_size"]))
             for stage in planning.with_epochs(self.stages, int(plan["epochs"]))
         ]
         torch.manual_seed(options.seed)

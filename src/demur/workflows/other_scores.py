@@ -46,7 +46,7 @@ def training_images(parts: Parts, data: Data, data_root: str | None) -> tuple[St
     if not len(images):
         raise DemurError(f"{dataset.name} has none of the model's classes.")
     held = open_validation(data, by_folder)
-    return images, held and decode_all(held, parts.preprocess).among(parts.classes)
+    return images, None if held is None else decode_all(held, parts.preprocess).among(parts.classes)
 
 
 def split_as_trained(parts: Parts, images: Store, validation: Store | None, rate: float) -> Split:

@@ -88,7 +88,7 @@ def _left_out_findings(title: str, whole: Trained, rounds: list[Round]) -> Findi
     known = whole.split.calibrate, whole.held_out
     findings = gatherer.findings(title, known, sets, whole.model.false_alarm)
     unknown = [
-        replace(group, own_scores=(one.known.score, one.unknown.score))
+        replace(group, own_scores=one.ranked)
         for group, one in zip(findings.unknown, rounds, strict=True)
     ]
     return replace(findings, unknown=unknown, left_out=True)

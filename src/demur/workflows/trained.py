@@ -32,6 +32,17 @@ class Trained:
         scorer = Scorer.of(self.model.parts)
         return scorer.judge(score_one(self.extractor, scorer.detector, store), labels)
 
+    def judge_like_held_out(self, store: Store, rows: np.ndarray | None = None) -> Judged:
+        """Under cross-fitting, by the fold models that judged the held-out images at `rows`, or
+        else at rows spread over them. The final model has seen more, and finds all less strange."""
+        parts = self.model.parts
+        if self.cross_fit is None or not parts.approximate:
+            return self.judge(store)
+        if rows is None:
+            rows = np.linspace(0, len(self.held_out) - 1, len(store)).astype(int)
+        outputs = self.extractor.all(store, parts.detector.needs, store.dataset.name)
+        return Scorer.of(parts).judge(self.cross_fit.score_versions(parts.score, outputs, rows))
+
 
 def assemble(
     job: Job,
