@@ -1,11 +1,13 @@
 """AUROC on test images with each class left out of training in turn: the frozen default,
-`--recipe best`, and pytorch-ood's ViM on the default's features and head.
+`--recipe best`, the simple form (the last class token with msp-mahalanobis), and pytorch-ood's ViM
+on the simple form's features and head.
 
 DATA has train/ and test/, or is a domain/class folder such as PACS, whose domains are pooled and
 whose images alternate between training and test. The scored class takes no part in any choice.
 """
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ from demur.data.sources import open_labelled
 from demur.data.store import decode_all
 from demur.metrics.detection import auroc
 from demur.scores.outputs import Needs
-from demur.workflows.frozen_path import FrozenPath
+from demur.workflows.frozen_path import Candidate, FrozenPath
 from demur.workflows.train import running
 
 
@@ -45,26 +47,26 @@ def vim_scores(trained, test):
 
 def measure(data, arguments):
     train, test = train_and_test(data, arguments.every)
-    step = -(-len(train.classes) // arguments.most_classes)
-    results = {"default": [], "best": [], "vim": [], "caught": [], "caught by best": []}
+    names = train.classes[:: -(-len(train.classes) // arguments.most_classes)]
+    results = defaultdict(list)
     with running(train, TrainOptions(recipe="best", quiet=True)) as job:
         path = FrozenPath(job)
-        for name in train.classes[::step]:
-            for kind, chosen in (("default", path.default), ("best", None)):
+        simple = Candidate(path.default.side, (), "msp-mahalanobis")
+        for name in names:
+            for kind, chosen in (("Simple", simple), ("Default", path.default), ("`best`", None)):
                 trained = path.fit(name, chosen)
                 store = decode_all(test, trained.model.parts.preprocess)
-                new = store.labels == test.classes.index(name)
-                judged = trained.judge(store)
-                results[kind].append(auroc(judged.score[~new], judged.score[new]))
-                results["caught" if chosen else "caught by best"].append(judged.unknown[new].mean())
-                if chosen:
+                new, judged = store.labels == test.classes.index(name), trained.judge(store)
+                if chosen is simple:
                     scores = vim_scores(trained, store)
-                    results["vim"].append(auroc(scores[~new], scores[new]))
+                    results["ViM"].append([auroc(scores[~new], scores[new])])
+                ranking = auroc(judged.score[~new], judged.score[new])
+                results[kind].append([ranking, judged.unknown[new].mean()])
             parts = trained.model.parts
-            picked = parts.score, parts.preprocess.height, len(parts.networks[0].spec.readout)
-            print(data, name, {k: round(float(v[-1]), 3) for k, v in results.items()}, picked)
-    means = [f"{100 * np.mean(values):.1f}" for values in results.values()]
-    return [Path(data).name, f"{len(results['best'])} of {len(train.classes)}", *means]
+            picked = parts.score, parts.preprocess.height, parts.networks[0].spec.readout
+            print(name, {kind: round(found[-1][0], 3) for kind, found in results.items()}, picked)
+    means = [" / ".join(f"{100 * m:.1f}" for m in np.mean(v, axis=0)) for v in results.values()]
+    return [Path(data).name, f"{len(names)} of {len(train.classes)}", *means]
 
 
 def main():
@@ -75,7 +77,7 @@ def main():
     arguments = parser.parse_args()
     describe_machine()
     keep_freed_memory()
-    header = ["Data", "Classes", "Default", "`best`", "ViM", "Caught, default", "Caught, `best`"]
+    header = ["AUROC / caught", "Classes", "ViM", "Simple", "Default", "`best`"]
     print_table(header, [measure(data, arguments) for data in arguments.data])
 
 

@@ -25,6 +25,7 @@ from support import TINY, chequered, write_classes, write_images  # noqa: E402
 
 import demur  # noqa: E402
 from demur.cli import main  # noqa: E402
+from demur.workflows.feature_cache import FeatureCache  # noqa: E402
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -83,6 +84,19 @@ def frozen_file(photos, weights, tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "frozen.demur"
     demur.train(photos, path, backbone=weights, quiet=True)
     return path
+
+
+@pytest.fixture
+def extracted(monkeypatch):
+    """How many images pass through a frozen backbone at each request for features."""
+    counts, compute = [], FeatureCache._computed
+
+    def counting(self, store, view):
+        counts.append(len(store))
+        return compute(self, store, view)
+
+    monkeypatch.setattr(FeatureCache, "_computed", counting)
+    return counts
 
 
 @pytest.fixture

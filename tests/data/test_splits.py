@@ -81,3 +81,11 @@ def test_decoding_runs_only_a_little_ahead():
     )
     assert [next(results) for _ in range(4)] == [0, 1, 4, 9]
     assert len(taken) <= 7
+
+
+@pytest.mark.parametrize("groups", [3, 8])
+def test_a_few_large_groups_still_split_three_ways(groups):
+    images, labels = tinted(40)
+    everything = stored(images, labels, [f"day {row % groups}" for row in range(120)])
+    split = splits.hold_out(everything, 19, "group", 0)
+    assert len(split.fit) >= 40 and len(split.tune) >= 5 and len(split.calibrate) >= 19

@@ -6,7 +6,6 @@ from support import TINY, chequered, tinted, write_classes, write_images
 
 import demur
 from demur import DemurError
-from demur.workflows.feature_cache import FeatureCache
 
 
 def test_planted_faults_are_found(tmp_path, weights):
@@ -18,7 +17,7 @@ def test_planted_faults_are_found(tmp_path, weights):
     figures = demur.audit(tmp_path, backbone=weights, quiet=True)
     classes = figures["classes"]
     assert classes["red too"]["mistaken_for"] == "red"
-    assert classes["red too"]["auroc"] < 0.9 < classes["green"]["auroc"]
+    assert classes["red too"]["auroc"] + 0.2 < classes["green"]["auroc"]
     assert figures["auroc"] == pytest.approx(np.mean([one["auroc"] for one in classes.values()]))
     assert [[copy["label"] for copy in copies] for copies in figures["conflicts"]] == [
         ["red", "red too"]
@@ -40,15 +39,9 @@ def test_runs_of_near_copies_are_warned_of(weights):
     assert "--folds group" in figures["warnings"][0]
 
 
-def test_features_are_extracted_once(weights, monkeypatch, tmp_path):
-    counts, original = [], FeatureCache._computed
-    monkeypatch.setattr(
-        FeatureCache,
-        "_computed",
-        lambda self, store, view: counts.append(len(store)) or original(self, store, view),
-    )
+def test_features_are_extracted_once(weights, extracted, tmp_path):
     figures = demur.audit(tinted(30, 4), backbone=weights, cache=False, report=tmp_path / "r.html")
-    assert sum(counts) == 120 + 3 * figures["corruption_images"]
+    assert sum(extracted) == 120 + 3 * figures["corruption_images"]
 
 
 def test_a_trained_network_is_audited_on_a_stated_sample():

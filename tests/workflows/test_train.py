@@ -15,7 +15,6 @@ from demur.data.survey import Survey
 from demur.networks import pretrained
 from demur.training.recipes import RECIPES
 from demur.workflows import budget, choosing, planning
-from demur.workflows.feature_cache import FeatureCache
 from demur.workflows.frozen_path import FrozenPath
 from demur.workflows.train import running
 
@@ -152,18 +151,12 @@ def test_val_is_what_is_held_out_and_test_is_never_read(tmp_path, weights, is_fr
     assert "broken" not in capsys.readouterr().err
 
 
-def test_a_new_class_sends_only_its_own_images_through_the_backbone(tmp_path, weights, monkeypatch):
-    counts, original = [], FeatureCache._computed
-    monkeypatch.setattr(
-        FeatureCache,
-        "_computed",
-        lambda self, store, view: counts.append(len(store)) or original(self, store, view),
-    )
+def test_a_new_class_sends_only_its_own_images_through_the_backbone(tmp_path, weights, extracted):
     write_classes(tmp_path, 15, seed=77)
     demur.train(tmp_path, backbone=weights, quiet=True)
     write_classes(tmp_path, 7, ["new"], seed=78)
     cached = demur.train(tmp_path, backbone=weights, quiet=True)
-    assert counts == [45, 7]
+    assert extracted == [45, 7]
     uncached = demur.train(tmp_path, backbone=weights, cache=False, quiet=True)
     assert scores_of(cached.predict(NEW[0])) == pytest.approx(
         scores_of(uncached.predict(NEW[0])), abs=0.02
@@ -188,8 +181,8 @@ def test_every_candidate_of_best_predicts_as_it_was_calibrated(weights, tmp_path
     with running(tinted(20, 4), TrainOptions(recipe="best", backbone=str(weights))) as job:
         path = FrozenPath(job)
         candidates = list(path._try_candidates(path.jobs))
-        assert len(candidates) == 12
-        for candidate in (candidates[1], candidates[-1]):
+        assert len(candidates) == 18
+        for candidate in (candidates[1], candidates[4], candidates[-1]):
             trained = path.fit(chosen=candidate)
             trained.model.save(tmp_path / "m.demur")
             predicted = scores_of(demur.load(tmp_path / "m.demur").predict(job.images.dataset))
@@ -273,3 +266,8 @@ def test_metrics_go_to_jsonl_and_tensorboard(tmp_path):
     assert epochs[-1]["cross-entropy"] < epochs[0]["cross-entropy"]
     events = EventAccumulator(str(tmp_path / "board")).Reload().Scalars("stage1/loss")
     assert [event.value for event in events] == pytest.approx([epoch["loss"] for epoch in epochs])
+
+
+def test_a_size_that_the_backbone_cannot_take_is_named():
+    with pytest.raises(DemurError, match="cannot take images of 16 x 16"):
+        demur.train(DATA, backbone="inception_v3", pretrained=False)

@@ -79,7 +79,9 @@ def decode(source: Source, levels: Levels, least_side: int | None = None) -> Ima
             return _to_rgb(image, levels, source)
     try:
         return _to_rgb(source, levels, None)
-    except OSError as error:
+    except UnreadableImageError:
+        raise
+    except (OSError, ValueError) as error:
         raise UnreadableImageError(f"it is cut off or damaged ({error})") from error
 
 

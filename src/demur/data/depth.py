@@ -37,7 +37,7 @@ class Levels:
         if pixels.dtype.kind == "f":
             levels = self.floating or _enclosing(span, [1, 255])
         else:
-            levels = self.integer or _enclosing(span, [4095, 65535])
+            levels = self.integer or _enclosing(span, [255, 4095, 65535])
         assert levels is not None
         black, white = levels
         scaled = (pixels.astype(np.float32) - black) * (255 / (white - black))

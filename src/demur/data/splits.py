@@ -47,12 +47,14 @@ def hold_out(store: Store, least_calibrate: int, order: str, seed: int) -> Split
     left = np.bincount(labels)
     wanted = held_out_count(len(store), least_calibrate)
     held: list[int] = []
+    largest = 0
     for index in np.argsort(-_positions(unit, labels, order, seed), kind="stable"):
-        if len(held) >= wanted:
+        # Enough must be left to calibrate, whichever unit goes to tune.
+        if len(held) >= max(wanted, least_calibrate + largest):
             break
         after = left - np.bincount(labels[members[index]], minlength=len(left))
         if (after[left > 0] > 0).all():
-            left = after
+            left, largest = after, max(largest, len(members[index]))
             held.extend(members[index])
     fit = store.subset(np.setdiff1d(np.arange(len(store)), held))
     return split_held_out(fit, store.subset(np.sort(held).astype(int)), least_calibrate, seed)

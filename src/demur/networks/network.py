@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from demur.base.errors import DemurError
 from demur.networks import timm_backbone
 from demur.networks.backbone import Backbone
 from demur.networks.densenet import densenet
@@ -106,7 +107,27 @@ class Network(Classifier):
         spec = replace(spec, backbone=source.architecture, arguments=arguments)
         if source.folder is not None:
             spec = replace(spec, mean=source.mean, std=source.std)
-        return cls(spec, TimmBackbone(model, spec.readout))
+        network = cls(spec, TimmBackbone(model, spec.readout)).eval()
+        try:
+            with torch.no_grad():
+                network(torch.zeros(1, 3, *spec.size))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise DemurError(
+                f"{source.architecture} cannot take images of {spec.size[1]} x {spec.size[0]} "
+                f"pixels ({str(error).splitlines()[0]}). Give another --size."
+            ) from error
+        return network
+
+    @property
+    def has_tokens(self) -> bool:
+        return isinstance(self.backbone, TimmBackbone) and self.backbone.has_tokens
+
+    def variant(self, readout: tuple[str, ...], classes: int) -> "Network":
+        """Another readout, and a head still to be fitted, on the same frozen timm weights."""
+        spec = replace(self.spec, readout=readout, classes=classes)
+        with torch.random.fork_rng(devices=[]):
+            variant = Network(spec, TimmBackbone(self.backbone.model, readout))
+        return variant.to(self.mean.device).eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Heads:
         features = self.backbone(self.normalised(images)).float()

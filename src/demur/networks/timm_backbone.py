@@ -13,6 +13,9 @@ from demur.networks.backbone import Backbone
 # Arguments come from model files, so none may name a file to open or ask for a download.
 ARGUMENTS = frozenset({"img_size", "global_pool", "embed_dim", "depth", "num_heads", "patch_size"})
 
+LAST_FOUR = ("class:-4", "class:-3", "class:-2", "class:-1")
+WITH_PATCHES = (*LAST_FOUR, "patches:-5")
+
 
 def create(architecture: str, arguments: dict[str, Any], classes: int = 0) -> Any:
     """A timm model with random weights."""
@@ -46,7 +49,9 @@ class TimmBackbone(Backbone):
     def has_tokens(self) -> bool:
         """Whether a readout is possible, and the usual features are `class:-1`."""
         plain_transformer = type(self.model).__name__ == "VisionTransformer"
-        return plain_transformer and self.model.global_pool == "token"
+        return (
+            plain_transformer and self.model.global_pool == "token" and len(self.model.blocks) > 4
+        )
 
     def stages(self) -> list[nn.Module]:
         return stages_of(self.model)

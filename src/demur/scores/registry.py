@@ -27,8 +27,8 @@ def _over_shifted_views(*parts: tuple[Maker, float]) -> Maker:
     )
 
 
-def _by_rank(*parts: Maker) -> Maker:
-    return lambda setup: Fused(setup, [(make(setup), 1) for make in parts], NormalRank)
+def _by_rank(*parts: tuple[Maker, float]) -> Maker:
+    return lambda setup: Fused(setup, [(make(setup), weight) for make, weight in parts], NormalRank)
 
 
 SCORES: dict[str, Maker] = {
@@ -55,9 +55,10 @@ SCORES: dict[str, Maker] = {
     "energy-knn-joint": _over_shifted_views(
         (Energy, 1), (NearestNeighbours, 1), (JointMaxLogit, 2)
     ),
-    "msp-mahalanobis": _by_rank(MaxSoftmax, Mahalanobis),
-    "logit-knn": _by_rank(MaxLogit, CentredNeighbour),
-    "logit-knn-mahalanobis": _by_rank(MaxLogit, CentredNeighbour, Mahalanobis),
+    "msp-mahalanobis": _by_rank((MaxSoftmax, 1), (Mahalanobis, 1)),
+    "logit-knn": _by_rank((MaxLogit, 1), (CentredNeighbour, 1)),
+    "logit-knn-mahalanobis": _by_rank((MaxLogit, 1), (CentredNeighbour, 1), (Mahalanobis, 1)),
+    "logit2-knn-mahalanobis": _by_rank((MaxLogit, 2), (CentredNeighbour, 1), (Mahalanobis, 1)),
 }
 _GRAM_UP_TO = {f"gram-{orders}": partial(Gram, orders=orders) for orders in range(1, 11)}
 

@@ -9,10 +9,14 @@ from torch import Tensor, nn
 INVERSE_REGULARISATION = 10.0
 
 
-def fit_head(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
+def fit_head(
+    features: Tensor, labels: Tensor, classes: int, stands_for: int | None = None
+) -> nn.Linear:
     """Logistic regression on centred features of RMS norm 1, folded into one linear layer.
 
     A class with no image here, as in a fold that holds out its only one, is never predicted.
+    A fold's head `stands_for` one fitted on more images. It is regularised as that one will be,
+    or its logits would be smaller and the threshold too high.
     """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
@@ -26,6 +30,7 @@ def fit_head(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
     if len(present) > 1:
         # Two classes get one weight vector; doubling C makes it the softmax model's penalty.
         strength = INVERSE_REGULARISATION * (2 if len(present) == 2 else 1)
+        strength *= (stands_for or len(points)) / len(points)
         # On a problem this small, threads spend longer waking than working.
         threads = 1 if points.size < 5e6 else None
         with warnings.catch_warnings(), threadpool_limits(threads):

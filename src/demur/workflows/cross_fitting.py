@@ -35,8 +35,9 @@ class Fit:
         classes: int,
         makers: Makers,
         head: nn.Linear | None = None,
+        stands_for: int | None = None,
     ) -> "Fit":
-        head = head or fit_head(outputs.select(Needs()).features, labels, classes)
+        head = head or fit_head(outputs.select(Needs()).features, labels, classes, stands_for)
         sample = torch.from_numpy(spread_sample(labels.cpu().numpy(), MOST_FITTED))
         seen = outputs.rows(sample).with_head(head)
         detectors = {name: make() for name, make in makers.items()}
@@ -71,7 +72,8 @@ class CrossFit:
         self.folds = torch.from_numpy(folds).to(labels.device)
         others = [self.folds != fold for fold in range(folds.max() + 1)]
         self.by_fold = [
-            Fit.on(outputs.rows(rows), labels[rows], classes, makers) for rows in others
+            Fit.on(outputs.rows(rows), labels[rows], classes, makers, stands_for=len(labels))
+            for rows in others
         ]
         self.final = Fit.on(outputs, labels, classes, makers, head)
         present = torch.stack([labels[rows].bincount(minlength=classes) > 0 for rows in others])

@@ -22,8 +22,6 @@ _CACHED_BATCH = 2048
 
 @dataclass(frozen=True)
 class Extractor:
-    """The cache may belong to a backbone with a longer readout that includes this network's."""
-
     networks: Sequence[Classifier]
     cache: FeatureCache | None = None
     bf16: bool = False

@@ -17,6 +17,7 @@ from demur.base.tensor_file import digest
 from demur.data.store import Store
 from demur.data.streaming import chunks
 from demur.networks.network import Network
+from demur.networks.timm_backbone import WITH_PATCHES
 from demur.scores import runner
 from demur.scores.outputs import Needs
 from demur.training import distributed
@@ -27,6 +28,8 @@ _BATCHES_PER_COMMIT = 8
 
 class FeatureCache:
     def __init__(self, network: Network, on_disk: bool, bf16: bool = False) -> None:
+        # The longest readout costs no more to compute, and holds all the others.
+        network = network.variant(WITH_PATCHES, 2) if network.has_tokens else network
         self.network, self.bf16 = network, bf16
         self.memory: dict[tuple[View, bytes], np.ndarray] = {}
         self.path: Path | None = None

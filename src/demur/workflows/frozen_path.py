@@ -1,7 +1,7 @@
 """The pretrained path: a frozen backbone, features extracted once, then a head and a score."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from demur.data import splits
 from demur.data.splits import Split
 from demur.metrics.detection import auroc
 from demur.networks.network import Network, NetworkSpec
-from demur.networks.timm_backbone import TimmBackbone
+from demur.networks.timm_backbone import LAST_FOUR, WITH_PATCHES
 from demur.scores.detector import Setup
 from demur.scores.outputs import Needs, Outputs
 from demur.scores.registry import make_detector
@@ -27,9 +27,13 @@ from demur.workflows.job import Job, check_enough
 from demur.workflows.scoring import Scorer, fit_on_split, score_one
 from demur.workflows.trained import Trained, assemble
 
-DEFAULT_SCORE = "msp-mahalanobis"
+DEFAULT_SCORE = "logit2-knn-mahalanobis"
 CANDIDATE_SCORES = (DEFAULT_SCORE, "logit-knn", "logit-knn-mahalanobis")
-DEEP_READOUT = ("class:-4", "class:-3", "class:-2", "class:-1", "patches:-5")
+_READOUT_NAMES = {
+    (): "the last features",
+    LAST_FOUR: "four class tokens",
+    WITH_PATCHES: "class and patch tokens",
+}
 LEAST_GAIN = 0.003  # of AUROC, before a costlier candidate displaces an earlier one
 _MOST_TRIALS = 8
 _MOST_TRIAL_IMAGES = 3000
@@ -58,10 +62,12 @@ class FrozenPath:
         if self.chooses and job.options.size is None and _has_time_for(job, side * 3 // 2):
             self.jobs[side * 3 // 2] = job.resized(side * 3 // 2)
         self.caches = {side: self._cache(sized) for side, sized in self.jobs.items()}
+        has_tokens = self.caches[side].network.has_tokens
+        self.readouts = [LAST_FOUR, (), WITH_PATCHES] if has_tokens else [()]
 
     @property
     def default(self) -> Candidate:
-        return Candidate(min(self.jobs), (), self.scores[0])
+        return Candidate(min(self.jobs), self.readouts[0], self.scores[0])
 
     def fit(self, left_out: str | None = None, chosen: Candidate | None = None) -> Trained:
         """The class `left_out` takes no part in anything, the choice of `best` included."""
@@ -72,7 +78,7 @@ class FrozenPath:
         chosen, trials = self.default, self._try_candidates(jobs)
         for candidate, result in trials.items():
             chosen = candidate if result >= trials[chosen] + LEAST_GAIN else chosen
-        layers = "several layers" if chosen.readout else "the last layer"
+        layers = _READOUT_NAMES[chosen.readout]
         say(
             f"Chose {chosen.score} on {layers} at {chosen.side} pixels: AUROC {trials[chosen]:.1%} "
             f"with classes left out, against {trials[self.default]:.1%} for the default."
@@ -88,10 +94,6 @@ class FrozenPath:
         assert job.choice.source is not None
         size = job.preprocess.height, job.preprocess.width
         network = Network.from_timm(job.choice.source, NetworkSpec("", 2, size, frozen=True))
-        backbone = network.backbone
-        assert isinstance(backbone, TimmBackbone)
-        if self.chooses and backbone.has_tokens and len(backbone.model.blocks) >= 5:
-            network = _variant(network, DEEP_READOUT, 2)
         network.to(job.device, memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]
         for name in self.scores:
             make_detector(name, _setup(job), [network])
@@ -100,7 +102,7 @@ class FrozenPath:
 
     def _extractor(self, job: Job, readout: tuple[str, ...]) -> Extractor:
         cache = self.caches[job.preprocess.height]
-        return Extractor([_variant(cache.network, readout, len(job.classes))], cache, cache.bf16)
+        return Extractor([cache.network.variant(readout, len(job.classes))], cache, cache.bf16)
 
     def _fit(self, job: Job, chosen: Candidate, details: dict[str, object]) -> Trained:
         extractor, setup = self._extractor(job, chosen.readout), _setup(job)
@@ -132,7 +134,7 @@ class FrozenPath:
             sample = job.images.subset(splits.spread_sample(job.images.labels, _MOST_TRIAL_IMAGES))
             folds = splits.folds(sample, job.options.folds, job.options.seed)
             makers = {name: partial(make_detector, name, _setup(job)) for name in self.scores}
-            for readout in dict.fromkeys([(), self.caches[side].network.spec.readout]):
+            for readout in self.readouts:
                 outputs = self._extractor(job, readout).all(sample, needs_of(makers), "Features")
                 found = _left_out_auroc(outputs, sample.labels, folds, makers, job.options.seed)
                 results.update({Candidate(side, readout, k): v for k, v in found.items()})
@@ -162,14 +164,6 @@ def _left_out_auroc(
                 detector.set_scales(raw[0])
                 found[name].append(auroc(*(detector.combine(r).cpu().numpy() for r in raw)))
     return {name: float(np.mean(values or 0.5)) for name, values in found.items()}
-
-
-def _variant(network: Network, readout: tuple[str, ...], classes: int) -> Network:
-    """Another readout and head on the same weights."""
-    assert isinstance(network.backbone, TimmBackbone)
-    spec = replace(network.spec, readout=readout, classes=classes)
-    variant = Network(spec, TimmBackbone(network.backbone.model, readout))
-    return variant.to(network.mean.device).eval().requires_grad_(False)
 
 
 def _setup(job: Job) -> Setup:

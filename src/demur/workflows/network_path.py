@@ -11,14 +11,13 @@ from torch.nn.functional import cosine_similarity, interpolate
 
 from demur.augment.puzzle_shuffle import Similarity
 from demur.base.devices import use_bf16
-from demur.base.errors import DemurError
 from demur.base.progress import say
 from demur.data.splits import Split
 from demur.data.store import Store
 from demur.networks import pretrained
 from demur.networks.network import Network, NetworkSpec
 from demur.scores import runner
-from demur.scores.detector import Detector, Setup
+from demur.scores.detector import Setup
 from demur.scores.registry import make_detector
 from demur.training import distributed
 from demur.training.batches import BatchSource
@@ -88,7 +87,7 @@ class _Run:
         ]
         torch.manual_seed(options.seed)
         networks = self._networks(plan["width"])
-        detector = self._detector(networks)
+        detector = make_detector(self.score, self.setup, networks)  # refuses before training
         torch.manual_seed(options.seed + 1 + distributed.rank())
         say(
             f"Training on {len(self.split.fit):,} images for {stages[0].epochs} epochs at width "
@@ -138,18 +137,6 @@ class _Run:
         specs = planning.plan_specs(self.stages, replace(self.base, width=width))
         made = [Network(s) if source is None else Network.from_timm(source, s) for s in specs]
         return [network.to(self.job.device) for network in made]
-
-    def _detector(self, networks: list[Network]) -> Detector:
-        """Made before training, so that a score this network cannot give costs no time."""
-        try:
-            with torch.no_grad():
-                networks[0].eval()(torch.zeros(2, 3, *self.size, device=self.job.device))
-        except (RuntimeError, AssertionError) as error:
-            raise DemurError(
-                f"'{self.job.choice.backbone}' cannot take images of {self.size[1]} x "
-                f"{self.size[0]} pixels ({str(error).splitlines()[0]}). Give another --size."
-            ) from error
-        return make_detector(self.score, self.setup, networks)
 
 
 def _channel_statistics(store: Store) -> tuple[tuple[float, ...], tuple[float, ...]]:

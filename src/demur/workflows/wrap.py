@@ -28,7 +28,6 @@ from demur.scores.detector import Setup
 from demur.scores.registry import make_detector
 from demur.workflows.choosing import Choice
 from demur.workflows.extracting import Extractor
-from demur.workflows.frozen_path import DEFAULT_SCORE
 from demur.workflows.job import Job, origin_of
 from demur.workflows.scoring import fit_on_split
 from demur.workflows.trained import assemble
@@ -45,7 +44,7 @@ def wrap(
     std: Sequence[float] | None = None,
     resize: str = "squash",
     layer: str | None = None,
-    score: str = DEFAULT_SCORE,
+    score: str = "msp-mahalanobis",
     false_alarm: float = 0.05,
     flips: bool = True,
     device: str = "auto",
