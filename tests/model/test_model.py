@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from support import chequered, encoded, scores_of, tinted
 import demur
 from demur import DemurError
 from demur.model.file import FORMAT_VERSION
+from demur.training import checkpoints
 
 STORED = Path(__file__).parent / "stored"
 
@@ -141,3 +143,14 @@ def test_cut_off_damaged_and_foreign_files_are_refused(model_file, tmp_path):
         with pytest.raises(DemurError, match=cause):
             demur.load(path)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT_VERSION + 1))
+def test_a_checkpoint_of_every_format_version_resumes(version, tmp_path, capsys):
+    path = shutil.copy(STORED / f"v{version}-checkpoint.demur", tmp_path)
+    options = {"recipe": "scratch", "width": 0.02, "epochs": 12, "false_alarm": 0.2}
+    demur.train(
+        STORED / "training.npz", checkpoint=path, resume=True, log=tmp_path / "log", **options
+    )
+    assert "Resuming stage 1 at step 4" in capsys.readouterr().err
+    assert len((tmp_path / "log").read_text().splitlines()) == 12
