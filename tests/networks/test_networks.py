@@ -7,6 +7,7 @@ from demur.base.errors import UnavailableError
 from demur.networks import pretrained
 from demur.networks.heads import CosineHead
 from demur.networks.network import BACKBONES, Network, NetworkSpec
+from demur.networks.timm_backbone import WITH_PATCHES
 
 
 @pytest.mark.parametrize(
@@ -70,3 +71,14 @@ def test_missing_weights_say_what_to_do():
         pretrained.find("dinov2-small", pretrained=True)
     with pytest.raises(DemurError, match="Did you mean 'resnet18'"):
         pretrained.find("resnt18", pretrained=True)
+
+
+def test_a_readout_holds_timms_own_tokens(weights):
+    network = Network.from_timm(pretrained.find(str(weights), True), NetworkSpec("", 2, (32, 32)))
+    images = torch.rand(2, 3, 32, 32)
+    tokens = network.backbone.model.forward_intermediates(
+        images, return_prefix_tokens=True, norm=True, output_fmt="NLC", intermediates_only=True
+    )
+    expected = [prefix[:, 0] for _, prefix in tokens[-4:]] + [tokens[-5][0].mean(1)]
+    expected = torch.cat([part / part.norm(dim=1, keepdim=True) for part in expected], dim=1)
+    assert torch.allclose(network.variant(WITH_PATCHES, 2).backbone(images), expected, atol=1e-5)

@@ -14,7 +14,7 @@ import demur
 from demur.augment.batching import to_float
 from demur.augment.fixed_views import PLAIN
 from demur.networks.network import Network, NetworkSpec
-from demur.scores import onednn, runner
+from demur.scores import runner
 from demur.scores.detector import Setup
 from demur.scores.fused import NormalRank
 from demur.scores.mahalanobis import covariance
@@ -222,13 +222,3 @@ def test_detectors_share_their_passes(bench):
     with network.register_forward_hook(lambda module, inputs, _: seen.append(len(inputs[0]))):
         runner.run([network], test[:5], needs)
     assert seen == [5 * 8]
-
-
-@pytest.mark.skipif(not onednn.is_available(), reason="this PyTorch has no oneDNN")
-@pytest.mark.parametrize("bias", [False, True])
-def test_the_faster_linear_layer_gives_the_same_values(bias):
-    layer, tokens = nn.Linear(64, 48, bias), torch.randn(300, 4, 64).transpose(0, 1)
-    with torch.no_grad():
-        with onednn.OneDnnLinear():
-            fast = layer(tokens)
-        assert torch.allclose(fast, layer(tokens), atol=1e-5)

@@ -29,12 +29,21 @@ def digest(tensors: Mapping[str, Tensor]) -> str:
 def write(
     path: PathLike, kind: str, version: int, tensors: Mapping[str, Tensor], content: dict[str, Any]
 ) -> None:
-    plain = {
-        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
-    }
+    plain = _unshared(tensors)
     header = {"kind": kind, "format_version": version, "sha256": digest(plain), **content}
     with replacing(path) as scratch:
         scratch.write_bytes(save(plain, {_KEY: json.dumps(header)}))
+
+
+def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tied weights, so those alone are copied."""
+    plain, seen = {}, set()
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        plain[name] = tensor.clone() if storage in seen else tensor
+        seen.add(storage)
+    return plain
 
 
 def read(path: PathLike, kind: str, newest: int) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -1,5 +1,7 @@
 """The `demur` command."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -328,6 +330,7 @@ def _finish(unreadable: int) -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # collecting torch's objects on the way out takes a second
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -61,17 +61,32 @@ class TimmBackbone(Backbone):
             return self.model(images)
         depth = len(self.model.blocks)
         wanted = [(part.split(":")[0], int(part.split(":")[1]) % depth) for part in self.readout]
-        blocks = sorted({block for _, block in wanted})
-        tokens = self.model.forward_intermediates(
-            images,
-            indices=blocks,
-            return_prefix_tokens=True,
-            norm=True,
-            output_fmt="NLC",
-            intermediates_only=True,
+        tokens = self._tokens(
+            images, min(block for _, block in wanted), ("patches", depth - 1) in wanted
         )
         parts = []
         for kind, block in wanted:
-            patches, prefix = tokens[blocks.index(block)]
-            parts.append(normalize((prefix[:, 0] if kind == "class" else patches.mean(1)).float()))
+            rows = slice(1) if kind == "class" else slice(self.model.num_prefix_tokens, None)
+            parts.append(normalize(self.model.norm(tokens[block][:, rows]).mean(dim=1).float()))
         return torch.cat(parts, dim=1)
+
+    def _tokens(self, images: Tensor, first: int, needs_last_patches: bool) -> dict[int, Tensor]:
+        """What each block from `first` on gives. The last one's MLP sees only what is read."""
+        *earlier, last = self.model.blocks
+        first = min(first, len(earlier) - 1)
+        ((patches, prefix),) = self.model.forward_intermediates(
+            images,
+            indices=[first],
+            return_prefix_tokens=True,
+            stop_early=True,
+            output_fmt="NLC",
+            intermediates_only=True,
+        )
+        tokens = {first: torch.cat([prefix, patches], dim=1)}
+        for index in range(first + 1, len(earlier)):
+            tokens[index] = earlier[index](tokens[index - 1])
+        before = tokens[len(earlier) - 1]
+        if needs_last_patches or type(last).__name__ != "Block":
+            return {**tokens, len(earlier): last(before)}
+        attended = (before + last.ls1(last.attn(last.norm1(before))))[:, :1]
+        return {**tokens, len(earlier): attended + last.ls2(last.mlp(last.norm2(attended)))}

@@ -15,12 +15,13 @@ def covariance(residuals: Tensor, shrink: bool) -> Tensor:
     count, size = residuals.shape
     sample = residuals.T @ residuals / count
     level = (sample.trace() / size).clamp(min=1e-12)
-    target = torch.eye(size, dtype=sample.dtype, device=sample.device) * level
     share = _RIDGE
     if shrink:
-        noise = (residuals.square().sum(dim=1).square().mean() - sample.square().sum()) / count
-        share = float((noise / (sample - target).square().sum().clamp(min=1e-30)).clamp(_RIDGE, 1))
-    return torch.lerp(sample, target, share)
+        power = sample.norm() ** 2
+        noise = (residuals.square().sum(dim=1).square().mean() - power) / count
+        share = float((noise / (power - size * level**2).clamp(min=1e-30)).clamp(_RIDGE, 1))
+    sample.mul_(1 - share).diagonal().add_(share * level)
+    return sample
 
 
 class Gaussians(nn.Module):
@@ -37,12 +38,12 @@ class Gaussians(nn.Module):
         _, index, counts = labels.unique(return_inverse=True, return_counts=True)
         sums = centred.new_zeros(len(counts), points.shape[1]).index_add_(0, index, centred)
         means = sums / counts[:, None]
-        factor = torch.linalg.cholesky(covariance(centred - means[index], shrink))
+        factor = torch.linalg.cholesky(covariance(centred - means[index], shrink)).float()
         identity = torch.eye(len(factor), dtype=factor.dtype, device=factor.device)
         whitening = torch.linalg.solve_triangular(factor, identity, upper=False).T
         self.register_buffer("centre", centre.float())
-        self.register_buffer("whitening", whitening.float().contiguous())
-        self.register_buffer("means", (means @ whitening).float())
+        self.register_buffer("whitening", whitening.contiguous())
+        self.register_buffer("means", means.float() @ whitening)
 
     def forward(self, points: Tensor) -> Tensor:
         """The squared distance to the closest class."""

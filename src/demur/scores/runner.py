@@ -11,11 +11,10 @@ from demur.augment.batching import to_float
 from demur.augment.fixed_views import PLAIN, View
 from demur.networks.network import Classifier, Heads
 from demur.networks.wrapped import pooled, watching
-from demur.scores.onednn import fastest_linear
 from demur.scores.outputs import Needs, Nudge, Outputs, Pass
 
 # Pixels in one forward pass: about what keeps a CPU in its cache, and a GPU busy.
-_PIXELS_PER_PASS = {"cpu": 8 * 224 * 224, "cuda": 64 * 224 * 224}
+_PIXELS_PER_PASS = {"cpu": 16 * 224 * 224, "cuda": 64 * 224 * 224}
 _MOST_PER_PASS = {"cpu": 128, "cuda": 2048}
 _GRAM_LAYERS = (nn.Conv2d, nn.ReLU, nn.GELU)
 
@@ -55,8 +54,7 @@ def run(
                 views.remove(PLAIN)
             inputs = [view(images) for view in views] + _nudged(network, images, nudges)
             if inputs:
-                with fastest_linear(images):
-                    found = _together(network, inputs)
+                found = _together(network, inputs)
                 results.update(zip([*views, *nudges], found, strict=True))
         passes.update({(index, version): heads for version, heads in results.items()})
     return Outputs(passes, [network.linear_head() for network in networks], needs)
