@@ -29,6 +29,10 @@ class DivergedError(DemurError):
     """Training blew up, so there is no model."""
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> DemurError:
     names = sorted(known)
     nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)

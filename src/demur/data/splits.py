@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from demur.base.errors import DemurError
 from demur.base.progress import warn
+from demur.data.dataset import Dataset
 from demur.data.store import Store
 
 FOLDS = 5
@@ -112,6 +113,12 @@ def spread_sample(labels: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
         return np.arange(len(labels))
     position = _positions(np.arange(len(labels)), labels, "random", seed, offset=0)
     return np.sort(np.argsort(position, kind="stable")[:most])
+
+
+def sample_of(dataset: Dataset, most: int) -> Dataset:
+    """A `spread_sample` of a set that need not have labels."""
+    labels = np.zeros(len(dataset), int) if dataset.labels is None else dataset.labels
+    return dataset.subset(spread_sample(labels, most))
 
 
 def _first_with_same(values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from demur.augment.puzzle_shuffle import PuzzleShuffle, grids_for
 from demur.base.errors import DivergedError, UnavailableError
 from demur.data.dataset import Dataset
 from demur.data.decode import Preprocess
-from demur.data.splits import spread_sample
+from demur.data.splits import sample_of
 from demur.data.store import decode_all
 from demur.experiments.catalogue import Panel, Settings
 from demur.experiments.measuring import Bench, correct, layer_of, selectors
@@ -28,11 +28,6 @@ from demur.workflows.extracting import Extractor
 
 MOST_MAPPED = 2000
 _EXAMPLES = 6
-
-
-def _sample(dataset: Dataset, most: int) -> Dataset:
-    labels = np.zeros(len(dataset), int) if dataset.labels is None else dataset.labels
-    return dataset.subset(spread_sample(labels, most))
 
 
 def _image_grid(rows: list[tuple[str, list[np.ndarray]]], titles: list[str]) -> Figure:
@@ -70,7 +65,7 @@ def domains(panel: Panel, bench: Bench, tables: Any) -> Figure:
 def augmentations(panel: Panel, bench: Bench, tables: Any) -> Figure:
     """Puzzle Mix needs a trained network's saliency, so this trains the plain one."""
     run = bench.run_for(panel.base, 0)
-    store, network = run.store(_sample(run.known, _EXAMPLES)), run.model.parts.networks[0]
+    store, network = run.store(sample_of(run.known, _EXAMPLES)), run.model.parts.networks[0]
     pixels, labels = (
         torch.from_numpy(v).to(network.mean.device) for v in (store.take(slice(None)), store.labels)
     )
@@ -88,7 +83,7 @@ def augmentations(panel: Panel, bench: Bench, tables: Any) -> Figure:
 def puzzle(panel: Panel, bench: Bench, tables: Any) -> Figure:
     dataset = bench.roles.open(panel.base["known"], "train", True)
     side: int = {**panel.base, **bench.overrides}["size"]
-    store = decode_all(_sample(dataset, 3), Preprocess(side, side, "crop"))
+    store = decode_all(sample_of(dataset, 3), Preprocess(side, side, "crop"))
     images, labels = (
         to_float(torch.from_numpy(store.take(slice(None)))),
         torch.from_numpy(store.labels),
@@ -131,7 +126,9 @@ def tsne(panel: Panel, bench: Bench, tables: Any) -> Figure:
                 sets[bench.roles.name(selector)] = bench.roles.open(selector, "test")
         with _or_blank(bench):
             run, most = bench.run_for(cell, 0), MOST_MAPPED // len(sets)
-            groups = {name: _features(run, _sample(one, most), cell) for name, one in sets.items()}
+            groups = {
+                name: _features(run, sample_of(one, most), cell) for name, one in sets.items()
+            }
             charts.draw_map(axis, groups)
     return figure
 

@@ -17,7 +17,7 @@ from demur.data import benchmarks, folders
 from demur.data.benchmarks import BENCHMARKS
 from demur.data.dataset import Dataset
 from demur.data.sources import Data, Part, open_labelled, open_unlabelled
-from demur.data.splits import spread_sample
+from demur.data.splits import sample_of, spread_sample
 from demur.experiments.class_splits import five_splits
 
 DOMAINS = "domainnet"
@@ -115,16 +115,17 @@ class Roles:
         look_up("role", role, BENCHMARKS)
         data = self.bound.get(f"{role}:{part}", self.bound.get(role, role))
         is_path = isinstance(data, str | os.PathLike)
+        has_test_folder = is_path and Path(data).is_dir() and "test" in folders.parts_of(Path(data))
         has_parts = (
             f"{role}:{part}" in self.bound
             or (isinstance(data, str) and data in BENCHMARKS and not Path(data).exists())
-            or (is_path and Path(data).is_dir() and "test" in folders.parts_of(Path(data)))
+            or has_test_folder
         )
         if role not in self.bound and f"{role}:{part}" not in self.bound:
             return benchmarks.open_benchmark(role, part, self.data_root)
         if labelled and not has_parts:
             return self._part_of(open_labelled(data, "train", self.data_root), part, role)
-        if labelled or (is_path and Path(data).is_dir() and "test" in folders.parts_of(Path(data))):
+        if labelled or has_test_folder:
             return open_labelled(data, part, self.data_root)
         return open_unlabelled(data, self.data_root, part)
 
@@ -153,10 +154,7 @@ class Roles:
             raise UnavailableError(
                 f"{dataset.name} has no images for {selector.partition('/')[2]}."
             )
-        labels = np.zeros(len(dataset), int) if dataset.labels is None else dataset.labels
-        return replace(
-            dataset.subset(spread_sample(labels, self.limit or len(dataset))), origin=None
-        )
+        return replace(sample_of(dataset, self.limit or len(dataset)), origin=None)
 
 
 def _stem(data: Data) -> str:

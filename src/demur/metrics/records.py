@@ -25,6 +25,11 @@ class Judged:
     def correct(self) -> np.ndarray:
         return self.guess == self.label
 
+    def mistaken_for(self, classes: Sequence[str]) -> str | None:
+        """The commonest guess among the images that passed as known."""
+        missed = np.bincount(self.guess[~self.unknown], minlength=1)
+        return classes[int(missed.argmax())] if missed.any() else None
+
     def rows(self, indices: np.ndarray) -> "Judged":
         return Judged(*(getattr(self, field.name)[indices] for field in fields(self)))
 

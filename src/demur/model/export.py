@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.base.errors import DemurError, require
+from demur.base.errors import DemurError, first_line, require
 from demur.base.files import PathLike, check_writable, replacing
 from demur.base.progress import progress, say
 from demur.data.decode import DRAFT_MARGIN
@@ -71,7 +71,7 @@ def _convert(judge: Judge, shape: tuple[int, int, int]) -> Any:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        cause = first_line(error.__cause__ or error)
         raise DemurError(f"PyTorch cannot convert this network to ONNX: {cause}") from error
     assert program is not None
     proto = program.model_proto

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.base import tensor_file
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, first_line
 from demur.base.files import PathLike
 from demur.base.version import VERSION
 from demur.calibration.conformal import Calibration
@@ -59,7 +59,7 @@ def read(path: PathLike, network: nn.Module | None = None, needs_weights: bool =
     except DemurError as error:
         raise DemurError(f"{path}: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        cause = f"{type(error).__name__}: {str(error).splitlines()[0]}"
+        cause = f"{type(error).__name__}: {first_line(error)}"
         raise DemurError(f"{path} is damaged: its description is not valid ({cause}).") from error
 
 

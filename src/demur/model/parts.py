@@ -30,6 +30,9 @@ class Parts:
     fitted_on: np.ndarray  # short hashes of the training images, to notice them if they return
     record: dict[str, Any] = field(default_factory=dict)  # how it was made, and what it measured
 
+    def was_fitted_on(self, keys: np.ndarray) -> np.ndarray:
+        return np.isin(short_keys(keys), self.fitted_on)
+
 
 def short_keys(keys: Sequence[str] | np.ndarray) -> np.ndarray:
     return np.array([int(key[:15], 16) for key in keys], dtype=np.int64)

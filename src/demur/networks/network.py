@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, first_line
 from demur.networks import timm_backbone
 from demur.networks.backbone import Backbone
 from demur.networks.densenet import densenet
@@ -114,7 +114,7 @@ class Network(Classifier):
         except (RuntimeError, AssertionError, ValueError) as error:
             raise DemurError(
                 f"{source.architecture} cannot take images of {spec.size[1]} x {spec.size[0]} "
-                f"pixels ({str(error).splitlines()[0]}). Give another --size."
+                f"pixels ({first_line(error)}). Give another --size."
             ) from error
         return network
 

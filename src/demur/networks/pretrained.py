@@ -9,7 +9,7 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from demur.base.errors import DemurError, UnavailableError, unknown_name
+from demur.base.errors import DemurError, UnavailableError, first_line, unknown_name
 from demur.base.progress import say
 from demur.networks import dinov2, timm_backbone
 
@@ -55,7 +55,7 @@ class TimmSource:
                 weights["pos_embed"] = self._positions(model, weights["pos_embed"])
             model.load_state_dict({key: weights[key] for key in own})
         except (SafetensorError, KeyError, RuntimeError) as error:
-            cause = str(error).splitlines()[0]
+            cause = first_line(error)
             raise DemurError(
                 f"{path} does not hold weights for {self.architecture} at this size ({cause})."
             ) from error

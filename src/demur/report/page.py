@@ -56,7 +56,6 @@ def write_page(path: PathLike, findings: Findings) -> None:
 
 def _set_figures(findings: Findings, group: Group) -> dict[str, Any]:
     judged, scores = group.judged, findings.scores(group)
-    missed = np.bincount(judged.guess[~judged.unknown], minlength=1)
     return {
         "name": group.name,
         "images": len(judged),
@@ -64,7 +63,7 @@ def _set_figures(findings: Findings, group: Group) -> dict[str, Any]:
         "caught_interval": detection.share_interval(judged.unknown.sum(), len(judged)),
         "auroc": detection.auroc(*scores),
         "auroc_interval": detection.auroc_interval(*scores),
-        "mistaken_for": findings.model["classes"][missed.argmax()] if missed.any() else "",
+        "mistaken_for": judged.mistaken_for(findings.model["classes"]) or "",
     }
 
 

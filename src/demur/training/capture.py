@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from demur.base.errors import first_line
 from demur.base.progress import say, warn
 from demur.training.step import Step
 from demur.training.views import Batch
@@ -58,6 +59,6 @@ class CapturedStep:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            warn(f"The step runs without a CUDA graph: {str(error).splitlines()[0]}")
+            warn(f"The step runs without a CUDA graph: {first_line(error)}")
         else:
             self.captured = graph, inputs, losses

@@ -15,7 +15,7 @@ from demur.data.sources import Data, open_labelled
 from demur.data.store import Store, decode_all
 from demur.metrics.records import known_figures
 from demur.model.model import Model, load
-from demur.model.parts import Parts, short_keys
+from demur.model.parts import Parts
 from demur.workflows.extracting import Extractor
 from demur.workflows.scoring import Scorer, score_one
 
@@ -76,7 +76,7 @@ def _usable(store: Store, parts: Parts) -> Store:
     if strangers := [name for name in store.dataset.classes if name not in parts.classes]:
         warn(f"Left out classes that the model lacks: {listing(strangers)}.")
     store = store.among(parts.classes)
-    was_fitted = np.isin(short_keys(store.keys), parts.fitted_on)
+    was_fitted = parts.was_fitted_on(store.keys)
     if was_fitted.any():
         warn(f"Left out {was_fitted.sum()} training images: they would set the threshold too low.")
     first_copies = np.unique(store.keys, return_index=True)[1]

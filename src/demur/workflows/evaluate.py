@@ -17,7 +17,6 @@ from demur.data.sources import Data, open_labelled, open_unlabelled
 from demur.data.store import Store, decode_all
 from demur.metrics.records import Figures, Judged, known_figures, unknown_figures
 from demur.model.model import Model, load
-from demur.model.parts import short_keys
 from demur.workflows import other_scores
 from demur.workflows.extracting import Extractor
 from demur.workflows.scoring import Scorer, score_all
@@ -66,7 +65,7 @@ def evaluate(
     if not len(rows):
         raise DemurError("None of the known images of the model's classes can be read.")
     on_known = {name: judged.rows(rows) for name, judged in on_all.items()}
-    if seen := np.isin(short_keys(everything.keys), parts.fitted_on).sum():
+    if seen := parts.was_fitted_on(everything.keys).sum():
         warn(f"{seen} of the known images were trained on, which flatters every figure.")
 
     def detection(name: str) -> dict[str, Any]:

@@ -27,10 +27,10 @@ class Extractor:
     bf16: bool = False
 
     @classmethod
-    def of(cls, model: Model, on_disk: bool = True) -> "Extractor":
-        first = model.parts.networks[0]
-        is_frozen = isinstance(first, Network) and first.spec.frozen
-        cache = FeatureCache(first, on_disk, model.bf16) if is_frozen else None  # type: ignore[arg-type]
+    def of(cls, model: Model) -> "Extractor":
+        first, cache = model.parts.networks[0], None
+        if isinstance(first, Network) and first.spec.frozen:
+            cache = FeatureCache(first, on_disk=True, bf16=model.bf16)
         return cls(model.parts.networks, cache, model.bf16)
 
     def labels(self, labels: np.ndarray) -> Tensor:

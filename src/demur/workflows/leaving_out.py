@@ -25,11 +25,10 @@ class Round:
     ranked: tuple[np.ndarray, np.ndarray]  # known and unknown scores from like models, for AUROC
 
     def figures(self, classes: tuple[str, ...]) -> dict[str, Any]:
-        missed = np.bincount(self.unknown.guess[~self.unknown.unknown], minlength=1)
         return {
             "auroc": auroc(*self.ranked),
             "caught": float(self.unknown.unknown.mean()),
-            "mistaken_for": classes[missed.argmax()] if missed.any() else None,
+            "mistaken_for": self.unknown.mistaken_for(classes),
             "images": len(self.images),
         }
 

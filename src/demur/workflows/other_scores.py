@@ -12,7 +12,7 @@ from demur.data import splits
 from demur.data.sources import Data, open_labelled, open_validation
 from demur.data.splits import Split
 from demur.data.store import Store, decode_all
-from demur.model.parts import Parts, short_keys
+from demur.model.parts import Parts
 from demur.scores.registry import make_detector, usable_scores
 from demur.workflows.cross_fitting import CrossFit, needs_of
 from demur.workflows.extracting import Extractor
@@ -52,7 +52,7 @@ def training_images(parts: Parts, data: Data, data_root: str | None) -> tuple[St
 def split_as_trained(parts: Parts, images: Store, validation: Store | None, rate: float) -> Split:
     """Images that the network trained on must not calibrate, whatever order they now come in."""
     options, needed = parts.record.get("options", {}), images_needed(rate)
-    seed, was_fitted = options.get("seed", 0), np.isin(short_keys(images.keys), parts.fitted_on)
+    seed, was_fitted = options.get("seed", 0), parts.was_fitted_on(images.keys)
     if validation is not None:
         return splits.split_held_out(images, validation, needed, seed)
     if was_fitted.any() and (~was_fitted).sum() >= needed + 2:

@@ -14,7 +14,6 @@ from demur.data.splits import spread_sample
 from demur.data.store import Store, decode_all
 from demur.metrics.records import Judged
 from demur.model.model import Model
-from demur.model.parts import short_keys
 from demur.report.findings import Findings, Gallery, Group, Picture
 from demur.report.page import write_page
 from demur.scores.outputs import Needs
@@ -67,7 +66,7 @@ def report_evaluation(
 ) -> None:
     try:
         training, _ = other_scores.training_images(model.parts, *fit)
-        fitted = np.flatnonzero(np.isin(short_keys(training.keys), model.parts.fitted_on))
+        fitted = np.flatnonzero(model.parts.was_fitted_on(training.keys))
         searched = training.subset(fitted) if len(fitted) else training
     except DemurError as error:
         warn(f"The report will show no nearest training images: {error}")

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from demur.base.devices import choose_device
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, first_line
 from demur.base.options import TrainOptions
 from demur.base.progress import warn
 from demur.base.text import canonical, listing
@@ -128,7 +128,7 @@ def _wrapped(network: nn.Module, spec: NetworkSpec) -> wrapped.Wrapped:
     except (RuntimeError, AssertionError) as error:
         raise DemurError(
             f"The network cannot take RGB images of {spec.size[1]} x {spec.size[0]} pixels "
-            f"({str(error).splitlines()[0]}). Give its size=."
+            f"({first_line(error)}). Give its size=."
         ) from error
     if outputs != spec.classes:
         raise DemurError(
