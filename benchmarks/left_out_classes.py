@@ -21,10 +21,11 @@ from demur.data import folders
 from demur.data.dataset import Dataset
 from demur.data.sources import open_labelled
 from demur.data.store import decode_all
+from demur.fitting.frozen import DEFAULT_SCORE, Candidate
+from demur.fitting.run import prepared
 from demur.metrics.detection import auroc
+from demur.networks.timm_backbone import LAST_FOUR
 from demur.scores.outputs import Needs
-from demur.workflows.frozen_path import Candidate, FrozenPath
-from demur.workflows.train import running
 
 
 def train_and_test(data, every):
@@ -49,12 +50,13 @@ def measure(data, arguments):
     train, test = train_and_test(data, arguments.every)
     names = train.classes[:: -(-len(train.classes) // arguments.most_classes)]
     results = defaultdict(list)
-    with running(train, TrainOptions(recipe="best", quiet=True)) as job:
-        path = FrozenPath(job)
-        simple = Candidate(path.default.side, (), "msp-mahalanobis")
+    with prepared(train, TrainOptions(recipe="best", quiet=True)) as (strategy, inputs):
+        simple = Candidate(inputs.preprocess.height, (), "msp-mahalanobis")
+        default = Candidate(simple.side, LAST_FOUR, DEFAULT_SCORE)
         for name in names:
-            for kind, chosen in (("Simple", simple), ("Default", path.default), ("`best`", None)):
-                trained = path.fit(name, chosen)
+            for kind, chosen in (("Simple", simple), ("Default", default), ("`best`", None)):
+                rest = inputs.without(name)
+                trained = strategy.fit_as(rest, chosen) if chosen else strategy.fit(rest)
                 store = decode_all(test, trained.model.parts.preprocess)
                 new, judged = store.labels == test.classes.index(name), trained.judge(store)
                 if chosen is simple:

@@ -23,12 +23,12 @@ from demur.base.devices import choose_device, has_native_bf16
 from demur.data.dataset import Dataset
 from demur.data.decode import Preprocess
 from demur.data.store import decode_all
+from demur.fitting.stages import plan_specs
 from demur.networks.network import Network, NetworkSpec
 from demur.training.batches import BatchSource
 from demur.training.capture import fastest_form
 from demur.training.recipes import RECIPES
 from demur.training.step import Step
-from demur.workflows.planning import plan_specs
 
 H100_TFLOPS = 798
 CROP = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]

@@ -25,7 +25,7 @@ from support import TINY, chequered, write_classes, write_images  # noqa: E402
 
 import demur  # noqa: E402
 from demur.cli import main  # noqa: E402
-from demur.workflows.feature_cache import FeatureCache  # noqa: E402
+from demur.fitting.feature_cache import FeatureCache  # noqa: E402
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -92,7 +92,8 @@ def extracted(monkeypatch):
     counts, compute = [], FeatureCache._computed
 
     def counting(self, store, view):
-        counts.append(len(store))
+        if len(store):
+            counts.append(len(store))
         return compute(self, store, view)
 
     monkeypatch.setattr(FeatureCache, "_computed", counting)

@@ -4,30 +4,57 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from demur.base.errors import DemurError
+from demur.base.host import sparing_the_host
 from demur.base.version import VERSION
 
 if TYPE_CHECKING:
+    from demur.api.audit import audit
+    from demur.api.calibrate import calibrate
+    from demur.api.estimator import DemurClassifier
+    from demur.api.evaluate import evaluate
+    from demur.api.train import train
+    from demur.api.wrap import wrap
+    from demur.augment.fixed_views import View
     from demur.augment.puzzle_shuffle import PuzzleShuffle
+    from demur.base.keywords import TrainKwargs
     from demur.experiments.reproduce import reproduce
-    from demur.model.model import Model, Prediction, load
-    from demur.scores.detector import Detector
+    from demur.metrics.records import Figures
+    from demur.model.model import Model, load
+    from demur.networks.network import NetworkOutput
+    from demur.runtime.verdicts import Prediction, RankedPrediction
+    from demur.scores.detector import Detector, TestViews
     from demur.scores.outputs import Needs, Outputs
     from demur.scores.registry import register_score
-    from demur.workflows.audit import audit
-    from demur.workflows.calibrate import calibrate
-    from demur.workflows.evaluate import evaluate
-    from demur.workflows.train import train
-    from demur.workflows.wrap import wrap
+    from demur.training.losses import TERMS, Term
+    from demur.training.recipes import RECIPES
+    from demur.training.stage import Augmentation, Optimiser, Recipe, Stage
+    from demur.training.views import Key, Targets
 
 __version__ = VERSION
 __all__ = [
+    "RECIPES",
+    "TERMS",
+    "Augmentation",
+    "DemurClassifier",
     "DemurError",
     "Detector",
+    "Figures",
+    "Key",
     "Model",
     "Needs",
+    "NetworkOutput",
+    "Optimiser",
     "Outputs",
     "Prediction",
     "PuzzleShuffle",
+    "RankedPrediction",
+    "Recipe",
+    "Stage",
+    "Targets",
+    "Term",
+    "TestViews",
+    "TrainKwargs",
+    "View",
     "audit",
     "calibrate",
     "evaluate",
@@ -40,27 +67,37 @@ __all__ = [
 
 # Imported on first use, so that `demur --help` does not wait for torch.
 _HOMES = {
-    "Detector": "scores.detector",
-    "Model": "model.model",
-    "Needs": "scores.outputs",
-    "Outputs": "scores.outputs",
-    "Prediction": "model.model",
-    "PuzzleShuffle": "augment.puzzle_shuffle",
-    "audit": "workflows.audit",
-    "calibrate": "workflows.calibrate",
-    "evaluate": "workflows.evaluate",
-    "load": "model.model",
-    "register_score": "scores.registry",
-    "reproduce": "experiments.reproduce",
-    "train": "workflows.train",
-    "wrap": "workflows.wrap",
+    "api.audit": ("audit",),
+    "api.calibrate": ("calibrate",),
+    "api.estimator": ("DemurClassifier",),
+    "api.evaluate": ("evaluate",),
+    "api.train": ("train",),
+    "api.wrap": ("wrap",),
+    "augment.fixed_views": ("View",),
+    "augment.puzzle_shuffle": ("PuzzleShuffle",),
+    "base.keywords": ("TrainKwargs",),
+    "experiments.reproduce": ("reproduce",),
+    "metrics.records": ("Figures",),
+    "model.model": ("Model", "load"),
+    "networks.network": ("NetworkOutput",),
+    "runtime.verdicts": ("Prediction", "RankedPrediction"),
+    "scores.detector": ("Detector", "TestViews"),
+    "scores.outputs": ("Needs", "Outputs"),
+    "scores.registry": ("register_score",),
+    "training.losses": ("TERMS", "Term"),
+    "training.recipes": ("RECIPES",),
+    "training.stage": ("Augmentation", "Optimiser", "Recipe", "Stage"),
+    "training.views": ("Key", "Targets"),
 }
 
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                with sparing_the_host():
+                    return getattr(importlib.import_module(f"demur.{home}"), name)
         raise AttributeError(f"module 'demur' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"demur.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from demur import DemurError
-from demur.base import progress
+from demur.base import messages, progress
 from demur.base.errors import require
 from demur.base.files import check_writable, replacing
 from demur.base.text import printable, spreadsheet_safe
@@ -54,7 +54,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 def test_hours_of_work_are_announced_at_once_even_when_quiet(monkeypatch, capsys):
     clock = itertools.count(step=10)
     monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
-    with progress.quiet(), progress.progress("Training", 1082, if_long="Use --minutes.") as advance:
+    with messages.quiet(), progress.progress("Training", 1082, if_long="Use --minutes.") as advance:
         for _ in range(5):
             advance(1)
     message = "Warning: Training will take about 3.0 hours on this machine. Use --minutes.\n"

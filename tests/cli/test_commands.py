@@ -36,7 +36,7 @@ def test_train_names_what_it_skipped_chose_and_got(run, tmp_path):
 def test_names_stay_text_in_every_format(run, tmp_path, monkeypatch):
     names = ("=1+1", "[bold]x", "\x1b[31mred")
     monkeypatch.chdir(write_classes(tmp_path, 20, names))
-    printed = run("train", ".", "-o", "m.demur", *TINY_FLAGS, "--epochs", "30")
+    printed = run("train", ".", "-o", "m.demur", *TINY_FLAGS, "--epochs", "30", "--score", "energy")
     inputs = [f"{name}/0.png" for name in names] + ["gone.png"]
     (code, table, _), (_, text, _), (_, lines, _) = (
         run("predict", "m.demur", *inputs, "--format", form) for form in ("table", "csv", "jsonl")
@@ -50,9 +50,21 @@ def test_names_stay_text_in_every_format(run, tmp_path, monkeypatch):
         "'=1+1/0.png",
         "'=1+1",
     )
-    assert all(float(row["score"]) < 1e9 for row in rows[:3]), "negative numbers stay numbers"
+    assert all(float(row["score"]) < 0 for row in rows[:3]), "negative numbers stay numbers"
     exact = [json.loads(line) for line in lines.splitlines()]
     assert [row["path"] for row in exact] == inputs and list(exact[0]) == FIELDS
+
+
+def test_top_classes_come_last_and_only_when_asked_for(run, model_file, photos):
+    inputs = [photos / "test/red/0.png", "gone.png", "--top", "2", "--format"]
+    table, text, lines = (
+        run("predict", model_file, *inputs, f)[1] for f in ("table", "csv", "jsonl")
+    )
+    first, gone = map(json.loads, lines.splitlines())
+    assert list(first) == list(gone) == [*FIELDS, "top"] and gone["top"] is None
+    assert next(iter(first["top"].items())) == ("red", first["confidence"])
+    assert json.loads(next(csv.DictReader(io.StringIO(text)))["top"]) == first["top"]
+    assert len(first["top"]) == 2 and "(red " in table
 
 
 def test_evaluate_writes_the_documented_json(run, model_file, photos, others, tmp_path):

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import chequered, photo, write_classes, write_images
+from support import chequered, photo, tinted, write_classes, write_images
 
 import demur
 from demur.networks import pretrained
@@ -62,6 +62,20 @@ def test_the_walk(run, request):
     )
     made = {"audit.html", "report.html", "site.demur", "trash.onnx", "wrapped.demur"}
     assert made <= {path.name for path in Path().iterdir()}
+
+
+@pytest.mark.usefixtures("small_trashnet")
+def test_the_scikit_learn_example():
+    names = {}
+    exec(blocks("python.md")[0][1], names)
+    assert demur.load("trash.demur").classes == sorted(set(names["labels"]))
+
+
+def test_the_example_of_a_training_method(request):
+    request.addfinalizer(lambda: (demur.TERMS.pop("smoothed"), RECIPES.pop("smoothed")))
+    exec(blocks("papers.md")[-1][1], {})
+    model = demur.train(tinted(20), recipe="smoothed", width=0.02, epochs=1, quiet=True)
+    assert model.info()["recipe"] == "smoothed"
 
 
 def test_the_puzzle_shuffle_example():

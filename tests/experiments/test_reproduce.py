@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import chequered, tinted, write_classes
+from sklearn.metrics import roc_auc_score
+from support import chequered, scores_of, tinted, write_classes
 
 import demur
 from demur.data.benchmarks import BENCHMARKS
@@ -72,6 +73,22 @@ def test_every_experiment_runs(name, data, shared_runs, weights):
         title in result["markdown"] for title in ("CIFAR", "CUB", "DomainNet", "SVHN", "LSUN")
     )
     assert json.loads((shared_runs / f"{name}.json").read_text())["tables"] == result["tables"]
+
+
+def test_a_cell_is_the_metric_of_its_models_predictions(tmp_path):
+    (tmp_path / "t.toml").write_text(
+        'base = { known = "cifar10", unknown = "svhn", recipe = "scratch" }\n'
+        'columns = [{ metric = "auroc" }, { metric = "accuracy" }]'
+    )
+    known, unknown = tinted(20, seed=1), tinted(10, 6, seed=2)[0]
+    bound = {"cifar10:train": tinted(30), "cifar10:test": known, "svhn": unknown}
+    options = {"width": 0.05, "epochs": 3, "seeds": 1, "quiet": True}
+    auroc, accuracy = cells(demur.reproduce(tmp_path / "t.toml", tmp_path, data=bound, **options))
+    model = demur.load(next(tmp_path.glob("runs/*/model.demur")))
+    scores = scores_of(model.predict(known[0]) + model.predict(unknown))
+    assert auroc["mean"] == pytest.approx(100 * roc_auc_score([0] * 60 + [1] * 60, scores), abs=0.1)
+    assert auroc["mean"] > 60
+    assert accuracy["mean"] == pytest.approx(100 * demur.evaluate(model, known)["accuracy"])
 
 
 def test_tables_share_runs_and_report_the_spread(data, tmp_path, monkeypatch):

@@ -62,6 +62,25 @@ def test_unknown_means_the_p_value_is_at_most_the_rate(model):
         model.predict(images, false_alarm=0.001)
 
 
+def test_probabilities_features_and_top_classes_agree_with_predict(frozen_file, photos):
+    model, folder = demur.load(frozen_file), photos / "test/red"
+    rows, chances, features = (
+        model.predict(folder, top=9),
+        model.predict_proba(folder),
+        model.embed(folder),
+    )
+    assert chances.shape == (20, 3) and chances.sum(axis=1) == pytest.approx(1)
+    assert [model.classes[k] for k in chances.argmax(1)] == [row.best_guess for row in rows]
+    assert list(rows[0].top.values()) == sorted(chances[0], reverse=True)
+    logits = model.parts.networks[0].head(torch.from_numpy(features)) / model.parts.temperature
+    assert logits.softmax(1).numpy() == pytest.approx(chances, abs=1e-5)
+    assert model.embed([]).shape == (0, features.shape[1])
+    with pytest.raises(DemurError, match=r"Cannot read gone\.png"):
+        model.embed([folder, "gone.png"])
+    with pytest.raises(DemurError, match="at least 1"):
+        model.predict(folder, top=0)
+
+
 def test_a_broken_network_answers_unknown_in_valid_json(model):
     model.parts.networks[0].head.bias[0] = torch.nan
     (row,) = model.predict(tinted(1)[0][0])

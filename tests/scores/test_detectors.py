@@ -15,13 +15,13 @@ from demur.augment.batching import to_float
 from demur.augment.fixed_views import PLAIN
 from demur.networks.network import Network, NetworkSpec
 from demur.scores import runner
-from demur.scores.detector import Setup
+from demur.scores.detector import TestViews
 from demur.scores.fused import NormalRank
 from demur.scores.mahalanobis import covariance
 from demur.scores.outputs import Needs, Outputs
 from demur.scores.registry import SCORES, make_detector
 
-SETUP = Setup.of((16, 16))
+SETUP = TestViews.of((16, 16))
 TRAINING_FOR = {
     "final": {"losses": ["cross-entropy", "rotation"]},
     "csi-ens": {"losses": ["cross-entropy", "joint"]},

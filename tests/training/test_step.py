@@ -10,7 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from support import tinted
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from demur.networks.network import Heads, Network, NetworkSpec
+from demur.fitting.stages import plan_specs
+from demur.networks.network import Network, NetworkOutput, NetworkSpec
 from demur.training import capture
 from demur.training.linear_head import fit_head
 from demur.training.losses import TERMS, stop_gradient_kl
@@ -19,11 +20,10 @@ from demur.training.optimisers import rate_factor
 from demur.training.recipes import RECIPES
 from demur.training.stage import Augmentation
 from demur.training.step import Step
-from demur.training.views import Batch, Key, Targets, ViewMaker
-from demur.workflows.planning import plan_specs
+from demur.training.views import Key, Targets, TrainingBatch, ViewMaker
 
 PIXELS, LABELS = map(torch.from_numpy, tinted(4))
-BATCH = Batch(PIXELS, LABELS, PIXELS)
+BATCH = TrainingBatch(PIXELS, LABELS, PIXELS)
 
 
 def step_for(stage, device="cpu", **options):
@@ -34,7 +34,7 @@ def step_for(stage, device="cpu", **options):
 
 
 def term(name, logits, labels=(0, 0), **extra):
-    views = [Heads(z, z, dict.fromkeys(extra, z)) for z in logits]
+    views = [NetworkOutput(z, z, dict.fromkeys(extra, z)) for z in logits]
     labels = torch.tensor(labels)
     return float(TERMS[name].compute(views, Targets(labels, torch.eye(2)[labels], labels)))
 
@@ -153,9 +153,11 @@ def test_puzzle_mix_does_wait_and_says_so():
     assert traffic.found and "Puzzle Mix" in step.obstacle_to_capture
 
 
-def test_a_bf16_step_keeps_float32_weights_and_losses():
-    step = step_for(TUNED, bf16=True)
+def test_a_bf16_step_computes_in_bf16_and_keeps_float32_weights_and_losses():
+    step, computed = step_for(TUNED, bf16=True), []
+    step.forward.backbone.register_forward_hook(lambda _, __, output: computed.append(output.dtype))
     losses = step(BATCH)
+    assert computed == [torch.bfloat16]
     assert losses.dtype == torch.float32 and losses.isfinite().all()
     assert {p.dtype for p in step.forward.parameters()} == {torch.float32}
 
@@ -164,7 +166,7 @@ def test_a_bf16_step_keeps_float32_weights_and_losses():
 @pytest.mark.parametrize("stage", STAGES.values(), ids=STAGES)
 def test_a_captured_step_draws_afresh_and_follows_the_schedule(stage):
     step = step_for(stage, "cuda", bf16=True)
-    run, batch = capture.fastest_form(step), Batch(*(part.cuda() for part in BATCH))
+    run, batch = capture.fastest_form(step), TrainingBatch(*(part.cuda() for part in BATCH))
     for _ in range(6):
         run(batch)
     assert run.captured is not None

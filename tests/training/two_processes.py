@@ -16,7 +16,7 @@ from demur.training import checkpoints, distributed
 from demur.training.recipes import RECIPES
 from demur.training.stage import Augmentation
 from demur.training.step import Step
-from demur.training.views import Batch
+from demur.training.views import TrainingBatch
 
 folder, weights = Path(sys.argv[1]), sys.argv[2]
 images, labels = tinted(40)
@@ -29,7 +29,7 @@ def gradients(rows):
     step = Step(network, stage)
     network.eval()  # batch norm's statistics are the one thing that each process keeps apart
     pixels = torch.from_numpy(images[rows])
-    step.backward(Batch(pixels, torch.from_numpy(labels[rows]), pixels))
+    step.backward(TrainingBatch(pixels, torch.from_numpy(labels[rows]), pixels))
     return torch.cat([parameter.grad.flatten() for parameter in network.parameters()]).numpy()
 
 

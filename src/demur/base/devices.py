@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from demur.base.errors import DemurError, unknown_name
-from demur.base.progress import warn
+from demur.base.messages import warn
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:

@@ -60,7 +60,9 @@ def write_json(path: PathLike, content: Any) -> None:
 
 
 def cache_folder(name: str) -> Path:
-    """Where demur keeps what it can compute again: `$DEMUR_CACHE`, or `~/.cache/demur`."""
+    """Where demur keeps what it can compute again: `$DEMUR_CACHE`, or the system's place."""
     if chosen := os.environ.get("DEMUR_CACHE"):
         return Path(chosen) / name
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur" / name
+    from platformdirs import user_cache_path
+
+    return user_cache_path("demur", appauthor=False) / name

@@ -1,4 +1,4 @@
-"""The options of `train`, as the API, the command and a config file share them."""
+"""The options of `train`. The API, the command, its help and a config file all read this list."""
 
 import math
 import numbers
@@ -6,90 +6,127 @@ import os
 import tomllib
 import typing
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import Field, asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from demur.base.errors import DemurError, unknown_name
 from demur.base.files import PathLike
 from demur.base.text import read_text
 
-_CHOICES = {
-    "folds": ("random", "ordered", "group"),
-    "precision": ("auto", "float32", "bf16"),
-    "head": ("linear", "scaled-cosine", "g-odin"),
-    "optimiser": ("sgd", "muon", "adamw"),
-    "resize": ("squash", "crop"),
-    "augment": ("cutout", "mixup", "cutmix", "resizemix", "augmix", "puzzle-mix"),
-    "puzzle_label": ("adaptive", "one-hot", "uniform", "ssim", "cosine"),
-}
-_RANGES = {
-    "epochs": (1, 1e6),
-    "minutes": (0.01, 1e6),
-    "batch_size": (2, 1e6),
-    "size": (8, 2048),
-    "width": (0.01, 16),
-    "learning_rate": (1e-12, math.inf),
-    "weight_decay": (0, 1),
-    "views": (1, 64),
-    "puzzle": (0, 1),
-    "puzzle_grid": (1, 2048),
-    "seed": (0, 2**32 - 1),
-}
+# What an option bears on. A resumed run may change all but the first three.
+Scope = Literal["model", "schedule", "method", "scoring", "machine", "output"]
 _KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def _option(
+    scope: Scope,
+    about: str,
+    default: Any = None,
+    among: tuple[str, ...] = (),
+    within: tuple[float, float] | None = None,
+) -> Any:
+    about = f"{about} One of: {', '.join(among)}." if among else about
+    return field(
+        default=default, metadata={"scope": scope, "about": about, "among": among, "within": within}
+    )
 
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """`None` leaves the choice to the recipe. docs/training.md describes each option."""
+    """`None` leaves the choice to the recipe."""
 
-    recipe: str = "auto"
-    backbone: str | None = None
-    pretrained: bool | None = None
-    width: float | None = None
-    size: int | None = None
-    resize: str | None = None
-    head: str = "linear"
+    recipe: str = _option(
+        "model",
+        "auto, best, frozen, fine-tune, scratch, scratch-pair, or a paper's: plain, "
+        "puzzle-shuffle, consistency, consistency-rotation, self-supervised, csi, logit-norm.",
+        "auto",
+    )
+    backbone: str | None = _option(
+        "model",
+        "shallow, resnet18-cifar, resnet34-cifar, wrn-28-10, densenet-bc-100, dinov2-small, "
+        "a timm name, or a folder of weights.",
+    )
+    pretrained: bool | None = _option("model", "Whether a timm backbone starts from its weights.")
+    width: float | None = _option(
+        "schedule", "Multiplies the channels of a built-in backbone.", within=(0.01, 16)
+    )
+    size: int | None = _option("model", "The side that images are resized to.", within=(8, 2048))
+    resize: str | None = _option(
+        "model", "Keep the whole image, or its proportions.", among=("squash", "crop")
+    )
+    head: str = _option(
+        "method", "The class head.", "linear", among=("linear", "scaled-cosine", "g-odin")
+    )
 
-    epochs: int | None = None
-    minutes: float | None = None
-    batch_size: int | None = None
-    optimiser: str | None = None
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    losses: tuple[str, ...] | None = None
-    outliers: str | None = None
+    epochs: int | None = _option("schedule", "Passes over the data.", within=(1, 1e6))
+    minutes: float | None = _option(
+        "model", "Fit the network and the schedule to this time.", within=(0.01, 1e6)
+    )
+    batch_size: int | None = _option(
+        "schedule", "Images in a step, over all processes.", within=(2, 1e6)
+    )
+    optimiser: str | None = _option(
+        "schedule", "In place of the recipe's.", among=("sgd", "muon", "adamw")
+    )
+    learning_rate: float | None = _option("schedule", "The peak rate.", within=(1e-12, math.inf))
+    weight_decay: float | None = _option("schedule", "For all weights but Muon's.", within=(0, 1))
+    losses: tuple[str, ...] | None = _option(
+        "method", "Loss terms instead of the recipe's, such as cross-entropy,consistency:0.5."
+    )
+    outliers: str | None = _option("method", "DATA of other things, to be refused.")
 
-    crops: bool = True
-    flips: bool = True
-    turns: bool = True
-    transforms: tuple[str, ...] | None = None
-    augment: str | None = None
-    puzzle: float | None = None
-    puzzle_grid: int | None = None
-    puzzle_label: str = "adaptive"
-    similarity_backbone: str = "resnet34"
+    crops: bool = _option("model", "Random crops.", True)
+    flips: bool = _option("model", "Mirror images; turn off for text and digits.", True)
+    turns: bool = _option("model", "Quarter turns; turn off for text and digits.", True)
+    transforms: tuple[str, ...] | None = _option(
+        "method", "What the rotation head tells apart, if not rot90,rot180,rot270."
+    )
+    augment: str | None = _option(
+        "method",
+        "A further augmentation.",
+        among=("cutout", "mixup", "cutmix", "resizemix", "augmix", "puzzle-mix"),
+    )
+    puzzle: float | None = _option(
+        "method", "The chance of PuzzleShuffle for each image.", within=(0, 1)
+    )
+    puzzle_grid: int | None = _option("method", "A fixed number of tiles a side.", within=(1, 2048))
+    puzzle_label: str = _option(
+        "model",
+        "A shuffled image's label.",
+        "adaptive",
+        among=("adaptive", "one-hot", "uniform", "ssim", "cosine"),
+    )
+    similarity_backbone: str = _option("model", "The network of the cosine label.", "resnet34")
 
-    score: str | None = None
-    views: int | None = None
-    false_alarm: float = 0.05
-    folds: str = "random"
+    score: str | None = _option("scoring", "What decides unknown; docs/scores.md lists them.")
+    views: int | None = _option(
+        "scoring", "Test-time views of the scores that average several.", within=(1, 64)
+    )
+    false_alarm: float = _option(
+        "scoring", "The share of known images that may be called unknown.", 0.05
+    )
+    folds: str = _option(
+        "model", "How images are held out.", "random", among=("random", "ordered", "group")
+    )
 
-    device: str = "auto"
-    precision: str = "auto"
-    compile: bool = False
-    seed: int = 0
-    cache: bool = True
-    data_root: str | None = None
-    checkpoint: str | None = None
-    resume: bool = False
-    log: str | None = None
-    tensorboard: str | None = None
-    quiet: bool = False
+    device: str = _option("machine", "auto, cpu, cuda or cuda:N.", "auto")
+    precision: str = _option("machine", "Of training.", "auto", among=("auto", "float32", "bf16"))
+    compile: bool = _option("machine", "Fuse the step with torch.compile.", False)
+    seed: int = _option(
+        "model", "Seeds the split, the weights and the augmentation.", 0, within=(0, 2**32 - 1)
+    )
+    cache: bool = _option("output", "Keep a frozen backbone's features for the next run.", True)
+    data_root: str | None = _option("machine", "Where benchmark sets lie, if not in $DEMUR_DATA.")
+    checkpoint: str | None = _option("output", "The checkpoint's path, if not MODEL.checkpoint.")
+    resume: bool = _option("output", "Continue from the checkpoint.", False)
+    log: str | None = _option("output", "A JSONL file of each epoch's metrics.")
+    tensorboard: str | None = _option("output", "A folder for TensorBoard events.")
+    quiet: bool = _option("output", "No notes or progress.", False)
 
     def __post_init__(self) -> None:
-        for name, hint in typing.get_type_hints(TrainOptions).items():
-            object.__setattr__(self, name, _checked(name, getattr(self, name), hint))
+        for option in fields(self):
+            object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
         check_rate("false_alarm", self.false_alarm)
         if self.epochs is not None and self.minutes is not None:
             raise DemurError("Give epochs or minutes, not both: each sets the length of training.")
@@ -103,8 +140,29 @@ class TrainOptions:
             values = {k: v for k, v in values.items() if k not in ("epochs", "minutes")}
         return cls(**{**values, **overrides})
 
-    def as_dict(self) -> dict[str, Any]:
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+    def as_dict(self, without: tuple[Scope, ...] = ()) -> dict[str, Any]:
+        left_out = names_in(*without)
+        kept = {name: value for name, value in asdict(self).items() if name not in left_out}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in kept.items()}
+
+    def flags_given(self, *names: str) -> list[str]:
+        """Those of these options that differ from their defaults, as the command spells them."""
+        given = [name for name in names if getattr(self, name) != getattr(TrainOptions, name)]
+        return [f"--{name.replace('_', '-')}" for name in given]
+
+
+def names_in(*scopes: Scope) -> list[str]:
+    return [option.name for option in fields(TrainOptions) if option.metadata["scope"] in scopes]
+
+
+def kind_of(option: Field[Any]) -> Any:
+    """Its type, without the None."""
+    return (typing.get_args(option.type) or (option.type,))[0]
+
+
+def describe(option: Field[Any]) -> str:
+    default = ("yes" if option.default else "no") if option.type is bool else option.default
+    return option.metadata["about"] + ("" if default is None else f" [{default}]")
 
 
 def check_rate(name: str, value: float) -> None:
@@ -151,9 +209,9 @@ def _named(values: Mapping[str, Any]) -> dict[str, Any]:
     return named
 
 
-def _checked(name: str, value: Any, hint: Any) -> Any:
-    kind, *optional = typing.get_args(hint) or (hint,)
-    if value is None and optional:
+def _checked(option: Field[Any], value: Any) -> Any:
+    name, kind = option.name, kind_of(option)
+    if value is None and option.default is None:
         return None
     if typing.get_origin(kind) is tuple:
         items = value.split(",") if isinstance(value, str) else value
@@ -165,10 +223,9 @@ def _checked(name: str, value: Any, hint: Any) -> Any:
     accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
         raise DemurError(f"{name} must be {_KIND_NAMES[kind]}, not {value!r}.")
-    value = kind(value)
-    if name in _CHOICES and value not in _CHOICES[name]:
-        raise unknown_name(name, value, _CHOICES[name])
-    if name in _RANGES and not _RANGES[name][0] <= value <= _RANGES[name][1]:
-        low, high = _RANGES[name]
-        raise DemurError(f"{name} must lie between {low:g} and {high:g}, not {value:g}.")
+    value, among, within = kind(value), option.metadata["among"], option.metadata["within"]
+    if among and value not in among:
+        raise unknown_name(name, value, among)
+    if within and not within[0] <= value <= within[1]:
+        raise DemurError(f"{name} must lie between {within[0]:g} and {within[1]:g}, not {value:g}.")
     return value

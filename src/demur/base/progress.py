@@ -1,43 +1,17 @@
-"""Notes, warnings and progress, all on stderr."""
+"""Progress, on stderr."""
 
 import math
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
 
+from demur.base.messages import say, shows_notes, warn
 from demur.base.text import duration, printable
 
 SECONDS_TO_FIRST_LINE = 3
 SECONDS_BETWEEN_LINES = 20
 LONG_SECONDS = 3600
-_quiet = ContextVar("quiet", default=False)
-
-
-@contextmanager
-def quiet(enabled: bool = True) -> Iterator[None]:
-    """Hide notes and progress. Warnings still show."""
-    token = _quiet.set(enabled or _quiet.get())
-    try:
-        yield
-    finally:
-        _quiet.reset(token)
-
-
-def is_first_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
-
-
-def say(message: str) -> None:
-    if is_first_process() and not _quiet.get():
-        print(printable(message), file=sys.stderr, flush=True)
-
-
-def warn(message: str) -> None:
-    if is_first_process():
-        print(f"Warning: {printable(message)}", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -48,7 +22,7 @@ def progress(
 
     Work of over an hour says so in its first seconds, with the advice `if_long`.
     """
-    has_bar = sys.stderr.isatty() and is_first_process() and not _quiet.get()
+    has_bar = sys.stderr.isatty() and shows_notes()
     start, before, due, warned = math.inf, done, math.inf, False
 
     def advance(count: int) -> None:

@@ -1,20 +1,16 @@
 """Users' text, on the way in and on the way out."""
 
-import codecs
 import re
 import unicodedata
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from demur.base.errors import DemurError
 
 MAX_TEXT_BYTES = 2 * 1024**3
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def canonical(name: str) -> str:
@@ -58,12 +54,7 @@ def read_text(path: Path) -> str:
         raw = path.read_bytes()
     except OSError as error:
         raise DemurError(f"Cannot read {path}: {error.strerror}.") from error
-    encodings = [name for mark, name in _BYTE_ORDER_MARKS if raw.startswith(mark)][:1]
-    if not encodings and b"\0" in raw[:200]:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8-sig", "cp1252"]:
-        try:
-            return re.sub("\r\n?", "\n", raw.decode(encoding)).rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise DemurError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    text = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1).best()
+    if text is None:
+        raise DemurError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return re.sub("\r\n?", "\n", str(text)).rstrip("\x1a")

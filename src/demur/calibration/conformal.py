@@ -80,12 +80,6 @@ class Calibration(nn.Module):
         p_values = self.table[self.starts[pool] + higher.long().sum(dim=1)]
         return p_values * (scores < WORST_SCORE).double()
 
-    def p_values(self, scores: Tensor, guesses: Tensor) -> Tensor:
-        """As `forward`, for any number of images on any device."""
-        device = self.scores.device
-        pairs = zip(scores.split(512), guesses.split(512), strict=True)
-        return torch.cat([self(a.to(device), b.to(device)).cpu() for a, b in pairs])
-
     def thresholds(self, false_alarm: float) -> list[float]:
         """The score above which an image is unknown: one, or one for each class."""
         found = []

@@ -70,7 +70,7 @@ def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder.")] = Path("demur-demo"),
 ) -> None:
     """The whole job on built-in digits, offline."""
-    from demur.workflows.demo import demo as run
+    from demur.api.demo import demo as run
 
     model, figures = run(output)
     printing.model_summary(model.info())
@@ -88,8 +88,8 @@ def train(
     **options: Any,
 ) -> None:
     """Train a model on labelled images."""
-    from demur.base.progress import is_first_process
-    from demur.workflows.train import train as run
+    from demur.api.train import train as run
+    from demur.base.messages import is_first_process
 
     keep_freed_memory()
     info = run(data, output, config=config, report=report, **options).info()
@@ -105,6 +105,9 @@ def predict(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Image files or DATA.")],
     false_alarm: FalseAlarm = None,
     form: Annotated[str, typer.Option("--format", help="table, csv or jsonl.")] = "table",
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="K", help="Also list the K likeliest classes.")
+    ] = None,
     device: Device = "auto",
     precision: Precision = "float32",
     data_root: DataRoot = None,
@@ -116,7 +119,7 @@ def predict(
     keep_freed_memory()
     loaded = load(model, device=device, precision=precision)
     predictions = loaded.stream(
-        inputs, false_alarm, data_root, show_progress=not sys.stdout.isatty()
+        inputs, false_alarm, data_root, show_progress=not sys.stdout.isatty(), top=top
     )
     _finish(rows.write_all(predictions, writer(loaded.classes)))
 
@@ -142,8 +145,8 @@ def evaluate(
     data_root: DataRoot = None,
 ) -> None:
     """Measure accuracy, calibration and detection."""
+    from demur.api.evaluate import evaluate as run
     from demur.model.model import load
-    from demur.workflows.evaluate import evaluate as run
 
     check_writable(json_file)
     figures = run(
@@ -174,7 +177,7 @@ def audit(
     **options: Any,
 ) -> None:
     """Would it catch a kind it has never seen? Leaves each class out in turn."""
-    from demur.workflows.audit import audit as run
+    from demur.api.audit import audit as run
 
     check_writable(json_file)
     keep_freed_memory()
@@ -198,8 +201,8 @@ def calibrate(
     data_root: DataRoot = None,
 ) -> None:
     """Set a new threshold and temperature from known images, without training."""
+    from demur.api.calibrate import calibrate as run
     from demur.model.model import load
-    from demur.workflows.calibrate import calibrate as run
 
     check_writable(output)
     calibrated = run(
@@ -305,7 +308,8 @@ def reproduce(
         if not equals:
             raise DemurError(f"--data takes ROLE=DATA, not '{binding}'.")
         bindings[role] = bound
-    overrides = {"epochs": epochs, "backbone": backbone, **parse_assignments(settings or [])}
+    overrides: dict[str, Any] = {"epochs": epochs, "backbone": backbone, "device": device}
+    overrides |= parse_assignments(settings or [])
     result = run(
         experiment,
         output,
@@ -313,7 +317,7 @@ def reproduce(
         data_root=data_root,
         seeds=seeds,
         limit=limit,
-        **{"device": device, **overrides},
+        **overrides,
     )
     printing.lines(result["markdown"])
     _write(json_file, result)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from demur.base.text import printable, spreadsheet_safe
 
 if TYPE_CHECKING:
-    from demur.model.model import Prediction
+    from demur.runtime.verdicts import Prediction
 
 Writer = Callable[["Prediction", bool], None]  # a row, and whether it is the first
 
@@ -25,7 +25,10 @@ def _table(classes: list[str]) -> Writer:
             return
         label, guess = printable(row.label or "(unknown)"), printable(row.best_guess or "")
         figures = f"{row.confidence:10.1%}  {row.p_value:7.4f}"
-        print(f"{label:{width}}  {guess:{width}}  {figures}  {printable(row.path)}")
+        top = getattr(row, "top", {})
+        listed = ", ".join(f"{name} {chance:.1%}" for name, chance in top.items())
+        place = f"{row.path}  ({listed})" if top else row.path
+        print(f"{label:{width}}  {guess:{width}}  {figures}  {printable(place)}")
 
     return write
 
@@ -36,6 +39,8 @@ def _csv(classes: list[str]) -> Writer:
     def cell(value: object) -> object:
         if isinstance(value, bool):
             return str(value).lower()
+        if isinstance(value, dict):
+            return json.dumps(value)
         return spreadsheet_safe(value) if isinstance(value, str) else value
 
     def write(row: "Prediction", is_first: bool) -> None:

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 from demur.base.errors import DemurError, UnavailableError
-from demur.base.files import cache_folder
 from demur.data import layouts
 from demur.data.dataset import Dataset
 from demur.data.npz import read_npz
@@ -118,7 +117,11 @@ def suggestion(text: str) -> str:
 
 
 def root_folder(data_root: str | None) -> Path:
-    return Path(data_root or os.environ.get("DEMUR_DATA") or cache_folder("data"))
+    if chosen := data_root or os.environ.get("DEMUR_DATA"):
+        return Path(chosen)
+    # Users put sets here by hand, so on every system it is the same place.
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur"
+    return Path(os.environ.get("DEMUR_CACHE") or usual) / "data"
 
 
 def locate(name: str, part: str, data_root: str | None) -> Path:

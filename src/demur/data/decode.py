@@ -17,15 +17,6 @@ Source = File | Image.Image | np.ndarray
 
 # JPEGs decode at 1/2, 1/4 or 1/8 size while both sides stay this many times the target.
 DRAFT_MARGIN = 2
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 @dataclass(frozen=True)
@@ -102,8 +93,10 @@ def _to_rgb(source: Image.Image, levels: Levels, file: File | None) -> Image.Ima
     if alpha is not None:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
     # Read after the pixels: loading a TIFF turns it and drops the tag.
-    turn = _UPRIGHT.get(_orientation(source))
-    return image if turn is None else image.transpose(turn)
+    image.info.clear()
+    image.getexif()[ExifTags.Base.Orientation] = _orientation(source)
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
 def _orientation(image: Image.Image) -> int:

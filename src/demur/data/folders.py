@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from demur.base.errors import DemurError
-from demur.base.progress import warn
+from demur.base.messages import warn
 from demur.base.text import canonical, listing, natural_key
 from demur.data.dataset import Dataset
 from demur.data.image_files import looks_like_image

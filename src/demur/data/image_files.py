@@ -3,10 +3,12 @@
 import functools
 import io
 import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -15,15 +17,17 @@ from demur.base.errors import DemurError, ImageTooLargeError, UnreadableImageErr
 from demur.data.depth import low_byte_mode
 
 MAX_PIXELS = 300_000_000
+_PILLOWS_USUAL_LIMIT = 89_478_485
 SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in "jpg jpeg jpe jfif png bmp tif tiff webp gif avif heic heif hif pgm ppm".split()  # noqa: SIM905
 )
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "HEIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "PPM")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"mif1", b"msf1")
 
 File = Path | bytes
+_lifting_limit = threading.RLock()
 
 
 def looks_like_image(path: Path) -> bool:
@@ -44,11 +48,12 @@ def opened(file: File, max_pixels: int = MAX_PIXELS) -> Iterator[Image.Image]:
     try:
         if isinstance(file, Path) and file.exists() and not file.is_file():
             raise UnreadableImageError("it is not a regular file")
-        stream = io.BytesIO(file) if isinstance(file, bytes) else file
-        with Image.open(stream, formats=_formats()) as image:
+        with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
+            image = _identified(stream)
             if image.width * image.height > max_pixels:
                 raise Image.DecompressionBombError
-            yield image
+            with image, _allowing(image):
+                yield image
     except DemurError:
         raise
     except Image.DecompressionBombError as error:
@@ -89,20 +94,40 @@ def _low_byte_tiles(image: Image.Image) -> list[tuple[object, ...]]:
     return tiles
 
 
+def _identified(stream: IO[bytes]) -> Image.Image:
+    """`Image.open` without Pillow's limit, which is the host's and refuses a large phone photo."""
+    start = stream.read(16)
+    for open_as, accepts in _readers().values():
+        if accepts(start) is True:
+            stream.seek(0)
+            with suppress(SyntaxError, IndexError, TypeError, struct.error):
+                return open_as(stream, "")
+    raise UnidentifiedImageError
+
+
+@contextmanager
+def _allowing(image: Image.Image) -> Iterator[None]:
+    """Pillow checks a TIFF's size again as it loads, so its limit is lifted for that long."""
+    if image.format != "TIFF" or image.width * image.height <= _PILLOWS_USUAL_LIMIT:
+        yield
+        return
+    with _lifting_limit:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
 @functools.cache
-def _formats() -> list[str]:
-    # Pillow's own limit refuses a 200-megapixel phone photo, and can only be set process-wide.
-    if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
-        Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-    try:
-        import pillow_heif
-    except ImportError:
-        pass
-    else:
-        pillow_heif.register_heif_opener()
+def _readers() -> dict[str, tuple[Callable[..., Any], Any]]:
     Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
+    readers: dict[str, Any] = {name: Image.OPEN[name] for name in _FORMATS if name in Image.OPEN}
+    with suppress(ImportError):
+        from pillow_heif import HeifImageFile, is_supported
+
+        readers["HEIF"] = HeifImageFile, is_supported
+    return readers
 
 
 def _first_bytes(file: File) -> bytes:
@@ -121,6 +146,6 @@ def _what_it_is(start: bytes) -> str:
         return "it is a Git LFS pointer, not the image; run `git lfs pull`"
     if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
         return "it is a web page, not an image; the download may have failed"
-    if start[8:12] in _HEIF_BRANDS and "HEIF" not in _formats():
+    if start[8:12] in _HEIF_BRANDS and "HEIF" not in _readers():
         return f"HEIC needs the 'heic' extra; {install_hint('heic')}"
     return "it is damaged, or not a JPEG, PNG, BMP, TIFF, WebP, GIF, AVIF or HEIC image"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from demur.base.errors import DemurError
-from demur.base.progress import warn
+from demur.base.messages import warn
 from demur.base.text import canonical, read_text
 from demur.data.dataset import Dataset
 

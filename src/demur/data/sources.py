@@ -8,7 +8,7 @@ from typing import Any, Literal
 from PIL import Image
 
 from demur.base.errors import DemurError
-from demur.base.progress import warn
+from demur.base.messages import warn
 from demur.data import arrays, benchmarks, folders, manifest
 from demur.data.dataset import Dataset
 from demur.data.decode import Source

@@ -7,9 +7,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from demur.base.errors import DemurError
-from demur.base.progress import warn
+from demur.base.messages import warn
 from demur.data.dataset import Dataset
-from demur.data.store import Store
+from demur.data.store import DecodedImages
 
 FOLDS = 5
 LEAST_TUNE = 5
@@ -19,12 +19,17 @@ _MOST_HELD_OUT = 2000
 
 @dataclass(frozen=True)
 class Split:
-    fit: Store  # the network and the neighbour bank
-    tune: Store  # fusion scales and temperature
-    calibrate: Store  # p-values only
+    fit: DecodedImages  # the network and the neighbour bank
+    tune: DecodedImages  # fusion scales and temperature
+    calibrate: DecodedImages  # p-values only
+
+    @property
+    def is_cross_fitted(self) -> bool:
+        """The same images fit and tune, each scored by a fold that left it out."""
+        return self.tune is self.fit
 
 
-def units(store: Store) -> np.ndarray:
+def units(store: DecodedImages) -> np.ndarray:
     """A number for each image, shared by images that must stay on one side."""
     count = len(store)
     ties = [_first_with_same(store.keys)]
@@ -41,7 +46,7 @@ def held_out_count(total: int, least_calibrate: int) -> int:
     return max(usual, least_calibrate + LEAST_TUNE)
 
 
-def hold_out(store: Store, least_calibrate: int, order: str, seed: int) -> Split:
+def hold_out(store: DecodedImages, least_calibrate: int, order: str, seed: int) -> Split:
     """Hold out the same share of each class, but never the last of a class."""
     unit, labels = units(store), store.labels
     members = _members(unit)
@@ -61,7 +66,9 @@ def hold_out(store: Store, least_calibrate: int, order: str, seed: int) -> Split
     return split_held_out(fit, store.subset(np.sort(held).astype(int)), least_calibrate, seed)
 
 
-def split_held_out(fit: Store, held: Store, least_calibrate: int, seed: int) -> Split:
+def split_held_out(
+    fit: DecodedImages, held: DecodedImages, least_calibrate: int, seed: int
+) -> Split:
     """A quarter of the held-out images tune; the rest calibrate."""
     tune: list[int] = []
     if len(held):
@@ -82,7 +89,7 @@ def split_held_out(fit: Store, held: Store, least_calibrate: int, seed: int) -> 
     return Split(fit, held.subset(np.sort(tune)), held.subset(calibrate))
 
 
-def without_overlap(train: Store, held: Store) -> Store:
+def without_overlap(train: DecodedImages, held: DecodedImages) -> DecodedImages:
     """Drop training images that are copies of held-out ones, or share a group with them."""
     shared = np.isin(train.keys, held.keys)
     if train.dataset.groups is not None and held.dataset.groups is not None:
@@ -93,7 +100,7 @@ def without_overlap(train: Store, held: Store) -> Store:
     return train.subset(np.flatnonzero(~shared))
 
 
-def folds(store: Store, order: str, seed: int) -> np.ndarray:
+def folds(store: DecodedImages, order: str, seed: int) -> np.ndarray:
     """Each image's fold. `ordered` folds are runs of neighbouring files within each class."""
     unit = units(store)
     sizes = np.bincount(unit)

@@ -15,7 +15,8 @@ import numpy as np
 
 from demur.base.errors import DemurError
 from demur.base.files import cache_folder, replacing, write_json
-from demur.base.progress import progress, warn
+from demur.base.messages import warn
+from demur.base.progress import progress
 from demur.base.version import VERSION
 from demur.data.dataset import Dataset
 from demur.data.decode import Preprocess
@@ -27,7 +28,7 @@ _GATHER_BYTES = 32 * 1024**2
 
 
 @dataclass(frozen=True, eq=False)
-class Store:
+class DecodedImages:
     """The readable images of a Dataset, at the network's input size."""
 
     dataset: Dataset
@@ -43,15 +44,21 @@ class Store:
     def labels(self) -> np.ndarray:
         return self.dataset.required_labels()
 
-    def subset(self, indices: np.ndarray) -> "Store":
+    def subset(self, indices: np.ndarray) -> "DecodedImages":
         dataset = self.dataset.subset(indices)
         return replace(self, dataset=dataset, rows=self.rows[indices], keys=self.keys[indices])
 
-    def among(self, classes: Sequence[str]) -> "Store":
+    def among(self, classes: Sequence[str]) -> "DecodedImages":
         """The images of these classes, labelled by position in that list."""
         labels = self.dataset.labels_among(classes)
         relabelled = replace(self.dataset, labels=labels, classes=tuple(classes))
         return replace(self, dataset=relabelled).subset(np.flatnonzero(labels >= 0))
+
+    def at(self, preprocess: Preprocess) -> "DecodedImages":
+        """The same images at another size."""
+        if preprocess.fits(self.pixels):
+            return self
+        return replace(decode_all(self.dataset, preprocess), skipped=self.skipped)
 
     def take(self, indices: np.ndarray | slice) -> np.ndarray:
         rows = self.rows[indices]
@@ -75,7 +82,7 @@ def pixel_keys(pixels: np.ndarray) -> list[str]:
     return [hashlib.sha256(image.tobytes()).hexdigest()[:32] for image in pixels]
 
 
-def decode_all(dataset: Dataset, preprocess: Preprocess) -> Store:
+def decode_all(dataset: Dataset, preprocess: Preprocess) -> DecodedImages:
     """Unreadable files are skipped, counted and named."""
     rows = None
     if preprocess.fits(dataset.items):
@@ -94,7 +101,7 @@ def decode_all(dataset: Dataset, preprocess: Preprocess) -> Store:
         dataset.subset(np.flatnonzero([error is None for error in errors])), origin=dataset.origin
     )
     rows = np.arange(len(pixels)) if rows is None else rows
-    return Store(readable, pixels, rows, np.array(index["keys"], dtype="S32"), skipped)
+    return DecodedImages(readable, pixels, rows, np.array(index["keys"], dtype="S32"), skipped)
 
 
 def report_unreadable(skipped: Sequence[tuple[str, str]], total: int, dataset: Dataset) -> None:

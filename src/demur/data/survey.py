@@ -18,7 +18,7 @@ Look = tuple[tuple[int, int], np.ndarray | None]
 
 
 @dataclass(frozen=True)
-class Survey:
+class ImageStats:
     height: int  # the commonest size if most images have it; else a square of the median side
     width: int
     levels: Levels
@@ -28,10 +28,10 @@ class Survey:
         return max(self.height, self.width)
 
 
-def survey(dataset: Dataset) -> Survey:
+def survey(dataset: Dataset) -> ImageStats:
     items = dataset.items
     if isinstance(items, np.ndarray) and items.dtype == np.uint8:
-        return Survey(items.shape[1], items.shape[2], Levels())
+        return ImageStats(items.shape[1], items.shape[2], Levels())
     sizes: Counter[tuple[int, int]] = Counter()
     extremes = []
     sources = chunks(map(dataset.source, range(len(dataset))), 64)
@@ -42,11 +42,11 @@ def survey(dataset: Dataset) -> Survey:
                 extremes += [] if pair is None else [pair]
             advance(len(looks))
     if not sizes:
-        return Survey(32, 32, Levels())  # decoding will name each unreadable file
+        return ImageStats(32, 32, Levels())  # decoding will name each unreadable file
     (height, width), count = sizes.most_common(1)[0]
     if count < 0.8 * sizes.total():
         height = width = int(np.median([max(size) for size in sizes.elements()]))
-    return Survey(height, width, Levels.of(extremes))
+    return ImageStats(height, width, Levels.of(extremes))
 
 
 def _look(source: Source) -> Look | None:

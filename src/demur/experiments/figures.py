@@ -19,12 +19,12 @@ from demur.experiments.catalogue import Panel, Settings
 from demur.experiments.measuring import Bench, correct, layer_of, selectors
 from demur.experiments.runs import Run
 from demur.experiments.tables import label_of
+from demur.fitting.features import Extractor
 from demur.metrics import detection
 from demur.report import charts
 from demur.scores.odin import Odin
 from demur.training.stage import Augmentation
-from demur.training.views import Batch, Key, ViewMaker
-from demur.workflows.extracting import Extractor
+from demur.training.views import Key, TrainingBatch, ViewMaker
 
 MOST_MAPPED = 2000
 _EXAMPLES = 6
@@ -75,7 +75,7 @@ def augmentations(panel: Panel, bench: Bench, tables: Any) -> Figure:
             None, flips=False, augment=row.get("augment"), puzzle=row.get("puzzle", 0)
         )
         key = Key("augmix" if settings.augment == "augmix" else "labelled")
-        images, _ = ViewMaker(settings, network)(Batch(pixels, labels, pixels), [key])  # type: ignore[arg-type]
+        images, _ = ViewMaker(settings, network)(TrainingBatch(pixels, labels, pixels), [key])  # type: ignore[arg-type]
         rows.append((row["label"], _displayable(images)))
     return _image_grid(rows, [])
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from demur.base.errors import DemurError, DivergedError, UnavailableError, look_up
-from demur.base.progress import warn
+from demur.base.messages import warn
 from demur.data.dataset import Dataset
 from demur.experiments.catalogue import Settings
 from demur.experiments.roles import Roles

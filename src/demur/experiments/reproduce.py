@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
 from demur.base.errors import DemurError, UnavailableError, look_up
 from demur.base.files import PathLike, check_writable, replacing, write_json, write_text
+from demur.base.host import sparing_the_host
+from demur.base.keywords import RunKwargs, listing_options
+from demur.base.messages import quiet, say
 from demur.base.options import TrainOptions
-from demur.base.progress import quiet, say
 from demur.data.sources import Data
 from demur.experiments import catalogue, figures, tables
 from demur.experiments.measuring import Bench
@@ -22,20 +24,33 @@ USUAL_SEEDS = 3
 _CHANGE_NOTHING = ("device", "quiet", "cache", "compile")
 
 
+@listing_options
+@sparing_the_host()
 def reproduce(
-    experiment: str,
+    experiment: PathLike,
     output: PathLike = "demur-runs",
     *,
     data: Mapping[str, Data] | None = None,
     data_root: str | None = None,
     seeds: int = USUAL_SEEDS,
     limit: int | None = None,
-    **overrides: Any,
+    **options: Unpack[RunKwargs],
 ) -> Figures:
-    """Run a shipped experiment or a TOML file of your own. `data` binds DATA to roles, and
-    `overrides` are training options that replace the paper's in every run."""
+    """Run a table or figure of either paper. Any option replaces the paper's in every run.
+
+    Args:
+        experiment: a shipped experiment's name, or a TOML file of your own.
+        output: the folder in which runs and results are kept.
+        data: DATA for the experiment's roles, in place of the paper's sets.
+        data_root: where benchmark sets lie.
+        seeds: runs of each cell.
+        limit: images of each set at most.
+
+    Returns:
+        The figures of `demur reproduce --json`.
+    """
     declared = catalogue.find(str(experiment))
-    overrides = {name: value for name, value in overrides.items() if value is not None}
+    overrides = {name: value for name, value in options.items() if value is not None}
     if seeds < 1 or (limit is not None and limit < 1):
         raise DemurError("seeds and limit must be at least 1.")
     if fixed := overrides.keys() & {"seed", "score", "outliers", "checkpoint", "resume"}:

@@ -10,20 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from demur.api.train import train
 from demur.base.files import replacing
+from demur.base.messages import say
 from demur.base.options import TrainOptions
-from demur.base.progress import say
 from demur.data.dataset import Dataset
 from demur.data.decode import Preprocess
-from demur.data.store import Store, decode_all
+from demur.data.store import DecodedImages, decode_all
+from demur.fitting.features import Extractor
+from demur.fitting.refit import fit_scores
 from demur.model.model import Model, load
-from demur.scores.detector import Setup
+from demur.scores.detector import TestViews
 from demur.scores.outputs import Needs
 from demur.scores.registry import make_detector
-from demur.workflows.extracting import Extractor
-from demur.workflows.other_scores import fit_scores
-from demur.workflows.scoring import score_all
-from demur.workflows.train import train
 
 # No table depends on the threshold; a high rate lets small substitutes hold out few images.
 RATE = 0.25
@@ -35,10 +34,10 @@ Arrays = dict[str, np.ndarray]
 class Runs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._stores: dict[tuple[Dataset, Preprocess], Store] = {}
+        self._stores: dict[tuple[Dataset, Preprocess], DecodedImages] = {}
         self._fingerprints: dict[Dataset, str] = {}
 
-    def store(self, dataset: Dataset, preprocess: Preprocess) -> Store:
+    def store(self, dataset: Dataset, preprocess: Preprocess) -> DecodedImages:
         key = dataset, preprocess
         store = self._stores.pop(key) if key in self._stores else decode_all(dataset, preprocess)
         self._stores[key] = store  # last, as the most recently used
@@ -84,7 +83,7 @@ class Run:
             train(self.known, path, outliers=self.outliers, **settings)
         return load(path, device=self.options.get("device", "auto"))
 
-    def store(self, dataset: Dataset) -> Store:
+    def store(self, dataset: Dataset) -> DecodedImages:
         return self.runs.store(dataset, self.model.parts.preprocess)
 
     def scores(
@@ -98,21 +97,21 @@ class Run:
         }
         missing = [key for key, path in paths.items() if not path.exists()]
         if missing:
-            parts = replace(self.model.parts, setup=self._setup(views))
+            parts = replace(self.model.parts, views=self._setup(views))
             extractor = Extractor.of(self.model)
             names = sorted({name for _, name in missing})
-            detectors = {name: make_detector(name, parts.setup, parts.networks) for name in names}
+            detectors = {name: make_detector(name, parts.views, parts.networks) for name in names}
             if learners := [name for name, detector in detectors.items() if detector.learns]:
                 images = self.store(self.known).among(parts.classes)
                 fitted = fit_scores(parts, extractor, learners, (images, None), RATE)
-                detectors |= {name: scorer.detector for name, scorer in fitted.items()}
+                detectors |= {name: rule.detector for name, rule in fitted.items()}
             for dataset in dict.fromkeys(dataset for dataset, _ in missing):
                 own = {name: detectors[name] for one, name in missing if one is dataset}
                 store = self.store(dataset)
                 labels = np.full(len(store), -1)
                 if dataset.labels is not None:
                     labels = store.dataset.labels_among(parts.classes)
-                for name, scored in score_all(extractor, own, store).items():
+                for name, scored in extractor.evidence(own, store).items():
                     found = {"score": scored.scores.cpu(), "logits": scored.logits.cpu()}
                     _save(paths[dataset, name], {"labels": labels, **found})
         return {key: dict(np.load(path)) for key, path in paths.items()}
@@ -128,12 +127,14 @@ class Run:
         with np.load(path) as stored:
             return [stored[str(index)] for index in range(len(stored))]
 
-    def _setup(self, views: int | None) -> Setup:
+    def _setup(self, views: int | None) -> TestViews:
         parts = self.model.parts
         if views is None:
-            return parts.setup
-        flips, reflect = any(v.mirror for v in parts.setup.random), parts.setup.random[0].reflect
-        return Setup.of(parts.networks[0].spec.size, flips, reflect, views, parts.setup.transforms)
+            return parts.views
+        flips, reflect = any(v.mirror for v in parts.views.random), parts.views.random[0].reflect
+        return TestViews.of(
+            parts.networks[0].spec.size, flips, reflect, views, parts.views.transforms
+        )
 
     def _path(self, dataset: Dataset, name: str, views: int | None) -> Path:
         return self.folder / f"{_hash([self.runs.fingerprint(dataset), name, views])}.npz"

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -43,39 +43,71 @@ def with_own_domains(panel: Panel, roles: Roles) -> Panel:
     return replace(panel, rows=[{"unknown": f"{DOMAINS}/{name}:{half}"} for name, half in halves])
 
 
+@dataclass
+class _Cell:
+    settings: Settings
+    paper: float | None
+    values: list[float | None] = field(default_factory=list)  # one for each seed
+
+    @property
+    def is_mean(self) -> bool:
+        return bool(self.settings.get("mean"))
+
+    def as_dict(self) -> dict[str, Any]:
+        found = [value for value in self.values if value is not None]
+        return {
+            "paper": self.paper,
+            "values": found,
+            "mean": float(np.mean(found)) if found else None,
+            "spread": float(np.std(found, ddof=1)) if len(found) > 1 else None,
+        }
+
+
+class _Table:
+    """One measure of one panel."""
+
+    def __init__(self, panel: Panel, measure: int) -> None:
+        self.panel, self.measure = panel, panel.measures[measure]
+        self.rows = [
+            [
+                _Cell(panel.cell(row, column, self.measure), panel.paper(row, index, measure))
+                for index, column in enumerate(panel.columns)
+            ]
+            for row in panel.rows
+        ]
+
+    def as_dict(self, roles: Roles) -> dict[str, Any]:
+        titles = roles.fill(self.panel.title), label_of(self.measure, roles)
+        return {
+            "title": ", ".join(filter(None, titles)),
+            "columns": [label_of(column, roles) for column in self.panel.columns],
+            "rows": [
+                {"label": label_of(row, roles), "cells": [cell.as_dict() for cell in cells]}
+                for row, cells in zip(self.panel.rows, self.rows, strict=True)
+            ],
+        }
+
+
 def run_tables(panels: list[Panel], bench: Bench, seeds: int) -> list[dict[str, Any]]:
-    """One table for each measure of each panel."""
-    tables, measured = [], []
-    for panel in (with_own_domains(panel, bench.roles) for panel in panels):
-        for m, measure in enumerate(panel.measures):
-            rows = []
-            for row in panel.rows:
-                cells: list[dict[str, Any]] = []
-                for c, column in enumerate(panel.columns):
-                    settings = panel.cell(row, column, measure)
-                    cells.append({"paper": panel.paper(row, c, m), "values": []})
-                    measured.append((settings, cells[-1], cells[:-1]))
-                rows.append({"label": label_of(row, bench.roles), "cells": cells})
-            title = ", ".join(
-                filter(None, [bench.roles.fill(panel.title), label_of(measure, bench.roles)])
-            )
-            columns = [label_of(column, bench.roles) for column in panel.columns]
-            tables.append({"title": title, "columns": columns, "rows": rows})
+    panels = [with_own_domains(panel, bench.roles) for panel in panels]
+    tables = [_Table(panel, index) for panel in panels for index in range(len(panel.measures))]
+    rows = [row for table in tables for row in table.rows]
+    measured = [cell for row in rows for cell in row if not cell.is_mean]
     for seed in range(seeds):
-        values = iter(bench.measure([one for one, _, _ in measured if not one.get("mean")], seed))
-        for settings, cell, earlier in measured:
-            cell["values"].append(_mean_of(earlier) if settings.get("mean") else next(values))
-    for _, cell, _ in measured:
-        found = cell["values"] = [value for value in cell["values"] if value is not None]
-        cell["mean"] = float(np.mean(found)) if found else None
-        cell["spread"] = float(np.std(found, ddof=1)) if len(found) > 1 else None
-    return tables
+        values = bench.measure([cell.settings for cell in measured], seed)
+        for cell, value in zip(measured, values, strict=True):
+            cell.values.append(value)
+        for row in rows:
+            _add_means(row)
+    return [table.as_dict(bench.roles) for table in tables]
 
 
-def _mean_of(cells: list[dict[str, Any]]) -> float | None:
-    """Of this seed's values in the row; a mean over fewer sets than the paper's would mislead."""
-    values = [cell["values"][-1] for cell in cells]
-    return None if None in values else float(np.mean(values))
+def _add_means(row: list[_Cell]) -> None:
+    """Of this seed's earlier cells; a mean over fewer sets than the paper's would mislead."""
+    for index, cell in enumerate(row):
+        if cell.is_mean:
+            values: list[Any] = [earlier.values[-1] for earlier in row[:index]]
+            cell.values.append(None if None in values else float(np.mean(values)))
 
 
 def escaped(text: str) -> str:
@@ -86,11 +118,8 @@ def to_markdown(table: dict[str, Any]) -> list[str]:
     lines = [f"## {escaped(table['title'])}", ""] if table["title"] else []
     header = ["", *map(escaped, table["columns"])]
     rows = [[escaped(row["label"]), *map(_cell_text, row["cells"])] for row in table["rows"]]
-    return [
-        *lines,
-        *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)),
-        "",
-    ]
+    lines += [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+    return [*lines, ""]
 
 
 def _cell_text(cell: dict[str, Any]) -> str:

@@ -15,12 +15,15 @@ from torch import Tensor, nn
 
 from demur.base.errors import DemurError, first_line, require
 from demur.base.files import PathLike, check_writable, replacing
-from demur.base.progress import progress, say
+from demur.base.messages import say
+from demur.base.progress import progress
 from demur.data.decode import DRAFT_MARGIN
 from demur.data.sources import Data, open_unlabelled
 from demur.data.splits import spread_sample
 from demur.data.store import decode_all
-from demur.model.parts import Judge, Parts, Verdicts
+from demur.model.rule import Judge
+from demur.model.state import ModelState
+from demur.runtime.verdicts import Verdicts
 from demur.scores import runner
 
 OPSET = 20
@@ -38,23 +41,23 @@ class _Graph(nn.Module):
         return probabilities, score, p_value.float(), unknown
 
 
-def export(parts: Parts, path: PathLike, check_on: Data = None) -> dict[str, Any]:
-    if parts.detector.needs.gradients:
+def export(state: ModelState, path: PathLike, check_on: Data = None) -> dict[str, Any]:
+    if state.detector.needs.gradients:
         raise DemurError(
-            f"The score '{parts.score}' needs gradients, which ONNX cannot compute. "
+            f"The score '{state.score}' needs gradients, which ONNX cannot compute. "
             "Train with another --score."
         )
     onnx, _, _ = (require(name, "export") for name in ("onnx", "onnxscript", "onnxruntime"))
     check_writable(path)
-    batches = _check_images(parts, check_on)
-    judge = copy.deepcopy(Judge(parts, parts.false_alarm)).cpu().eval()
+    batches = _check_images(state, check_on)
+    judge = copy.deepcopy(Judge(state.networks, state.rule)).cpu().eval()
     say("Converting to ONNX.")
-    proto = _convert(judge, parts.preprocess.shape)
-    for key, value in _metadata(parts).items():
+    proto = _convert(judge, state.preprocess.shape)
+    for key, value in _metadata(state).items():
         proto.metadata_props.add(key=key, value=value)
     with replacing(path) as scratch:
         onnx.save_model(proto, str(scratch), format="protobuf")
-        return _compare(scratch, judge, parts, batches)
+        return _compare(scratch, judge, state, batches)
 
 
 def _convert(judge: Judge, shape: tuple[int, int, int]) -> Any:
@@ -93,8 +96,8 @@ def _hushed() -> Iterator[None]:
         logging.disable(before)
 
 
-def _metadata(parts: Parts) -> dict[str, str]:
-    preprocess = parts.preprocess
+def _metadata(state: ModelState) -> dict[str, str]:
+    preprocess = state.preprocess
     size, least = (preprocess.width, preprocess.height), DRAFT_MARGIN * max(preprocess.shape[:2])
     resize = f"image.resize({size}, Image.BICUBIC)"
     if preprocess.resize == "crop":
@@ -108,40 +111,40 @@ def _metadata(parts: Parts) -> dict[str, str]:
     ]
     recipe = {**preprocess.as_dict(), "interpolation": "bicubic", "pillow_steps": steps}
     return {
-        "classes": json.dumps(parts.classes),
+        "classes": json.dumps(state.classes),
         "preprocess": json.dumps(recipe),
-        "score": parts.score,
-        "false_alarm": repr(parts.false_alarm),
+        "score": state.score,
+        "false_alarm": repr(state.false_alarm),
     }
 
 
-def _check_images(parts: Parts, data: Data) -> tuple[int, Iterator[np.ndarray]]:
+def _check_images(state: ModelState, data: Data) -> tuple[int, Iterator[np.ndarray]]:
     if data is not None:
         dataset = open_unlabelled(data)
         sample = dataset.subset(spread_sample(np.zeros(len(dataset), int), MOST_CHECKED))
-        store = decode_all(sample, parts.preprocess)
+        store = decode_all(sample, state.preprocess)
         return len(store), store.batches(
-            runner.batch_size_for(parts.networks, parts.detector.needs)
+            runner.batch_size_for(state.networks, state.detector.needs)
         )
     coarse = torch.rand(8, 3, 6, 6, generator=torch.Generator().manual_seed(0))
-    smooth = nn.functional.interpolate(coarse, parts.preprocess.shape[:2], mode="bilinear")
+    smooth = nn.functional.interpolate(coarse, state.preprocess.shape[:2], mode="bilinear")
     pixels = (smooth * 255).byte().permute(0, 2, 3, 1).contiguous().numpy()
     return len(pixels), iter([pixels[:1], pixels[1:]])
 
 
 def _compare(
-    path: Path, judge: Judge, parts: Parts, batches: tuple[int, Iterator[np.ndarray]]
+    path: Path, judge: Judge, state: ModelState, batches: tuple[int, Iterator[np.ndarray]]
 ) -> dict[str, Any]:
     runtime = require("onnxruntime", "export")
     options = runtime.SessionOptions()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch runs in turn
     session = runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-    thresholds = np.array(parts.calibration.thresholds(parts.false_alarm))
+    thresholds = np.array(state.rule.thresholds)
     largest, ties = 0.0, 0
     with progress("Checking against PyTorch", batches[0]) as advance:
         for pixels in batches[1]:
             with torch.no_grad():
-                ours = Verdicts(*(value.numpy() for value in judge(torch.from_numpy(pixels))))
+                ours = judge(torch.from_numpy(pixels)).numpy()
             theirs = Verdicts(*session.run(None, {"images": pixels}))
             gap = np.abs(ours.score - theirs.score)
             # Distances run into the thousands, where float32 itself is coarser than the tolerance.

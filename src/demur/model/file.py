@@ -14,48 +14,46 @@ from demur.base.files import PathLike
 from demur.base.version import VERSION
 from demur.calibration.conformal import Calibration
 from demur.data.decode import Preprocess
-from demur.model.parts import Parts
+from demur.model.rule import DecisionRule
+from demur.model.state import ModelState
 from demur.networks import timm_backbone
 from demur.networks.network import Classifier, Network, NetworkSpec
 from demur.networks.wrapped import Wrapped
-from demur.scores.detector import Setup
+from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
 
 FORMAT_VERSION = 1
 MAX_SIDE, MAX_VIEWS, MAX_NETWORKS, MAX_DEPTH = 2048, 64, 8, 256
 
 
-def write(parts: Parts, path: PathLike) -> None:
-    modules = nn.ModuleDict(
-        {
-            "networks": nn.ModuleList(parts.networks),
-            "detector": parts.detector,
-            "calibration": parts.calibration,
-        }
-    )
+def write(state: ModelState, path: PathLike) -> None:
+    modules = nn.ModuleDict({"networks": nn.ModuleList(state.networks)})
     header = {
         "demur_version": VERSION,
-        "classes": parts.classes,
-        "networks": [network.spec.as_dict() for network in parts.networks],
-        "preprocess": parts.preprocess.as_dict(),
-        "views": parts.setup.as_dict(),
-        "score": parts.score,
-        "temperature": parts.temperature,
-        "false_alarm": parts.false_alarm,
-        "approximate": parts.approximate,
-        "per_class": parts.calibration.per_class,
-        "confidence": parts.calibration.confidence,
-        "record": parts.record,
+        "classes": state.classes,
+        "networks": [network.spec.as_dict() for network in state.networks],
+        "preprocess": state.preprocess.as_dict(),
+        "views": state.views.as_dict(),
+        "score": state.score,
+        "temperature": state.temperature,
+        "false_alarm": state.false_alarm,
+        "approximate": state.approximate,
+        "per_class": state.calibration.per_class,
+        "confidence": state.calibration.confidence,
+        "record": state.record,
     }
-    tensors = {**modules.state_dict(), "fitted_on": torch.from_numpy(parts.fitted_on)}
+    tensors = modules.state_dict() | state.rule.state_dict()
+    tensors["fitted_on"] = torch.from_numpy(state.fitted_on)
     tensor_file.write(path, "model", FORMAT_VERSION, tensors, header)
 
 
-def read(path: PathLike, network: nn.Module | None = None, needs_weights: bool = True) -> Parts:
+def read(
+    path: PathLike, network: nn.Module | None = None, needs_weights: bool = True
+) -> ModelState:
     """Without `needs_weights`, a network that only its owner can build is left as a stand-in."""
     tensors, header = tensor_file.read(path, "model", FORMAT_VERSION)
     try:
-        return _parts(tensors, header, network, needs_weights)
+        return _state(tensors, header, network, needs_weights)
     except DemurError as error:
         raise DemurError(f"{path}: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
@@ -63,37 +61,41 @@ def read(path: PathLike, network: nn.Module | None = None, needs_weights: bool =
         raise DemurError(f"{path} is damaged: its description is not valid ({cause}).") from error
 
 
-def _parts(
+def _state(
     tensors: dict[str, Tensor], header: dict[str, Any], given: nn.Module | None, needs_weights: bool
-) -> Parts:
+) -> ModelState:
     def under(prefix: str) -> dict[str, Tensor]:
         return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
-    preprocess, setup = Preprocess.from_dict(header["preprocess"]), Setup.from_dict(header["views"])
+    preprocess, views = (
+        Preprocess.from_dict(header["preprocess"]),
+        TestViews.from_dict(header["views"]),
+    )
     specs = [NetworkSpec.from_dict(stored) for stored in header["networks"]]
     classes = tuple(map(str, header["classes"]))
-    _check_claims(preprocess, setup, specs, classes)
+    _check_claims(preprocess, views, specs, classes)
     if given is not None and not specs[0].wrapped:
         raise DemurError("network= is only for a model made by demur.wrap.")
     networks = [
         _network(spec, under(f"networks.{index}."), given, needs_weights)
         for index, spec in enumerate(specs)
     ]
-    detector = make_detector(header["score"], setup)
+    detector = make_detector(header["score"], views)
     detector.restore(under("detector."))
     scores, guesses = tensors["calibration.scores"], tensors["calibration.guesses"]
     if scores.shape != guesses.shape or int(guesses.max()) >= len(classes):
         raise ValueError("the calibration does not match the classes")
-    return Parts(
+    calibration = Calibration(
+        scores, guesses, len(classes), header["per_class"], header["confidence"]
+    )
+    temperature, rate = float(header["temperature"]), float(header["false_alarm"])
+    return ModelState(
         networks,
         classes,
         preprocess,
-        setup,
+        views,
         header["score"],
-        detector,
-        float(header["temperature"]),
-        Calibration(scores, guesses, len(classes), header["per_class"], header["confidence"]),
-        float(header["false_alarm"]),
+        DecisionRule(detector, temperature, calibration, rate),
         bool(header["approximate"]),
         tensors["fitted_on"].numpy(),
         dict(header["record"]),
@@ -101,14 +103,14 @@ def _parts(
 
 
 def _check_claims(
-    preprocess: Preprocess, setup: Setup, specs: list[NetworkSpec], classes: tuple[str, ...]
+    preprocess: Preprocess, views: TestViews, specs: list[NetworkSpec], classes: tuple[str, ...]
 ) -> None:
-    size, views = (preprocess.height, preprocess.width), setup.shifted + setup.random
+    size, every_view = (preprocess.height, preprocess.width), views.shifted + views.random
     within_limits = (
         1 <= min(size) <= max(size) <= MAX_SIDE
         and 1 <= len(specs) <= MAX_NETWORKS
-        and max(len(setup.shifted), len(setup.random), len(setup.transforms)) <= MAX_VIEWS
-        and all(max(abs(view.down), abs(view.right)) < min(size) for view in views)
+        and max(len(views.shifted), len(views.random), len(views.transforms)) <= MAX_VIEWS
+        and all(max(abs(view.down), abs(view.right)) < min(size) for view in every_view)
         and all(spec.arguments.get("depth", 0) <= MAX_DEPTH for spec in specs)
     )
     if not within_limits:

@@ -1,45 +1,40 @@
 """A trained model: it names an image's class or answers unknown."""
 
-import math
-from collections.abc import Iterable, Iterator
+import numbers
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from demur.base.devices import choose_device, explaining_out_of_memory, use_bf16
+from demur.base.errors import DemurError, UnreadableImageError
 from demur.base.files import PathLike
+from demur.base.host import sparing_the_host
 from demur.base.progress import progress
 from demur.data.dataset import Dataset
 from demur.data.sources import Data, open_inputs
 from demur.data.streaming import Batch, decoded_batches
 from demur.model import file
-from demur.model.parts import Judge, Parts
+from demur.model.rule import Judge
+from demur.model.state import ModelState
+from demur.runtime.verdicts import Prediction, RankedPrediction, predictions
 from demur.scores import runner
+from demur.scores.outputs import Needs
 
-
-@dataclass(frozen=True)
-class Prediction:
-    """For an image that could not be read, only `path` and `error` are set."""
-
-    path: str
-    label: str | None = None  # None when unknown
-    best_guess: str | None = None
-    confidence: float | None = None
-    score: float | None = None
-    p_value: float | None = None
-    unknown: bool | None = None
-    error: str | None = None
-
-    def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+_OUT_OF_MEMORY = "Use --device cpu."
 
 
 class Model:
-    def __init__(self, parts: Parts) -> None:
+    """What `train`, `wrap`, `calibrate` and `load` return.
+
+    Wherever a method takes `inputs`, these are paths, PIL images, arrays, tensors, encoded bytes
+    or any DATA: one, or a list of them. Arrays are HW, HWC or CHW, or a batch of those.
+    """
+
+    def __init__(self, parts: ModelState) -> None:
         self.parts = parts
         self.bf16 = False
 
@@ -51,35 +46,41 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
+        """The names, in the order of `predict_proba`'s columns."""
         return list(self.parts.classes)
 
     @property
     def false_alarm(self) -> float:
+        """The share of known images that may be called unknown."""
         return self.parts.false_alarm
 
     @property
     def threshold(self) -> float | dict[str, float]:
         """Scores above it are unknown. After per-class calibration, one for each class."""
-        found = self.parts.calibration.thresholds(self.false_alarm)
-        per_class = self.parts.calibration.per_class
+        found, per_class = self.parts.rule.thresholds, self.parts.calibration.per_class
         return dict(zip(self.classes, found, strict=True)) if per_class else found[0]
 
     @property
     def batch_size(self) -> int:
+        """How many images it takes at once on its device."""
         return runner.batch_size_for(self.parts.networks, self.parts.detector.needs)
 
     def to(self, device: str | torch.device, precision: str = "float32") -> "Model":
         """Move the model. `precision` bf16 or auto uses bf16 where the processor has it."""
         chosen = choose_device(device)
-        for module in (*self.parts.networks, self.parts.detector, self.parts.calibration):
+        for module in (*self.parts.networks, self.parts.rule):
             module.to(chosen)
         self.bf16 = use_bf16(precision, chosen)
         return self
 
-    def predict(self, inputs: Data, false_alarm: float | None = None) -> list[Prediction]:
-        """One Prediction for each image, in order. `inputs` are paths, PIL images, arrays,
-        tensors, encoded bytes or any DATA: one, or a list of them."""
-        return list(self.stream(inputs, false_alarm))
+    def predict(
+        self, inputs: Data, false_alarm: float | None = None, *, top: int | None = None
+    ) -> list[Prediction]:
+        """One Prediction for each image, in order; an unreadable one gets its `error`.
+
+        `false_alarm` replaces the model's rate. `top` lists that many of the likeliest classes.
+        """
+        return list(self.stream(inputs, false_alarm, top=top))
 
     def stream(
         self,
@@ -87,49 +88,70 @@ class Model:
         false_alarm: float | None = None,
         data_root: str | None = None,
         show_progress: bool = False,
+        *,
+        top: int | None = None,
     ) -> Iterator[Prediction]:
         """As `predict`, holding only a few batches at a time."""
+        if top is not None and not (isinstance(top, numbers.Integral) and top >= 1):
+            raise DemurError(f"top must be a whole number of at least 1, not {top!r}.")
         judge = self.judge(false_alarm)
         datasets: Iterable[Dataset] = open_inputs(inputs, data_root)
-        total = 0
+        shown: Any = nullcontext(lambda count: None)
         if show_progress:
             datasets = list(datasets)
-            total = sum(map(len, datasets))
-        with (
-            progress("Predicting", total)
-            if show_progress
-            else nullcontext(lambda count: None) as advance
-        ):
+            shown = progress("Predicting", sum(map(len, datasets)))
+        with shown as advance:
             for batch in decoded_batches(datasets, self.parts.preprocess, self.batch_size):
-                yield from self.answer(batch, judge)
+                yield from self.answer(batch, judge, top)
                 advance(len(batch.paths))
 
+    def predict_proba(self, inputs: Data) -> np.ndarray:
+        """Calibrated probabilities, (images, classes), of unknown images too."""
+        judge = self.judge()
+        return self._stacked(inputs, lambda pixels: judge(pixels).probabilities)
+
+    def embed(self, inputs: Data) -> np.ndarray:
+        """The features that the class head reads, (images, features), of the plain view."""
+
+        def features(pixels: Tensor) -> Tensor:
+            return runner.run(self.parts.networks, pixels, Needs(), self.bf16).features
+
+        return self._stacked(inputs, features)
+
+    def _stacked(self, inputs: Data, compute: Callable[[Tensor], Tensor]) -> np.ndarray:
+        """A row for each image. An unreadable one is an error, since it would shift the rest."""
+        preprocess, rows = self.parts.preprocess, []
+        with torch.no_grad(), explaining_out_of_memory(_OUT_OF_MEMORY):
+            for batch in decoded_batches(open_inputs(inputs), preprocess, self.batch_size):
+                for path, error in zip(batch.paths, batch.errors, strict=True):
+                    if error:
+                        raise UnreadableImageError(f"Cannot read {path}: {error}.")
+                rows.append(compute(torch.from_numpy(batch.pixels)).cpu())
+            if not rows:
+                rows = [compute(torch.zeros(1, *preprocess.shape, dtype=torch.uint8))[:0].cpu()]
+        return torch.cat(rows).numpy()
+
     def judge(self, false_alarm: float | None = None) -> Judge:
-        return Judge(
-            self.parts, self.false_alarm if false_alarm is None else false_alarm, self.bf16
-        )
+        """The model as one torch module: uint8 (N, height, width, 3) in, Verdicts out."""
+        rule = self.parts.rule.at_rate(false_alarm, self.parts.classes)
+        return Judge(self.parts.networks, rule, self.bf16)
 
-    def answer(self, batch: Batch, judge: Judge) -> list[Prediction]:
-        rows = iter(self._rows(batch.pixels, judge) if len(batch.pixels) else [])
-        return [
-            Prediction(path, error=error) if error else Prediction(path, *next(rows))
-            for path, error in zip(batch.paths, batch.errors, strict=True)
-        ]
-
-    def _rows(self, pixels: np.ndarray, judge: Judge) -> list[tuple[Any, ...]]:
-        with torch.no_grad(), explaining_out_of_memory("Use --device cpu."):
-            verdicts = judge(torch.from_numpy(pixels))
-        columns = (*verdicts.probabilities.max(dim=1), *verdicts[1:])
-        rows = []
-        for sure, guess, score, p, unknown in zip(*(c.tolist() for c in columns), strict=True):
-            name, sure = self.parts.classes[guess], sure if math.isfinite(sure) else 0.0
-            rows.append((None if unknown else name, name, sure, score, p, unknown))
-        return rows
+    def answer(self, batch: Batch, judge: Judge, top: int | None = None) -> list[Prediction]:
+        """The Predictions for one decoded batch."""
+        inputs = list(zip(batch.paths, batch.errors, strict=True))
+        answers: Iterator[Prediction] = iter([])
+        if readable := [path for path, error in inputs if not error]:
+            with torch.no_grad(), explaining_out_of_memory(_OUT_OF_MEMORY):
+                verdicts = judge(torch.from_numpy(batch.pixels)).numpy()
+            answers = iter(predictions(readable, verdicts, self.parts.classes, top))
+        row = Prediction if top is None else RankedPrediction
+        return [row(path, error=error) if error else next(answers) for path, error in inputs]
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained file. An earlier file there stays whole until this one is."""
         file.write(self.parts, path)
 
+    @sparing_the_host()
     def export(self, path: PathLike, check_on: Data = None) -> dict[str, Any]:
         """Write one ONNX file, checked against PyTorch. Returns what the check found."""
         from demur.model.export import export
@@ -137,25 +159,27 @@ class Model:
         return export(self.parts, path, check_on)
 
     def info(self) -> dict[str, Any]:
-        parts = self.parts
+        """What `demur info --json` writes."""
+        state = self.parts
         return {
             "format_version": file.FORMAT_VERSION,
             "classes": self.classes,
-            "backbone": parts.networks[0].spec.backbone or "custom",
-            "networks": [network.spec.as_dict() for network in parts.networks],
-            "preprocess": parts.preprocess.as_dict(),
-            "score": parts.score,
-            "views": len(runner.passes_for(parts.detector.needs)),
-            "temperature": parts.temperature,
-            "false_alarm": parts.false_alarm,
+            "backbone": state.networks[0].spec.backbone or "custom",
+            "networks": [network.spec.as_dict() for network in state.networks],
+            "preprocess": state.preprocess.as_dict(),
+            "score": state.score,
+            "views": len(runner.passes_for(state.detector.needs)),
+            "temperature": state.temperature,
+            "false_alarm": state.false_alarm,
             "threshold": self.threshold,
-            "calibration_images": len(parts.calibration.scores),
-            "approximate": parts.approximate,
-            "confidence": parts.calibration.confidence,
-            **parts.record,
+            "calibration_images": len(state.calibration.scores),
+            "approximate": state.approximate,
+            "confidence": state.calibration.confidence,
+            **state.record,
         }
 
 
+@sparing_the_host()
 def load(
     path: PathLike,
     network: nn.Module | None = None,

@@ -29,7 +29,9 @@ def architecture_for(hidden_size: int) -> str:
     return ARCHITECTURES[hidden_size]
 
 
-def to_timm(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+def to_timm(weights: dict[str, Tensor], grid: tuple[int, int]) -> dict[str, Tensor]:
+    from timm.layers import resample_abs_pos_embed
+
     renamed = {}
     for key, tensor in weights.items():
         if "mask_token" in key or ".key." in key or ".value." in key:
@@ -40,11 +42,6 @@ def to_timm(weights: dict[str, Tensor]) -> dict[str, Tensor]:
         for pattern, replacement in _RENAMES:
             key = re.sub(pattern, replacement, key)
         renamed[key] = tensor
+    # Without antialiasing, as the authors resample it; timm's default antialiases.
+    renamed["pos_embed"] = resample_abs_pos_embed(renamed["pos_embed"], list(grid), antialias=False)
     return renamed
-
-
-def resample_positions(table: Tensor, grid: tuple[int, int]) -> Tensor:
-    """Bicubic without antialiasing, as the authors resample it; timm's default antialiases."""
-    from timm.layers import resample_abs_pos_embed
-
-    return resample_abs_pos_embed(table, new_size=list(grid), antialias=False)

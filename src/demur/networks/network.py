@@ -29,14 +29,19 @@ BACKBONES: dict[str, Callable[[float, int], Backbone]] = {
 }
 
 
-class Heads(NamedTuple):
-    logits: Tensor
-    features: Tensor
-    extra: dict[str, Tensor]
+class NetworkOutput(NamedTuple):
+    """What a network gives for N images."""
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Heads":
+    logits: Tensor  # (N, classes)
+    features: Tensor  # (N, features)
+    extra: dict[str, Tensor]  # further heads and inner layers, by name
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "NetworkOutput":
         extra = {name: change(values) for name, values in self.extra.items()}
-        return Heads(change(self.logits), change(self.features), extra)
+        return NetworkOutput(change(self.logits), change(self.features), extra)
+
+
+Heads = NetworkOutput  # its name in plugins written for 0.1
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class NetworkSpec:
 
 
 class Classifier(nn.Module):
-    """NCHW images from 0 to 1 in, Heads out: all that the scores know of a network."""
+    """NCHW images from 0 to 1 in, NetworkOutput out: all that the scores know of a network."""
 
     mean: Tensor
     std: Tensor
@@ -129,7 +134,7 @@ class Network(Classifier):
             variant = Network(spec, TimmBackbone(self.backbone.model, readout))
         return variant.to(self.mean.device).eval().requires_grad_(False)
 
-    def forward(self, images: Tensor) -> Heads:
+    def forward(self, images: Tensor) -> NetworkOutput:
         features = self.backbone(self.normalised(images)).float()
         features = normalize(features) if self.spec.frozen else features
         # Heads stay in float32: scores hang on small differences between logits.
@@ -137,7 +142,7 @@ class Network(Classifier):
             extra = {name: head(features) for name, head in self.extra_heads.items()}
             if isinstance(self.head, CosineHead):
                 extra["cosine"] = self.head.cosines(features)
-            return Heads(self.head(features), features, extra)
+            return NetworkOutput(self.head(features), features, extra)
 
     def stages(self) -> list[nn.Module]:
         return self.backbone.stages()

@@ -10,13 +10,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from demur.base.errors import DemurError, UnavailableError, first_line, unknown_name
-from demur.base.progress import say
+from demur.base.messages import say
 from demur.networks import dinov2, timm_backbone
 
 DEFAULT = "dinov2-small"
 PHOTO_SIDE = 224
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DINOV2 = ("dinov2-small", "dinov2-base", "dinov2-large")
+_SET_BY_DEMUR = ("in_chans", "num_classes")
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 
 
@@ -36,38 +37,40 @@ class TimmSource:
         """The model for this input size, and the arguments that make it again."""
         sized = {**self.arguments, "img_size": [height, width]}
         try:
-            model, arguments = timm_backbone.create(self.architecture, sized), sized
+            return self._create(sized), sized
         except TypeError:  # only models with a position table take a size
-            model, arguments = (
-                timm_backbone.create(self.architecture, self.arguments),
-                self.arguments,
-            )
-        if self.folder is not None:
-            self._load(model, self.folder / _WEIGHTS)
-        return model, arguments
+            return self._create(self.arguments), self.arguments
 
-    def _load(self, model: Any, path: Path) -> None:
+    def _create(self, arguments: dict[str, Any]) -> Any:
+        import timm
+
+        if self.folder is None:
+            return timm_backbone.create(self.architecture, arguments)
+        timm_backbone.check(self.architecture, arguments)
         try:
-            weights = load_file(path)
-            weights = dinov2.to_timm(weights) if self.needs_renaming else weights
-            own = model.state_dict()
-            if "pos_embed" in own and own["pos_embed"].shape != weights["pos_embed"].shape:
-                weights["pos_embed"] = self._positions(model, weights["pos_embed"])
-            model.load_state_dict({key: weights[key] for key in own})
+            if not self.needs_renaming:
+                # Any number of classes but 0 makes timm drop the file's own head.
+                place = {
+                    "file": str(self.folder / _WEIGHTS),
+                    "custom_load": False,
+                    "num_classes": 1,
+                }
+                return timm.create_model(
+                    self.architecture,
+                    True,
+                    pretrained_cfg_overlay=place,
+                    num_classes=0,
+                    **arguments,
+                )
+            model = timm_backbone.create(self.architecture, arguments)
+            weights = dinov2.to_timm(load_file(self.folder / _WEIGHTS), model.patch_embed.grid_size)
+            model.load_state_dict({key: weights[key] for key in model.state_dict()})
+            return model
         except (SafetensorError, KeyError, RuntimeError) as error:
-            cause = first_line(error)
             raise DemurError(
-                f"{path} does not hold weights for {self.architecture} at this size ({cause})."
+                f"{self.folder / _WEIGHTS} does not hold weights for {self.architecture} at this "
+                f"size ({first_line(error)})."
             ) from error
-
-    def _positions(self, model: Any, table: Any) -> Any:
-        from timm.layers import resample_abs_pos_embed
-
-        grid = model.patch_embed.grid_size
-        if self.needs_renaming:
-            return dinov2.resample_positions(table, grid)
-        prefix = model.pos_embed.shape[1] - grid[0] * grid[1]
-        return resample_abs_pos_embed(table, new_size=list(grid), num_prefix_tokens=prefix)
 
 
 def find(name: str, pretrained: bool, other_names: tuple[str, ...] = ()) -> TimmSource:
@@ -131,7 +134,7 @@ def _from_folder(folder: Path, pretrained: bool) -> TimmSource:
         return TimmSource(
             config["architecture"],
             weights,
-            config.get("model_args", {}),
+            {k: v for k, v in config.get("model_args", {}).items() if k not in _SET_BY_DEMUR},
             tuple(published.get("mean", IMAGENET_MEAN)),
             tuple(published.get("std", IMAGENET_STD)),
             PHOTO_SIDE if "dinov2" in config["architecture"] else native_side,

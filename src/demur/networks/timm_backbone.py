@@ -21,11 +21,17 @@ def create(architecture: str, arguments: dict[str, Any], classes: int = 0) -> An
     """A timm model with random weights."""
     import timm
 
+    check(architecture, arguments)
+    return timm.create_model(architecture, pretrained=False, num_classes=classes, **arguments)
+
+
+def check(architecture: str, arguments: dict[str, Any]) -> None:
+    import timm
+
     if ":" in architecture or not timm.is_model(architecture):
         raise DemurError(f"timm {timm.__version__} has no '{architecture}'. Upgrade timm.")
     if refused := arguments.keys() - ARGUMENTS:
         raise DemurError(f"demur cannot store the timm arguments {sorted(refused)}.")
-    return timm.create_model(architecture, pretrained=False, num_classes=classes, **arguments)
 
 
 def stages_of(model: Any) -> list[nn.Module]:

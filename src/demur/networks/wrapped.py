@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from demur.base.errors import DemurError, unknown_name
 from demur.networks import timm_backbone
-from demur.networks.network import Classifier, Heads, NetworkSpec
+from demur.networks.network import Classifier, NetworkOutput, NetworkSpec
 
 
 @contextmanager
@@ -44,7 +44,7 @@ class Wrapped(Classifier):
     def layer(self) -> nn.Module:
         return self.network.get_submodule(self.spec.layer or "")
 
-    def forward(self, images: Tensor) -> Heads:
+    def forward(self, images: Tensor) -> NetworkOutput:
         seen: list[Tensor] = []
 
         def keep(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -54,7 +54,7 @@ class Wrapped(Classifier):
             logits = logits_of(self.network(self.normalised(images).contiguous()))
         if not seen:
             raise DemurError(f"The layer '{self.spec.layer}' does not run in the forward pass.")
-        return Heads(logits.float(), seen[-1], {})
+        return NetworkOutput(logits.float(), seen[-1], {})
 
     def stages(self) -> list[nn.Module]:
         return timm_backbone.stages_of(self.network) or [

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.metrics.records import Judged
+from demur.runtime.verdicts import Verdicts
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +26,15 @@ class Gallery:
 @dataclass(frozen=True, eq=False)
 class Group:
     name: str
-    judged: Judged
+    verdicts: Verdicts[np.ndarray]
+    labels: np.ndarray  # -1 where an image is of no known class
     features: np.ndarray  # of a sample, for the map
     feature_labels: np.ndarray
-    own_scores: tuple[np.ndarray, np.ndarray] | None = (
-        None  # known and unknown, if by its own model
-    )
+    own_scores: tuple[np.ndarray, np.ndarray] | None = None  # known and unknown, by its own model
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.verdicts.guess == self.labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,4 +50,4 @@ class Findings:
     audit: Mapping[str, Any] | None = None
 
     def scores(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
-        return group.own_scores or (self.known.judged.score, group.judged.score)
+        return group.own_scores or (self.known.verdicts.score, group.verdicts.score)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from demur.base.files import PathLike, write_text
 from demur.metrics import detection
-from demur.metrics.records import known_figures
+from demur.metrics.records import known_figures, mistaken_for
 from demur.report import charts
 from demur.report.findings import Findings, Group
 
@@ -35,15 +35,15 @@ def write_page(path: PathLike, findings: Findings) -> None:
         thumbnail=_thumbnail,
         file_name=lambda text: PurePath(text).name,
     )
-    known = findings.known.judged
+    known, correct = findings.known.verdicts, findings.known.correct
     page = environment.get_template("report.html").render(
         findings=findings,
         model=findings.model,
         known={
-            **known_figures(known),
-            "images": len(known),
-            "accuracy_interval": detection.share_interval(known.correct.sum(), len(known)),
-            "alarm_interval": detection.share_interval(known.unknown.sum(), len(known)),
+            **known_figures(known, findings.known.labels),
+            "images": len(correct),
+            "accuracy_interval": detection.share_interval(correct.sum(), len(correct)),
+            "alarm_interval": detection.share_interval(known.unknown.sum(), len(correct)),
         },
         sets=(sets := [_set_figures(findings, group) for group in findings.unknown]),
         overall=_overall(sets, findings.left_out) if sets else None,
@@ -55,15 +55,15 @@ def write_page(path: PathLike, findings: Findings) -> None:
 
 
 def _set_figures(findings: Findings, group: Group) -> dict[str, Any]:
-    judged, scores = group.judged, findings.scores(group)
+    verdicts, scores = group.verdicts, findings.scores(group)
     return {
         "name": group.name,
-        "images": len(judged),
-        "caught": float(judged.unknown.mean()),
-        "caught_interval": detection.share_interval(judged.unknown.sum(), len(judged)),
+        "images": len(verdicts.score),
+        "caught": float(verdicts.unknown.mean()),
+        "caught_interval": detection.share_interval(verdicts.unknown.sum(), len(verdicts.score)),
         "auroc": detection.auroc(*scores),
         "auroc_interval": detection.auroc_interval(*scores),
-        "mistaken_for": judged.mistaken_for(findings.model["classes"]) or "",
+        "mistaken_for": mistaken_for(verdicts, findings.model["classes"]) or "",
     }
 
 
@@ -80,9 +80,9 @@ def _slider(findings: Findings) -> dict[str, Any]:
     """Counts above each stop, not the scores themselves, so the page stays small."""
 
     def margins(group: Group) -> np.ndarray:
-        scores = group.judged.score.astype(np.float64)
+        scores = group.verdicts.score.astype(np.float64)
         per_class = len(findings.thresholds) > 1
-        return scores - np.array(findings.thresholds)[group.judged.guess] if per_class else scores
+        return scores - np.array(findings.thresholds)[group.verdicts.guess] if per_class else scores
 
     start = findings.thresholds[0] if len(findings.thresholds) == 1 else 0.0
     series = [(findings.known.name, margins(findings.known))]
@@ -113,9 +113,7 @@ def _slider(findings: Findings) -> dict[str, Any]:
 
 def _charts(findings: Findings) -> dict[str, str]:
     known, classes = findings.known, findings.model["classes"]
-    figures = {
-        "reliability": charts.reliability_chart(known.judged.confidence, known.judged.correct)
-    }
+    figures = {"reliability": charts.reliability_chart(known.verdicts.confidence, known.correct)}
     if findings.unknown:
         curves = {one.name: detection.roc_curve(*findings.scores(one)) for one in findings.unknown}
         figures["roc"] = charts.curves_chart(curves, "False alarms", "Caught", findings.false_alarm)
@@ -132,19 +130,19 @@ def _charts(findings: Findings) -> dict[str, str]:
 
 def _class_rows(findings: Findings) -> list[dict[str, Any]]:
     """With many classes, those with the most mistakes and false alarms."""
-    judged, names = findings.known.judged, findings.model["classes"]
-    trouble = np.bincount(judged.label, ~judged.correct | judged.unknown, len(names))
+    known, names = findings.known, findings.model["classes"]
+    trouble = np.bincount(known.labels, ~known.correct | known.verdicts.unknown, len(names))
     shown = np.sort(np.argsort(-trouble, kind="stable")[:MOST_CLASSES_SHOWN])
     rows = []
     for label in shown:
-        own = judged.rows(np.flatnonzero(judged.label == label))
+        own = known.verdicts.rows(np.flatnonzero(known.labels == label))
         rows.append(
             {
                 "name": names[label],
-                "images": len(own),
+                "images": len(own.score),
                 "guesses": np.bincount(own.guess, minlength=len(names))[shown].tolist(),
                 "alarms": int(own.unknown.sum()),
-                "interval": detection.share_interval(own.unknown.sum(), max(1, len(own))),
+                "interval": detection.share_interval(own.unknown.sum(), max(1, len(own.score))),
             }
         )
     return rows

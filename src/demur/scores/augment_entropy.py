@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from demur.scores.detector import Detector, Setup
+from demur.scores.detector import Detector, TestViews
 from demur.scores.outputs import Needs, Outputs
 
 
 class AugmentEntropy(Detector):
     """The entropy of the softmax averaged over seeded crops and flips."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: TestViews) -> None:
         super().__init__(setup)
         self.needs = Needs(views=setup.random)
 
@@ -24,7 +24,7 @@ class Final(AugmentEntropy):
 
     required_head = "rotation"
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: TestViews) -> None:
         super().__init__(setup)
         self.needs = Needs(views=setup.random, also=setup.turns())
 

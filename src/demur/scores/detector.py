@@ -14,8 +14,10 @@ from demur.scores.outputs import Needs, Outputs
 
 
 @dataclass(frozen=True)
-class Setup:
+class TestViews:
     """The test-time views of one model, from which each detector takes its own."""
+
+    __test__ = False  # for pytest, which goes by the name
 
     shifted: tuple[View, ...]
     random: tuple[View, ...]
@@ -29,7 +31,7 @@ class Setup:
         reflect: bool = True,
         count: int | None = None,
         transforms: tuple[str, ...] = ROTATIONS,
-    ) -> "Setup":
+    ) -> "TestViews":
         drawn = random_views(*size, count or 4, flips, reflect)
         shifted = (*shifted_views(*size, flips), *drawn)[:count] if count else None
         return cls(shifted or shifted_views(*size, flips), drawn, transforms)
@@ -41,9 +43,12 @@ class Setup:
         return asdict(self)
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Setup":
+    def from_dict(cls, stored: dict[str, Any]) -> "TestViews":
         shifted, drawn = (tuple(View(**v) for v in stored[key]) for key in ("shifted", "random"))
         return cls(shifted, drawn, tuple(stored["transforms"]))
+
+
+Setup = TestViews  # its name in plugins written for 0.1
 
 
 class Detector(nn.Module):
@@ -57,15 +62,16 @@ class Detector(nn.Module):
     fit_needs = Needs()  # training images are many, so they are seen in the plain view alone
     required_head: str | None = None  # "linear", "cosine" or the name of an extra head
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: TestViews) -> None:
         super().__init__()
         self._batches: list[tuple[Outputs, Tensor]] = []
 
     def forward(self, outputs: Outputs) -> Tensor:
+        """One score for each image, (N,); higher is stranger."""
         raise NotImplementedError
 
     def fit(self, outputs: Outputs, labels: Tensor) -> None:
-        """Learn from training images."""
+        """Learn from N training images. `labels`, (N,), are positions in the model's classes."""
 
     def tune(self, outputs: Outputs) -> None:
         """Set scales from known images that neither the network nor `fit` has seen."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from demur.augment.fixed_views import PLAIN, View
 from demur.networks.network import Classifier
-from demur.scores.detector import Detector, Setup
+from demur.scores.detector import Detector, TestViews
 from demur.scores.outputs import Needs, Outputs
 
 _KNOTS = 33
@@ -56,7 +56,7 @@ class NormalRank(Standardised):
 class Fused(Detector):
     def __init__(
         self,
-        setup: Setup,
+        setup: TestViews,
         parts: Sequence[tuple[Detector, float]],
         scale: type[Standardised],
         views: tuple[View, ...] = (PLAIN,),

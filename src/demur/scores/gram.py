@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.networks.network import Classifier
-from demur.scores.detector import Detector, Setup
+from demur.scores.detector import Detector, TestViews
 from demur.scores.outputs import Needs, Outputs
 
 
@@ -19,7 +19,7 @@ class Gram(Detector):
     highest: Tensor
     usual: Tensor
 
-    def __init__(self, setup: Setup, orders: int = 10) -> None:
+    def __init__(self, setup: TestViews, orders: int = 10) -> None:
         super().__init__(setup)
         self.needs = self.fit_needs = Needs(gram_orders=orders)
 

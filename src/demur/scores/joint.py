@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from demur.scores.detector import Detector, Setup
+from demur.scores.detector import Detector, TestViews
 from demur.scores.logits import doubt
 from demur.scores.outputs import Needs, Outputs
 
@@ -22,7 +22,7 @@ class CsiEnsemble(Detector):
 
     required_head = "joint"
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: TestViews) -> None:
         super().__init__(setup)
         self.needs = Needs(also=setup.turns())
 
@@ -35,7 +35,7 @@ class JointMaxLogit(Detector):
 
     required_head = "joint"
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: TestViews) -> None:
         super().__init__(setup)
         self.turns = len(setup.turns())
         mirrored = setup.turns(mirror=True) if any(view.mirror for view in setup.shifted) else ()

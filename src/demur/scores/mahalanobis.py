@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from demur.scores.detector import Detector, Setup
+from demur.scores.detector import Detector, TestViews
 from demur.scores.outputs import Needs, Outputs
 
 _AMPLE_IMAGES_PER_DIMENSION = 10
@@ -56,7 +56,7 @@ class Gaussians(nn.Module):
 class Mahalanobis(Detector):
     """On unit features, with the Ledoit-Wolf covariance."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: TestViews) -> None:
         super().__init__(setup)
         self.classes = Gaussians()
 
@@ -70,7 +70,7 @@ class Mahalanobis(Detector):
 class RelativeMahalanobis(Detector):
     """Less the distance to one Gaussian over all classes (Ren et al. 2021), on raw features."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: TestViews) -> None:
         super().__init__(setup)
         self.classes, self.background = Gaussians(), Gaussians()
 
@@ -87,7 +87,7 @@ class LayerMahalanobis(Detector):
 
     needs = fit_needs = Needs(layers=True)
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: TestViews) -> None:
         super().__init__(setup)
         self.layers = nn.ModuleList()
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.augment.fixed_views import PLAIN, View
-from demur.networks.network import Heads
+from demur.networks.network import NetworkOutput
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,14 @@ class Nudge:
 
 @dataclass(frozen=True)
 class Needs:
+    """What a detector asks for. The runner computes each thing once for all detectors."""
+
     views: tuple[View, ...] = (PLAIN,)  # logits and features are means over these
-    also: tuple[View | Nudge, ...] = ()
-    layers: bool = False
+    also: tuple[View | Nudge, ...] = ()  # further passes, read with `Outputs.at`
+    layers: bool = False  # each stage's output
     gram_orders: int = 0
-    network: int = 0
-    parts: tuple["Needs", ...] = ()
+    network: int = 0  # which of the model's networks
+    parts: tuple["Needs", ...] = ()  # the needs of the detectors that this one is made of
 
     def flat(self) -> Iterator["Needs"]:
         yield self
@@ -54,19 +56,19 @@ Pass = tuple[int, View | Nudge]  # which network, on which version of the image
 class Outputs:
     """Every pass that was run on some images, seen through one detector's needs."""
 
-    passes: dict[Pass, Heads]
+    passes: dict[Pass, NetworkOutput]
     linear_heads: Sequence[nn.Linear | None] = (None,)
     needs: Needs = Needs()
 
     @classmethod
     def of(cls, logits: Tensor, features: Tensor, head: nn.Linear | None = None) -> "Outputs":
         """From logits and features that you already have."""
-        return cls({(0, PLAIN): Heads(logits, features, {})}, (head,))
+        return cls({(0, PLAIN): NetworkOutput(logits, features, {})}, (head,))
 
     def select(self, needs: Needs) -> "Outputs":
         return replace(self, needs=needs)
 
-    def at(self, version: View | Nudge) -> Heads:
+    def at(self, version: View | Nudge) -> NetworkOutput:
         return self.passes[self.needs.network, version]
 
     @property
@@ -76,14 +78,17 @@ class Outputs:
 
     @property
     def logits(self) -> Tensor:
+        """Images x classes, averaged over the views."""
         return self.view_logits.mean(dim=0)
 
     @property
     def features(self) -> Tensor:
+        """Images x features, averaged over the views."""
         return torch.stack([self.at(view).features for view in self.needs.views]).mean(dim=0)
 
     @property
     def unit_features(self) -> Tensor:
+        """Images x features, each of length 1."""
         units = [nn.functional.normalize(self.at(view).features) for view in self.needs.views]
         return nn.functional.normalize(torch.stack(units).mean(dim=0))
 
@@ -132,7 +137,7 @@ class Outputs:
         passes = {}
         for key, first in batches[0].passes.items():
             parts = [batch.passes[key] for batch in batches]
-            passes[key] = Heads(
+            passes[key] = NetworkOutput(
                 torch.cat([part.logits for part in parts]),
                 torch.cat([part.features for part in parts]),
                 {name: torch.cat([part.extra[name] for part in parts]) for name in first.extra},

@@ -7,7 +7,7 @@ from demur.base.errors import DemurError, look_up
 from demur.networks.network import Classifier
 from demur.scores.augment_entropy import AugmentEntropy, Final
 from demur.scores.cosine import MaxCosine
-from demur.scores.detector import Detector, Setup
+from demur.scores.detector import Detector, TestViews
 from demur.scores.fused import Fused, NormalRank, Standardised
 from demur.scores.gram import Gram
 from demur.scores.joint import CsiEnsemble, JointMaxLogit
@@ -18,7 +18,7 @@ from demur.scores.odin import GeneralisedOdin, Odin, SearchedOdin
 from demur.scores.react import React
 from demur.scores.vim import VirtualLogit
 
-Maker = Callable[[Setup], Detector]
+Maker = Callable[[TestViews], Detector]
 
 
 def _over_shifted_views(*parts: tuple[Maker, float]) -> Maker:
@@ -70,7 +70,7 @@ def register_score(name: str, make: Maker) -> None:
     SCORES[name] = make
 
 
-def make_detector(name: str, setup: Setup, networks: Sequence[Classifier] = ()) -> Detector:
+def make_detector(name: str, setup: TestViews, networks: Sequence[Classifier] = ()) -> Detector:
     """With `networks`, also check that they can give this score."""
     detector = (_GRAM_UP_TO.get(name) or look_up("score", name, SCORES))(setup)
     if networks and (obstacle := detector.obstacle(networks)):
@@ -78,5 +78,5 @@ def make_detector(name: str, setup: Setup, networks: Sequence[Classifier] = ()) 
     return detector
 
 
-def usable_scores(setup: Setup, networks: Sequence[Classifier]) -> list[str]:
+def usable_scores(setup: TestViews, networks: Sequence[Classifier]) -> list[str]:
     return [name for name, make in SCORES.items() if make(setup).obstacle(networks) is None]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from demur.augment.batching import to_float
 from demur.augment.fixed_views import PLAIN, View
-from demur.networks.network import Classifier, Heads
+from demur.networks.network import Classifier, NetworkOutput
 from demur.networks.wrapped import pooled, watching
 from demur.scores.outputs import Needs, Nudge, Outputs, Pass
 
@@ -39,7 +39,7 @@ def run(
     """`pixels` are uint8 NHWC. Everything that comes back is float32."""
     images = to_float(pixels.to(networks[0].mean.device))
     wanted = passes_for(needs)
-    passes: dict[Pass, Heads] = {}
+    passes: dict[Pass, NetworkOutput] = {}
     for index, network in enumerate(networks):
         own = [part for part in needs.flat() if part.network == index]
         versions = [version for owner, version in wanted if owner == index]
@@ -47,7 +47,7 @@ def run(
         orders = max((part.gram_orders for part in own), default=0)
         nudges = [version for version in versions if isinstance(version, Nudge)]
         views = [version for version in versions if isinstance(version, View)]
-        results: dict[View | Nudge, Heads] = {}
+        results: dict[View | Nudge, NetworkOutput] = {}
         with _precision(images.device, bf16):
             if layers or orders:
                 results[PLAIN] = _looking_inside(network, images, layers, orders)
@@ -74,7 +74,7 @@ def _precision(device: torch.device, bf16: bool) -> Iterator[None]:
 
 
 @torch.no_grad()
-def _together(network: Classifier, inputs: list[Tensor]) -> list[Heads]:
+def _together(network: Classifier, inputs: list[Tensor]) -> list[NetworkOutput]:
     if len(inputs) == 1:
         return [network(inputs[0])]
     joined = torch.cat([images.permute(0, 2, 3, 1) for images in inputs]).permute(0, 3, 1, 2)
@@ -83,7 +83,9 @@ def _together(network: Classifier, inputs: list[Tensor]) -> list[Heads]:
 
 
 @torch.no_grad()
-def _looking_inside(network: Classifier, images: Tensor, layers: bool, orders: int) -> Heads:
+def _looking_inside(
+    network: Classifier, images: Tensor, layers: bool, orders: int
+) -> NetworkOutput:
     found: dict[str, Tensor] = {}
 
     def keep_mean(module: nn.Module, inputs: object, output: Tensor) -> None:

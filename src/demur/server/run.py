@@ -5,7 +5,7 @@ import socket
 import uvicorn
 
 from demur.base.errors import DemurError
-from demur.base.progress import say
+from demur.base.messages import say
 from demur.model.model import Model
 from demur.server.app import create_app
 from demur.server.limits import Limits

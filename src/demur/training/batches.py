@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demur.data.store import MAX_BYTES_IN_MEMORY, Store
+from demur.data.store import MAX_BYTES_IN_MEMORY, DecodedImages
 from demur.data.streaming import ahead
 from demur.training import distributed
-from demur.training.views import Batch
+from demur.training.views import TrainingBatch
 
 _SHARE_OF_GPU_MEMORY = 0.3
 
 
-def fits_on_device(store: Store, device: torch.device) -> bool:
+def fits_on_device(store: DecodedImages, device: torch.device) -> bool:
     size = len(store) * math.prod(store.pixels.shape[1:])
     if device.type == "cuda":
         return size <= _SHARE_OF_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]
@@ -23,7 +23,7 @@ def fits_on_device(store: Store, device: torch.device) -> bool:
 
 
 class _Pixels:
-    def __init__(self, store: Store, device: torch.device) -> None:
+    def __init__(self, store: DecodedImages, device: torch.device) -> None:
         self.store, self.device, self.resident = store, device, None
         if fits_on_device(store, device):
             shape = len(store), *store.pixels.shape[1:]
@@ -49,7 +49,7 @@ class BatchSource:
     """An epoch's order depends only on the seed and the epoch, so a run can resume anywhere."""
 
     def __init__(
-        self, store: Store, outliers: Store | None, device: torch.device, seed: int
+        self, store: DecodedImages, outliers: DecodedImages | None, device: torch.device, seed: int
     ) -> None:
         self.device, self.seed, self.count = device, seed, len(store)
         self.known = _Pixels(store, device)
@@ -58,7 +58,7 @@ class BatchSource:
     def steps_per_epoch(self, batch_size: int) -> int:
         return max(1, self.count // batch_size)
 
-    def epoch(self, number: int, batch_size: int, first_step: int = 0) -> Iterator[Batch]:
+    def epoch(self, number: int, batch_size: int, first_step: int = 0) -> Iterator[TrainingBatch]:
         """`batch_size` is the total over all processes; each gets its share."""
         order = self._order(self.count, (number, 0), batch_size)[first_step:]
         labels = torch.from_numpy(self.known.store.labels[order]).to(self.device)
@@ -66,7 +66,7 @@ class BatchSource:
         if self.outliers is not None:
             others = self._order(len(self.outliers.store), (number, 1), batch_size)[first_step:]
             outliers = self.outliers.batches(others)
-        return map(Batch, self.known.batches(order), labels, outliers)
+        return map(TrainingBatch, self.known.batches(order), labels, outliers)
 
     def _order(self, count: int, stream: tuple[int, int], batch_size: int) -> np.ndarray:
         processes = distributed.world_size()

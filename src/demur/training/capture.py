@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from demur.base.errors import first_line
-from demur.base.progress import say, warn
+from demur.base.messages import say, warn
 from demur.training.step import Step
-from demur.training.views import Batch
+from demur.training.views import TrainingBatch
 
 _STEPS_BEFORE_CAPTURE = 3  # real steps, in which cuDNN picks kernels and optimiser state appears
 
 
-def fastest_form(step: Step) -> Callable[[Batch], Tensor]:
+def fastest_form(step: Step) -> Callable[[TrainingBatch], Tensor]:
     if step.device.type != "cuda":
         return step
     if step.obstacle_to_capture:
@@ -26,9 +26,9 @@ class CapturedStep:
     def __init__(self, step: Step) -> None:
         self.step, self.calls = step, 0
         self.stream = torch.cuda.Stream(step.device)
-        self.captured: tuple[torch.cuda.CUDAGraph, Batch, Tensor] | None = None
+        self.captured: tuple[torch.cuda.CUDAGraph, TrainingBatch, Tensor] | None = None
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: TrainingBatch) -> Tensor:
         self.calls += 1
         with torch.cuda.device(self.step.device):
             if self.calls <= _STEPS_BEFORE_CAPTURE:
@@ -43,15 +43,15 @@ class CapturedStep:
             graph.replay()
             return losses
 
-    def _on_side_stream(self, batch: Batch) -> Tensor:
+    def _on_side_stream(self, batch: TrainingBatch) -> Tensor:
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
             losses = self.step(batch)
         torch.cuda.current_stream().wait_stream(self.stream)
         return losses
 
-    def _capture(self, batch: Batch) -> None:
-        graph, inputs = torch.cuda.CUDAGraph(), Batch(*(part.clone() for part in batch))
+    def _capture(self, batch: TrainingBatch) -> None:
+        graph, inputs = torch.cuda.CUDAGraph(), TrainingBatch(*(part.clone() for part in batch))
         self.step.optimisers.zero_grad()
         try:
             with torch.cuda.graph(graph, stream=self.stream):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from demur.base import tensor_file
 from demur.base.errors import DemurError
-from demur.base.progress import say
+from demur.base.messages import say
 from demur.training import distributed
 from demur.training.optimisers import Optimisers
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from demur.base.errors import DivergedError
-from demur.base.progress import progress, say
+from demur.base.messages import say
+from demur.base.progress import progress
 from demur.networks.network import Network
 from demur.training import distributed
 from demur.training.batches import BatchSource

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from demur.networks.network import Heads
+from demur.networks.network import NetworkOutput
 from demur.training.views import Key, Targets
 
 LOGIT_NORM_TEMPERATURE = 0.04
@@ -17,8 +17,10 @@ AUGMIX_WEIGHT = 12.0
 
 @dataclass(frozen=True)
 class Term:
+    """A loss term: add one to TERMS, and name it in a Stage or in `losses=`."""
+
     views: Callable[[int], list[Key]]  # of the number of transforms, the identity among them
-    compute: Callable[[list[Heads], Targets], Tensor]  # gets those views' outputs, in order
+    compute: Callable[[list[NetworkOutput], Targets], Tensor]  # gets those views' outputs, in order
     head: str = "class"
 
 
@@ -28,50 +30,50 @@ def stop_gradient_kl(teacher: Tensor, student: Tensor) -> Tensor:
     return (target.exp() * (target - student.log_softmax(dim=1))).sum(dim=1).mean()
 
 
-def _cross_entropy(views: list[Heads], targets: Targets) -> Tensor:
+def _cross_entropy(views: list[NetworkOutput], targets: Targets) -> Tensor:
     return cross_entropy(views[0].logits, targets.soft)
 
 
-def _logit_norm(views: list[Heads], targets: Targets) -> Tensor:
+def _logit_norm(views: list[NetworkOutput], targets: Targets) -> Tensor:
     return cross_entropy(
         normalize(views[0].logits, eps=1e-7) / LOGIT_NORM_TEMPERATURE, targets.soft
     )
 
 
-def _consistency(views: list[Heads], targets: Targets) -> Tensor:
+def _consistency(views: list[NetworkOutput], targets: Targets) -> Tensor:
     pairs = zip(views[::2], views[1::2], strict=True)
     return torch.stack(
         [stop_gradient_kl(weak.logits, strong.logits) for weak, strong in pairs]
     ).mean()
 
 
-def _rotation(views: list[Heads], targets: Targets) -> Tensor:
+def _rotation(views: list[NetworkOutput], targets: Targets) -> Tensor:
     right = [view.extra["rotation"].log_softmax(dim=1)[:, k] for k, view in enumerate(views)]
     return -torch.stack(right).mean()
 
 
-def _uniform(views: list[Heads], targets: Targets) -> Tensor:
+def _uniform(views: list[NetworkOutput], targets: Targets) -> Tensor:
     return -views[0].logits.log_softmax(dim=1).mean()
 
 
-def _jensen_shannon(views: list[Heads], targets: Targets) -> Tensor:
+def _jensen_shannon(views: list[NetworkOutput], targets: Targets) -> Tensor:
     log_p = torch.stack([view.logits for view in views]).log_softmax(dim=2)
     log_mean = log_p.exp().mean(dim=0).clamp(min=1e-7).log()
     return (log_p.exp() * (log_p - log_mean)).sum(dim=2).mean()
 
 
-def _joint(views: list[Heads], targets: Targets) -> Tensor:
+def _joint(views: list[NetworkOutput], targets: Targets) -> Tensor:
     classes = targets.soft.shape[1]
     labels = torch.cat([targets.labels + k * classes for k in range(len(views))])
     return cross_entropy(torch.cat([view.extra["joint"] for view in views]), labels)
 
 
-def _joint_strong(views: list[Heads], targets: Targets) -> Tensor:
+def _joint_strong(views: list[NetworkOutput], targets: Targets) -> Tensor:
     labels = targets.labels + targets.transform * targets.soft.shape[1]
     return cross_entropy(views[0].extra["joint"], labels)
 
 
-def _contrastive(views: list[Heads], targets: Targets) -> Tensor:
+def _contrastive(views: list[NetworkOutput], targets: Targets) -> Tensor:
     """Supervised contrastive loss (Khosla et al. 2020) on (class, transform) labels."""
     classes = targets.soft.shape[1]
     labels = torch.cat([targets.labels + k // 2 * classes for k in range(len(views))])

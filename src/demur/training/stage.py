@@ -7,6 +7,8 @@ from demur.augment.transforms import ROTATIONS
 
 @dataclass(frozen=True)
 class Optimiser:
+    """How a stage updates its weights."""
+
     kind: str  # sgd, adamw, or muon (on the filters, with SGD for the rest)
     learning_rate: float
     weight_decay: float
@@ -15,6 +17,8 @@ class Optimiser:
 
 @dataclass(frozen=True)
 class Augmentation:
+    """How a stage makes its random views."""
+
     crop: str | None = "black"  # what padding shows: black or reflect; or inception
     least_area: float = 0.08  # of an Inception crop
     flips: bool = True
@@ -41,6 +45,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Recipe:
+    """A way to train a network: add one to RECIPES, and name it in `recipe=`."""
+
     stages: tuple[Stage, ...]
     backbone: str
     score: str

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from demur.augment.puzzle_shuffle import Similarity
-from demur.networks.network import Heads, Network
+from demur.networks.network import Network, NetworkOutput
 from demur.training import distributed
 from demur.training.losses import TERMS
 from demur.training.optimisers import Optimisers
 from demur.training.stage import Stage
-from demur.training.views import Batch, ViewMaker
+from demur.training.views import TrainingBatch, ViewMaker
 
 
 class Step:
@@ -38,7 +38,7 @@ class Step:
             for name in stage.losses
         }
         self.keys = list(dict.fromkeys(key for keys in self.reads.values() for key in keys))
-        self.forward: Callable[..., Heads] = network
+        self.forward: Callable[..., NetworkOutput] = network
         if distributed.is_active():
             ids = [self.device] if self.device.type == "cuda" else None
             self.forward = DistributedDataParallel(network, device_ids=ids)
@@ -52,13 +52,13 @@ class Step:
             return "Puzzle Mix solves its masks on the host"
         return "several processes share it" if distributed.is_active() else None
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: TrainingBatch) -> Tensor:
         self.optimisers.zero_grad()
         losses = self.backward(batch)
         self.optimisers.step()
         return losses
 
-    def backward(self, batch: Batch) -> Tensor:
+    def backward(self, batch: TrainingBatch) -> Tensor:
         images, targets = self.make_views(batch, self.keys)
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             heads = self.forward(images)

@@ -19,7 +19,7 @@ from demur.training.stage import Augmentation
 _MIXERS = {"mixup": mixing.mixup, "cutmix": mixing.cutmix, "resizemix": mixing.resizemix}
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     pixels: Tensor
     labels: Tensor
     outliers: Tensor  # empty without outlier training
@@ -34,8 +34,10 @@ class Key(NamedTuple):
 
 
 class Targets(NamedTuple):
-    labels: Tensor
-    soft: Tensor  # of the labelled view
+    """What a loss term knows of a batch of N images."""
+
+    labels: Tensor  # (N,)
+    soft: Tensor  # (N, classes), of the labelled view
     transform: Tensor  # which one each image of the turned view got
 
 
@@ -73,7 +75,7 @@ class ViewMaker:
         return Key("weak") if key.kind == "labelled" and unchanged else key
 
     @torch.no_grad()
-    def __call__(self, batch: Batch, keys: Iterable[Key]) -> tuple[Tensor, Targets]:
+    def __call__(self, batch: TrainingBatch, keys: Iterable[Key]) -> tuple[Tensor, Targets]:
         """All the views, one after another, as one batch."""
         images = to_float(batch.pixels)
         targets = Targets(batch.labels, one_hot(batch.labels, self.classes), batch.labels)

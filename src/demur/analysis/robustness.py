@@ -1,0 +1,66 @@
+"""Whether the false-alarm rate survives other folds and a worse camera."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from demur.analysis.suspects import cross_fit_again
+from demur.base.messages import quiet, say
+from demur.data import splits
+from demur.data.corruptions import CORRUPTIONS, corrupt
+from demur.data.dataset import Dataset
+from demur.data.store import decode_all
+from demur.fitting.strategy import FitResult
+
+_MOST_CORRUPTED = 500
+_SHARE_CORRUPTED = 0.08  # three more passes over this share keep the audit near one training
+_MOST_REFITTED = 10_000
+
+
+class CorruptedRates(NamedTuple):
+    by_corruption: dict[str, float]
+    images: int
+
+
+def false_alarms_by_order(whole: FitResult) -> dict[str, float]:
+    """Against a threshold from random folds. Folds in file order keep neighbouring files, which
+    are often near copies, from vouching for each other."""
+    images = whole.inputs.images
+    images = images.subset(splits.spread_sample(images.labels, _MOST_REFITTED))
+    shuffled, ordered = (cross_fit_again(whole, images, order) for order in ("random", "ordered"))
+    (name,) = shuffled.final.detectors
+    usual = shuffled.tune(name)
+    ordered.final = shuffled.final  # so that both are on the scale of that threshold
+    in_order = ordered.score_versions(name, ordered.outputs, np.arange(len(images)))
+    (threshold,) = usual.calibration().thresholds(whole.inputs.options.false_alarm)
+    return {
+        "random": float((usual.scores > threshold).double().mean()),
+        "ordered": float((in_order.scores > threshold).double().mean()),
+    }
+
+
+def order_warnings(by_order: dict[str, float], count: int) -> list[str]:
+    usual, ordered = by_order["random"], by_order["ordered"]
+    noise = math.sqrt(max(usual, 1 / count) * (1 - usual) / count)
+    if ordered < max(1.75 * usual, usual + 3 * noise):
+        return []
+    return [
+        f"Folds in file order give {ordered:.0%} false alarms against {usual:.0%} for random "
+        "folds. Neighbouring files are near copies, or the images drift, so new images will "
+        "raise more alarms than asked. Give related images a group and train with --folds "
+        "group, or use --folds ordered."
+    ]
+
+
+def false_alarms_when_corrupted(whole: FitResult) -> CorruptedRates:
+    held, inputs = whole.split.calibrate, whole.inputs
+    most = min(_MOST_CORRUPTED, max(20, round(_SHARE_CORRUPTED * len(inputs.images))))
+    rows = splits.spread_sample(held.labels, most, inputs.options.seed)
+    rates = {"unchanged": float(whole.held_out.unknown[rows].mean())}
+    say(f"Trying {len(rows)} images under {', '.join(CORRUPTIONS)}.")
+    for name in CORRUPTIONS:
+        with quiet():
+            images = decode_all(Dataset.of(name, corrupt(held.take(rows), name)), inputs.preprocess)
+            rates[name] = float(whole.judge_like_held_out(images, rows).unknown.mean())
+    return CorruptedRates(rates, len(rows))

@@ -1,0 +1,89 @@
+"""How far a model of this data can be trusted, from known images alone."""
+
+from dataclasses import replace
+from typing import Unpack
+
+import numpy as np
+
+from demur.analysis import robustness
+from demur.analysis.left_out import Round, leave_out
+from demur.analysis.suspects import find_suspects
+from demur.base.errors import DemurError
+from demur.base.files import PathLike, check_writable
+from demur.base.host import sparing_the_host
+from demur.base.keywords import TrainKwargs, listing_options
+from demur.data.sources import Data
+from demur.fitting.inputs import TrainingInputs
+from demur.fitting.run import gather_options, prepared
+from demur.metrics.records import Figures, known_figures, skipped_files
+
+
+@listing_options
+@sparing_the_host()
+def audit(
+    data: Data,
+    *,
+    most_classes: int | None = None,
+    report: PathLike | None = None,
+    config: PathLike | None = None,
+    **options: Unpack[TrainKwargs],
+) -> Figures:
+    """Leave each class out in turn, and measure how much of it is caught.
+
+    Args:
+        data, config, report: as for `train`.
+        most_classes: how many to leave out; by default 20 with a frozen backbone, else 3.
+
+    Returns:
+        The figures of `demur audit --json`.
+    """
+    settings, outliers = gather_options(options, config)
+    if most_classes is not None and most_classes < 1:
+        raise DemurError("most_classes must be at least 1.")
+    check_writable(report)
+    settings = replace(settings, checkpoint=None, resume=False, log=None, tensorboard=None)
+    with prepared(data, settings, outliers) as (strategy, inputs):
+        if len(inputs.classes) < 3:
+            raise DemurError("An audit needs three classes: one to leave out, two to train on.")
+        whole = strategy.fit(inputs)
+        rounds = leave_out(strategy, inputs, most_classes)
+        suspects = find_suspects(whole)
+        by_order = robustness.false_alarms_by_order(whole)
+        corrupted = robustness.false_alarms_when_corrupted(whole)
+        figures = Figures(
+            **_detection_figures(rounds, inputs),
+            **known_figures(whole.held_out, whole.split.calibrate.labels),
+            recipe=whole.description["recipe"],
+            score=whole.fitted.score,
+            folds=by_order,
+            corruptions=corrupted.by_corruption,
+            corruption_images=corrupted.images,
+            warnings=robustness.order_warnings(by_order, len(inputs.images)),
+            **suspects.figures(),
+            skipped=skipped_files(inputs.skipped),
+        )
+        if report is not None:
+            from demur.report.gathering import report_audit
+
+            report_audit(report, whole, rounds, figures, suspects)
+    return figures
+
+
+def _detection_figures(rounds: list[Round], inputs: TrainingInputs) -> Figures:
+    by_class = {one.name: one.figures(inputs.classes) for one in rounds}
+    auroc = float(np.mean([figures["auroc"] for figures in by_class.values()]))
+    caught = float(np.mean([figures["caught"] for figures in by_class.values()]))
+    rate, sampled = inputs.options.false_alarm, len(rounds) < len(inputs.classes)
+    sample = f", a sample of the {len(inputs.classes)}" if sampled else ""
+    verdict = (
+        f"At {rate * 100:g}% false alarms it catches {caught:.0%} of a class that it has never "
+        f"seen (AUROC {auroc:.1%}; the mean of {len(rounds)} classes{sample})."
+    )
+    return Figures(
+        verdict=verdict,
+        auroc=auroc,
+        caught=caught,
+        classes=by_class,
+        sampled=sampled,
+        false_alarm=rate,
+    )

@@ -1,0 +1,82 @@
+"""TrainOptions as keywords that editors, type checkers and `help` can see."""
+
+import inspect
+import textwrap
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+
+from demur.base.files import PathLike
+from demur.base.options import TrainOptions, describe
+
+if TYPE_CHECKING:
+    import torch
+
+Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+
+class RunKwargs(TypedDict, total=False):
+    """The options that `reproduce` can override in every run."""
+
+    recipe: str | None
+    backbone: PathLike | None
+    pretrained: bool | None
+    width: float | None
+    size: int | None
+    resize: str | None
+    head: str | None
+    epochs: int | None
+    minutes: float | None
+    batch_size: int | None
+    optimiser: str | None
+    learning_rate: float | None
+    weight_decay: float | None
+    losses: Sequence[str] | None
+    crops: bool | None
+    flips: bool | None
+    turns: bool | None
+    transforms: Sequence[str] | None
+    augment: str | None
+    puzzle: float | None
+    puzzle_grid: int | None
+    puzzle_label: str | None
+    similarity_backbone: PathLike | None
+    views: int | None
+    false_alarm: float | None
+    folds: str | None
+    device: "str | torch.device | None"
+    precision: str | None
+    compile: bool | None
+    cache: bool | None
+    log: PathLike | None
+    tensorboard: PathLike | None
+    quiet: bool | None
+
+
+class TrainKwargs(RunKwargs, total=False):
+    """The options of `train` and `audit`. None is the same as leaving one out."""
+
+    outliers: Any
+    score: str | None
+    seed: int | None
+    data_root: PathLike | None
+    checkpoint: PathLike | None
+    resume: bool | None
+
+
+def listing_options(verb: Verb) -> Verb:
+    """Spell a verb's `**options` out in its signature and its docstring."""
+    signature = inspect.signature(verb)
+    *parameters, rest = signature.parameters.values()
+    taken = typing.get_args(rest.annotation)[0].__annotations__
+    lines = [inspect.getdoc(verb) or "", "", "Options:"]
+    for option in fields(TrainOptions):
+        if option.name in taken:
+            keyword = inspect.Parameter(option.name, rest.KEYWORD_ONLY, annotation=option.type)
+            parameters.append(keyword.replace(default=option.default))
+            entry = f"    {option.name}: {describe(option)}"
+            lines.append(textwrap.fill(entry, 96, subsequent_indent=" " * 8))
+    verb.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    verb.__doc__ = "\n".join(lines)
+    return verb

@@ -1,0 +1,1 @@
+"""From training data and options to a model: one Strategy for each way."""

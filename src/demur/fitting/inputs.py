@@ -1,0 +1,168 @@
+"""Training data: opened, checked and decoded."""
+
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from demur.base.errors import DemurError
+from demur.base.messages import say, warn
+from demur.base.options import TrainOptions
+from demur.base.text import listing
+from demur.calibration.conformal import images_needed
+from demur.data import splits
+from demur.data.dataset import Dataset
+from demur.data.decode import Preprocess
+from demur.data.sources import Data, open_labelled, open_unlabelled, open_validation
+from demur.data.splits import LEAST_TUNE, Split
+from demur.data.store import DecodedImages, decode_all
+from demur.training import distributed
+
+_FEW_IN_A_CLASS = 5
+_HEAVY_IMBALANCE = 20
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """Listed, but not yet decoded: the size to decode at depends on the plan."""
+
+    images: Dataset
+    validation: Dataset | None
+    outliers: Dataset | None
+    origin: str | None
+    started: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingInputs:
+    options: TrainOptions
+    device: torch.device
+    preprocess: Preprocess
+    images: DecodedImages
+    validation: DecodedImages | None
+    outliers: DecodedImages | None
+    origin: str | None  # the DATA that opens these again
+    started: float
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.images.dataset.classes
+
+    @property
+    def skipped(self) -> tuple[tuple[str, str], ...]:
+        return self.images.skipped + (self.validation.skipped if self.validation else ())
+
+    def without(self, left_out: str) -> "TrainingInputs":
+        classes = [name for name in self.classes if name != left_out]
+        validation = self.validation and self.validation.among(classes)
+        return replace(self, images=self.images.among(classes), validation=validation)
+
+    def resized(self, side: int) -> "TrainingInputs":
+        preprocess = replace(self.preprocess, height=side, width=side)
+        validation = self.validation and self.validation.at(preprocess)
+        images = self.images.at(preprocess)
+        return replace(self, preprocess=preprocess, images=images, validation=validation)
+
+    def held_out_split(self) -> Split:
+        rate, seed = self.options.false_alarm, self.options.seed
+        needed = images_needed(rate)
+        if self.validation is not None:
+            _check_enough(len(self.validation), needed + LEAST_TUNE, rate, " in val/")
+            return splits.split_held_out(self.images, self.validation, needed, seed)
+        _check_enough(len(self.images), needed + LEAST_TUNE + 2 * len(self.classes), rate)
+        return splits.hold_out(self.images, needed, self.options.folds, seed)
+
+    def cross_fitted_split(self) -> Split:
+        held = self.images if self.validation is None else self.validation
+        distinct, rate = len(np.unique(held.keys)), self.options.false_alarm
+        where = "" if self.validation is None else " in val/"
+        where += " (copies count once)" if distinct < len(held) else ""
+        _check_enough(distinct, images_needed(rate), rate, where)
+        return Split(self.images, self.images, held)
+
+
+def open_data(data: Data, options: TrainOptions, outliers: Data = None) -> TrainingData:
+    started, by_folder = time.monotonic(), options.folds == "group"
+    dataset = open_labelled(data, "train", options.data_root, by_folder)
+    validation = open_validation(data, by_folder)
+    _check_two_classes(dataset)
+    if by_folder and (dataset.groups is None or not any(dataset.groups)):
+        raise DemurError(
+            "--folds group needs groups: a 'group' column in a CSV, `groups` in an .npz, or "
+            "subfolders inside the class folders."
+        )
+    if outliers is not None:
+        outliers = open_unlabelled(outliers, options.data_root, "train")
+    return TrainingData(dataset, validation, outliers, origin_of(data, dataset), started)
+
+
+def origin_of(data: Data, dataset: Dataset) -> str | None:
+    """The DATA to record: a folder with train/ and val/ is recorded whole."""
+    is_folder = isinstance(data, str | Path) and Path(data).is_dir()
+    return str(Path(data).absolute()) if is_folder else dataset.origin
+
+
+def decode_inputs(
+    data: TrainingData, preprocess: Preprocess, options: TrainOptions, device: torch.device
+) -> TrainingInputs:
+    with distributed.first_on_each_machine_first():
+        images, validation = _decode_known(data, preprocess)
+        outliers = None if data.outliers is None else decode_all(data.outliers, preprocess)
+    _check_two_classes(images.dataset)
+    _warn_of_thin_classes(images)
+    say(f"{len(images):,} images in {len(images.dataset.classes)} classes.")
+    return TrainingInputs(
+        options, device, preprocess, images, validation, outliers, data.origin, data.started
+    )
+
+
+def _decode_known(
+    data: TrainingData, preprocess: Preprocess
+) -> tuple[DecodedImages, DecodedImages | None]:
+    images = decode_all(data.images, preprocess)
+    validation = None if data.validation is None else decode_all(data.validation, preprocess)
+    if validation is not None:
+        images = splits.without_overlap(images, validation)
+    classes = [data.images.classes[label] for label in np.unique(images.labels)]
+    if empty := [name for name in data.images.classes if name not in classes]:
+        warn(f"Left out classes with no usable training image: {listing(empty)}.")
+    if validation is not None:
+        if strangers := [name for name in validation.dataset.classes if name not in classes]:
+            warn(f"Left out classes that are in val/ but not in train/: {listing(strangers)}.")
+        validation = validation.among(classes)
+    return images.among(classes), validation
+
+
+def _check_enough(count: int, needed: int, false_alarm: float, where: str = "") -> None:
+    if count < needed:
+        raise DemurError(
+            f"Too few images for a false-alarm rate of {false_alarm:g}: at least {needed} are "
+            f"needed{where}, of which {images_needed(false_alarm)} set the threshold, and there "
+            f"are {count}. Add images or raise --false-alarm."
+        )
+
+
+def _check_two_classes(dataset: Dataset) -> None:
+    present = [dataset.classes[label] for label in np.unique(dataset.required_labels())]
+    if len(present) < 2:
+        raise DemurError(
+            f"Training needs at least two classes, but {dataset.name} has only one class "
+            f"with images: {listing(present)}. Is this the folder that holds the class folders?"
+        )
+
+
+def _warn_of_thin_classes(images: DecodedImages) -> None:
+    classes, counts = images.dataset.classes, np.bincount(images.labels)
+    if thin := [name for name, n in zip(classes, counts, strict=True) if n < _FEW_IN_A_CLASS]:
+        warn(
+            f"Fewer than {_FEW_IN_A_CLASS} images in {listing(thin)}. Such a class is often "
+            "missed or called unknown; add images."
+        )
+    if counts.max() >= _HEAVY_IMBALANCE * counts.min():
+        warn(
+            f"The classes are heavily imbalanced: '{classes[counts.argmax()]}' has {counts.max()} "
+            f"images and '{classes[counts.argmin()]}' {counts.min()}. The false-alarm rate holds "
+            "over all images; `demur calibrate --per-class` makes it hold for each class."
+        )

@@ -1,0 +1,133 @@
+"""Which recipe `auto` and `best` stand for, on which backbone, at which size, and why."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from demur.base.errors import DemurError, UnavailableError, unknown_name
+from demur.base.messages import warn
+from demur.base.options import TrainOptions, names_in
+from demur.data.decode import Preprocess
+from demur.data.survey import ImageStats, survey
+from demur.fitting import budget
+from demur.fitting.inputs import TrainingData
+from demur.networks import pretrained
+from demur.networks.network import BACKBONES
+from demur.networks.pretrained import PHOTO_SIDE, TimmSource
+from demur.networks.resnet import LARGEST_SMALL_SIDE
+from demur.training.recipes import RECIPES
+
+FROZEN = "frozen"
+MANY_IMAGES = 5000
+_LEAST_SIDE = 16
+_LARGEST_FALLBACK_SIDE = 128
+_TRY_FROZEN = "Where pretrained weights are allowed, --recipe frozen often detects better."
+_TRY_SCRATCH = (
+    "With thousands of images unlike everyday photos, --recipe scratch or fine-tune may detect "
+    "better."
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: str
+    backbone: str
+    source: TimmSource | None  # None for one of our own backbones
+    why: str
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.source is not None and self.source.folder is not None
+
+    def as_record(self) -> dict[str, object]:
+        return {"recipe": self.recipe, "why": self.why, "pretrained": self.is_pretrained}
+
+
+def check_recipe(name: str) -> None:
+    if name not in (known := ["auto", "best", FROZEN, *RECIPES]):
+        raise unknown_name("recipe", name, known)
+
+
+def make_plan(
+    data: TrainingData, options: TrainOptions, device: torch.device
+) -> tuple[Plan, Preprocess]:
+    stats = survey(data.images)
+    plan = choose(options, stats, len(data.images))
+    preprocess = _preprocess(plan, options, stats)
+    if plan.recipe == FROZEN and options.minutes is not None and options.size is None:
+        assert plan.source is not None
+        count = len(data.images) + len(data.validation or ())
+        side = budget.frozen_side(plan.source, count, options.minutes * 60, device)
+        preprocess = replace(preprocess, height=side, width=side)
+    return plan, preprocess
+
+
+def _preprocess(plan: Plan, options: TrainOptions, images: ImageStats) -> Preprocess:
+    adapts = plan.recipe not in RECIPES or RECIPES[plan.recipe].adapts
+    if options.size is not None:
+        size = options.size, options.size
+    elif plan.source is not None and plan.is_pretrained:
+        size = plan.source.side, plan.source.side
+    elif images.side <= LARGEST_SMALL_SIDE:
+        size = max(images.height, _LEAST_SIDE), max(images.width, _LEAST_SIDE)
+    else:
+        side = LARGEST_SMALL_SIDE if adapts else min(images.side, PHOTO_SIDE)
+        size = side, side
+    # The benchmarks crop other sets to their centre; a user's photo is better seen whole.
+    resize = options.resize or ("squash" if adapts or plan.is_pretrained else "crop")
+    return Preprocess(*size, resize, images.levels)
+
+
+def choose(options: TrainOptions, images: ImageStats, count: int) -> Plan:
+    if options.recipe == FROZEN:
+        return _frozen(options, "")
+    if options.recipe in RECIPES:
+        return _trained(options.recipe, options, "")
+    scratch = "scratch-pair" if options.recipe == "best" and options.turns else "scratch"
+    size = f"{count:,} images of about {images.width} x {images.height} pixels"
+    is_small = images.side <= LARGEST_SMALL_SIDE
+    if options.backbone in BACKBONES or options.pretrained is False:
+        return _trained(scratch, options, f"The backbone has no pretrained weights. {_TRY_FROZEN}")
+    if options.backbone is not None or options.pretrained:
+        return _frozen(options, f"The backbone is pretrained, so it is kept frozen. {_TRY_SCRATCH}")
+    if is_small and count >= MANY_IMAGES:
+        return _trained(scratch, options, f"{size} are enough to train from scratch. {_TRY_FROZEN}")
+    if is_small and (given := options.flags_given(*names_in("schedule", "method"))):
+        why = f"The images are small and {given[0]} asks for training a network. {_TRY_FROZEN}"
+        return _trained(scratch, options, why)
+    try:
+        kind = "few" if is_small else "photo-sized"
+        return _frozen(
+            options, f"{size} are {kind}, so a pretrained backbone suits. {_TRY_SCRATCH}"
+        )
+    except UnavailableError as error:
+        if images.side > _LARGEST_FALLBACK_SIDE:
+            raise
+        warn(str(error))
+        why = f"There are no pretrained weights here, and {size} are small. {_TRY_FROZEN}"
+        return _trained(scratch, options, why)
+
+
+def _frozen(options: TrainOptions, why: str) -> Plan:
+    backbone = options.backbone or pretrained.DEFAULT
+    if backbone in BACKBONES or options.pretrained is False:
+        raise DemurError("The frozen recipe needs a pretrained backbone, such as dinov2-small.")
+    if given := options.flags_given(*names_in("method")):
+        raise DemurError(
+            f"{given[0]} changes how a network trains, but a frozen backbone does not train. "
+            "Add --recipe fine-tune or --recipe scratch."
+        )
+    source = pretrained.find(backbone, True, tuple(BACKBONES))
+    if given := options.flags_given(*names_in("schedule"), "log", "tensorboard"):
+        warn(f"A frozen backbone does not train, so {', '.join(given)} will have no effect.")
+    return Plan(FROZEN, backbone, source, why)
+
+
+def _trained(recipe: str, options: TrainOptions, why: str) -> Plan:
+    backbone = options.backbone or RECIPES[recipe].backbone
+    if backbone not in BACKBONES:
+        source = pretrained.find(backbone, options.pretrained is not False, tuple(BACKBONES))
+        return Plan(recipe, backbone, source, why)
+    if options.pretrained:
+        raise DemurError(f"'{backbone}' has no pretrained weights. Name a timm --backbone.")
+    return Plan(recipe, backbone, None, why)

@@ -1,0 +1,90 @@
+"""Fitting further scores to a finished model's networks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from demur.base.errors import DemurError
+from demur.base.messages import warn
+from demur.calibration.conformal import images_needed
+from demur.data import splits
+from demur.data.sources import Data, open_labelled, open_validation
+from demur.data.splits import Split
+from demur.data.store import DecodedImages, decode_all
+from demur.fitting.detectors import FittedDetector, fit_detectors
+from demur.fitting.features import Extractor
+from demur.model.rule import DecisionRule
+from demur.model.state import ModelState
+from demur.scores.registry import make_detector, usable_scores
+
+
+def names_for(state: ModelState, asked: str | Sequence[str] | None) -> list[str]:
+    listed = [asked] if isinstance(asked, str) else asked or []
+    names = [name.strip() for entry in listed for name in entry.split(",")]
+    if "all" in names:
+        names = [*usable_scores(state.views, state.networks), *(n for n in names if n != "all")]
+    for name in names:
+        make_detector(name, state.views, state.networks)
+    return list(dict.fromkeys(names))
+
+
+def training_images(
+    state: ModelState, data: Data, data_root: str | None
+) -> tuple[DecodedImages, DecodedImages | None]:
+    """The images and any val/ images of `data`, or else of the DATA that the model recorded."""
+    options = state.options
+    recorded, by_folder = data is None, options.folds == "group"
+    data = state.record.get("data") if recorded else data
+    if data is None:
+        raise DemurError("The model was trained on images in memory; give them again as fit.")
+    try:
+        dataset = open_labelled(data, "train", data_root or options.data_root, by_folder)
+    except DemurError as error:
+        if recorded:
+            raise DemurError(f"The model's training data has moved; give --fit. {error}") from error
+        raise
+    images = decode_all(dataset, state.preprocess).among(state.classes)
+    if not len(images):
+        raise DemurError(f"{dataset.name} has none of the model's classes.")
+    held = open_validation(data, by_folder)
+    return images, None if held is None else decode_all(held, state.preprocess).among(state.classes)
+
+
+def split_as_trained(
+    state: ModelState, images: DecodedImages, validation: DecodedImages | None, rate: float
+) -> Split:
+    """Images that the network trained on must not calibrate, whatever order they now come in."""
+    options, needed = state.options, images_needed(rate)
+    seed, was_fitted = options.seed, state.was_fitted_on(images.keys)
+    if validation is not None:
+        return splits.split_held_out(images, validation, needed, seed)
+    if was_fitted.any() and (~was_fitted).sum() >= needed + 2:
+        fit, held = (images.subset(np.flatnonzero(mask)) for mask in (was_fitted, ~was_fitted))
+        return splits.split_held_out(fit, held, needed, seed)
+    if was_fitted.any():
+        warn(
+            "Some scores are calibrated on images that the model was fitted on, so their "
+            "`caught` is too high. Their AUROC is sound."
+        )
+    return splits.hold_out(images, needed, options.folds, seed)
+
+
+def fit_scores(
+    state: ModelState,
+    extractor: Extractor,
+    names: Sequence[str],
+    known: tuple[DecodedImages, DecodedImages | None],
+    rate: float,
+) -> dict[str, DecisionRule]:
+    images, validation = known
+    options = replace(state.options, false_alarm=rate)
+    fitted: dict[str, FittedDetector] = {}
+    crossed = [name for name in names if make_detector(name, state.views).can_cross_fit]
+    if crossed and state.networks[0].spec.frozen:
+        split = Split(images, images, images)
+        fitted |= fit_detectors(extractor, crossed, state.views, split, options)
+    if rest := [name for name in names if name not in fitted]:
+        split = split_as_trained(state, images, validation, rate)
+        fitted |= fit_detectors(extractor, rest, state.views, split, options)
+    return {name: fitted[name].rule for name in names}

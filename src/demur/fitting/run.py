@@ -1,0 +1,65 @@
+"""Setting a training run up: the steps that `train` and `audit` share."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from demur.base.devices import choose_device, explaining_out_of_memory
+from demur.base.files import PathLike
+from demur.base.messages import quiet, say
+from demur.base.options import TrainOptions
+from demur.data.sources import Data
+from demur.fitting.frozen import FrozenStrategy
+from demur.fitting.inputs import TrainingInputs, decode_inputs, open_data
+from demur.fitting.network import NetworkStrategy
+from demur.fitting.plan import FROZEN, check_recipe, make_plan
+from demur.fitting.strategy import Strategy
+from demur.scores.detector import TestViews
+from demur.scores.registry import make_detector
+from demur.training import distributed
+
+_OUT_OF_MEMORY = "Lower --batch-size; if that is not enough, --size or --width."
+
+
+def gather_options(given: Mapping[str, Any], config: PathLike | None) -> tuple[TrainOptions, Data]:
+    """The options, and apart from them the outliers, which may be images in memory."""
+    outliers = given.get("outliers")
+    if outliers is not None and not isinstance(outliers, str | os.PathLike):
+        return TrainOptions.gather({**given, "outliers": "(in memory)"}, config), outliers
+    options = TrainOptions.gather(given, config)
+    return options, options.outliers
+
+
+@contextmanager
+def prepared(
+    data: Data, options: TrainOptions, outliers: Data = None
+) -> Iterator[tuple[Strategy, TrainingInputs]]:
+    check_recipe(options.recipe)
+    if options.score is not None:
+        make_detector(options.score, TestViews.of((32, 32)))
+    with quiet(options.quiet), _torch_set_for_training(options.device) as device:
+        opened = open_data(data, options, outliers)
+        plan, preprocess = make_plan(opened, options, device)
+        inputs = decode_inputs(opened, preprocess, options, device)
+        say(f"Recipe {plan.recipe} with {plan.backbone}. {plan.why}".strip())
+        yield FrozenStrategy(plan) if plan.recipe == FROZEN else NetworkStrategy(plan), inputs
+
+
+@contextmanager
+def _torch_set_for_training(device_name: str) -> Iterator[torch.device]:
+    """The caller's random state and cuDNN setting are left as they were."""
+    benchmark = torch.backends.cudnn.benchmark
+    with (
+        distributed.joined(choose_device(device_name)) as device,
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        torch.enable_grad(),
+        explaining_out_of_memory(_OUT_OF_MEMORY),
+    ):
+        torch.backends.cudnn.benchmark = True
+        try:
+            yield device
+        finally:
+            torch.backends.cudnn.benchmark = benchmark

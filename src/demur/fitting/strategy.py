@@ -1,0 +1,94 @@
+"""What every way to a model takes and gives."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from demur.data.splits import Split
+from demur.data.store import DecodedImages
+from demur.fitting.detectors import FittedDetector
+from demur.fitting.features import Extractor
+from demur.fitting.inputs import TrainingInputs
+from demur.metrics.records import known_figures
+from demur.model.model import Model
+from demur.model.state import ModelState, short_keys
+from demur.runtime.verdicts import Verdicts
+
+
+class Strategy(Protocol):
+    refits_quickly: bool  # whether another fit on some of the same images costs only seconds
+
+    def fit(self, inputs: TrainingInputs) -> "FitResult": ...
+
+
+@dataclass(frozen=True, eq=False)
+class FitResult:
+    """A model, with what the audit and the report need to know of how it was made."""
+
+    inputs: TrainingInputs
+    extractor: Extractor
+    split: Split
+    fitted: FittedDetector
+    description: dict[str, Any]  # for the model's record
+
+    @cached_property
+    def held_out(self) -> Verdicts[np.ndarray]:
+        """The verdicts on `split.calibrate`."""
+        return self.fitted.rule.decide(self.fitted.held_out)
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.split.calibrate is self.split.fit
+
+    @cached_property
+    def model(self) -> Model:
+        state = ModelState(
+            self.extractor.networks,
+            self.inputs.classes,
+            self.inputs.preprocess,
+            self.fitted.views,
+            self.fitted.score,
+            self.fitted.rule,
+            self.is_approximate,
+            short_keys(self.split.fit.keys),
+            self._record(),
+        )
+        return Model(state)
+
+    def judge(self, images: DecodedImages) -> Verdicts[np.ndarray]:
+        return self.extractor.verdicts(self.fitted.rule, images)
+
+    def judge_like_held_out(
+        self, images: DecodedImages, rows: np.ndarray | None = None
+    ) -> Verdicts[np.ndarray]:
+        """Under cross-fitting, by the fold models that judged the held-out images at `rows`, or
+        else at rows spread over them. The final model has seen more, and finds all less strange."""
+        rule, cross_fit = self.fitted.rule, self.fitted.cross_fit
+        if cross_fit is None or not self.is_approximate:
+            return self.judge(images)
+        if rows is None:
+            rows = np.linspace(0, len(self.split.calibrate) - 1, len(images)).astype(int)
+        outputs = self.extractor.all(images, rule.detector.needs, images.dataset.name)
+        return rule.decide(cross_fit.score_versions(self.fitted.score, outputs, rows))
+
+    def _record(self) -> dict[str, Any]:
+        split, figures = self.split, known_figures(self.held_out, self.split.calibrate.labels)
+        tuned = 0 if split.is_cross_fitted else len(split.tune)
+        return {
+            **self.description,
+            "data": self.inputs.origin,
+            "images": {
+                "fit": len(split.fit),
+                "tune": tuned,
+                "calibrate": len(split.calibrate),
+                "held_out": 0 if self.is_approximate else tuned + len(split.calibrate),
+                "skipped": len(self.inputs.skipped),
+            },
+            "accuracy": figures["accuracy"],
+            "ece": figures["ece"],
+            "seconds": round(time.monotonic() - self.inputs.started, 1),
+            "options": self.inputs.options.as_dict(without=("output",)),
+        }

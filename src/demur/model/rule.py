@@ -1,0 +1,84 @@
+"""The one way from a network's outputs to a verdict."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from demur.calibration.conformal import Calibration, finite
+from demur.networks.network import Classifier
+from demur.runtime.verdicts import Verdicts
+from demur.scores import runner
+from demur.scores.detector import Detector
+from demur.scores.outputs import Outputs
+
+_RANKED_AT_ONCE = 512
+
+
+class Evidence(NamedTuple):
+    """What a rule is calibrated on, and decides from."""
+
+    scores: Tensor  # (N,)
+    logits: Tensor  # (N, classes)
+
+    @classmethod
+    def of(cls, detector: Detector, outputs: Outputs) -> "Evidence":
+        logits = outputs.select(detector.needs).logits
+        return cls(finite(detector.score(outputs), logits), logits)
+
+    def calibration(self, per_class: bool = False, confidence: float | None = None) -> Calibration:
+        guesses, classes = self.logits.argmax(dim=1), self.logits.shape[1]
+        return Calibration(self.scores, guesses, classes, per_class, confidence)
+
+
+class DecisionRule(nn.Module):
+    """`predict`, `evaluate`, `audit`, the export and the server all decide with this."""
+
+    rate: Tensor
+
+    def __init__(
+        self, detector: Detector, temperature: float, calibration: Calibration, false_alarm: float
+    ) -> None:
+        super().__init__()
+        self.detector, self.calibration = detector, calibration
+        self.temperature, self.false_alarm = temperature, false_alarm
+        rate = torch.tensor(false_alarm, dtype=torch.float64, device=calibration.scores.device)
+        self.register_buffer("rate", rate, persistent=False)
+
+    def at_rate(self, false_alarm: float | None, classes: Sequence[str]) -> "DecisionRule":
+        rate = self.false_alarm if false_alarm is None else false_alarm
+        self.calibration.check(rate, classes)
+        return DecisionRule(self.detector, self.temperature, self.calibration, rate)
+
+    @property
+    def thresholds(self) -> list[float]:
+        return self.calibration.thresholds(self.false_alarm)
+
+    def forward(self, scores: Tensor, logits: Tensor) -> Verdicts[Tensor]:
+        p_value = self.calibration(scores, logits.argmax(dim=1))
+        probabilities = (logits / self.temperature).softmax(dim=1)
+        return Verdicts(probabilities, scores, p_value, p_value <= self.rate)
+
+    def decide(self, evidence: Evidence) -> Verdicts[np.ndarray]:
+        """As `forward`, for any number of images."""
+        pieces = zip(*(column.split(_RANKED_AT_ONCE) for column in evidence), strict=True)
+        columns = zip(*(self(*piece) for piece in pieces), strict=True)
+        return Verdicts(*map(torch.cat, columns)).numpy()
+
+
+class Judge(nn.Module):
+    """Networks and a rule as one module: uint8 NHWC pixels in, Verdicts out."""
+
+    def __init__(
+        self, networks: Sequence[Classifier], rule: DecisionRule, bf16: bool = False
+    ) -> None:
+        super().__init__()
+        self.networks = cast(Sequence[Classifier], nn.ModuleList(networks))
+        self.rule, self.bf16 = rule, bf16
+
+    def forward(self, images: Tensor) -> Verdicts[Tensor]:
+        detector = self.rule.detector
+        outputs = runner.run(list(self.networks), images, detector.needs, self.bf16)
+        return self.rule(*Evidence.of(detector, outputs))

@@ -1,0 +1,1 @@
+"""What a prediction is, in any engine. Nothing here imports torch."""
