@@ -1,6 +1,6 @@
-"""AUROC on test images with each class left out of training in turn: the frozen default,
-`--recipe best`, the simple form (the last class token with msp-mahalanobis), and pytorch-ood's ViM
-on the simple form's features and head.
+"""AUROC on test images with each class left out of training in turn, and the share of that class
+caught where 5% of known test images are refused. Beside each recipe stands the best, on these very
+test images, of pytorch-ood's detectors on the same features and head.
 
 DATA has train/ and test/, or is a domain/class folder such as PACS, whose domains are pooled and
 whose images alternate between training and test. The scored class takes no part in any choice.
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import describe_machine, print_table
-from pytorch_ood.detector import ViM
+from pytorch_ood import detector as ood
 
 from demur.base.allocator import keep_freed_memory
 from demur.base.options import TrainOptions
@@ -21,11 +21,18 @@ from demur.data import folders
 from demur.data.dataset import Dataset
 from demur.data.sources import open_labelled
 from demur.data.store import decode_all
-from demur.fitting.frozen import DEFAULT_SCORE, Candidate
 from demur.fitting.run import prepared
-from demur.metrics.detection import auroc
-from demur.networks.timm_backbone import LAST_FOUR
-from demur.scores.outputs import Needs
+from demur.metrics.detection import auroc, tnr_at_tpr95
+
+RIVALS = {
+    "ViM": lambda head, count: ood.ViM(None, count // 2, head.weight, head.bias),
+    "KNN": lambda head, count: ood.KNN(None, k=1),
+    "Mahalanobis": lambda head, count: ood.Mahalanobis(None),
+    "RMD": lambda head, count: ood.RMD(None),
+    "NNGuide": lambda head, count: ood.NNGuide(None, head),
+    "fDBD": lambda head, count: ood.fDBD(None, head),
+    "NCI": lambda head, count: ood.NCI(None, head),
+}
 
 
 def train_and_test(data, every):
@@ -36,51 +43,63 @@ def train_and_test(data, every):
     return (pooled.subset(np.arange(start, len(pooled), 2)) for start in (0, 1))
 
 
-def vim_scores(trained, test):
-    def features(store):
-        return trained.extractor.all(store, Needs(), "Features").features.cpu()
+@torch.no_grad()
+def rivals_scores(result, test):
+    fitted, tested = (result.extractor.features(one).cpu() for one in (result.split.fit, test))
+    own = result.extractor.networks[0].head
+    # In the span of the features every distance and logit is the same, and far quicker to get.
+    basis = torch.linalg.qr(torch.cat([fitted, tested]).T).Q
+    head = torch.nn.Linear(basis.shape[1], own.out_features).requires_grad_(False)
+    head.weight[:], head.bias[:] = own.weight.cpu() @ basis, own.bias.cpu()
+    fitted, tested, labels = fitted @ basis, tested @ basis, result.split.fit.labels
+    scores = {"MaxLogit": ood.MaxLogit(None).predict_logits(head(tested)).numpy()}
+    for name, make in RIVALS.items():
+        detector = make(head, min(fitted.shape))
+        detector.fit_features(fitted, torch.from_numpy(labels))
+        scores[name] = detector.predict_features(tested).numpy()
+    return scores
 
-    head, fitted = trained.model.parts.networks[0].head, features(trained.split.fit)
-    detector = ViM(None, min(fitted.shape) // 2, head.weight.cpu(), head.bias.cpu())
-    detector.fit_features(fitted, torch.from_numpy(trained.split.fit.labels))
-    return detector.predict_features(features(test)).numpy()
 
-
-def measure(data, arguments):
+def measure(data, recipe, arguments):
     train, test = train_and_test(data, arguments.every)
     names = train.classes[:: -(-len(train.classes) // arguments.most_classes)]
-    results = defaultdict(list)
-    with prepared(train, TrainOptions(recipe="best", quiet=True)) as (strategy, inputs):
-        simple = Candidate(inputs.preprocess.height, (), "msp-mahalanobis")
-        default = Candidate(simple.side, LAST_FOUR, DEFAULT_SCORE)
+    found, at_threshold = defaultdict(list), []
+    with prepared(train, TrainOptions(recipe=recipe, quiet=True)) as (strategy, inputs):
+        images = decode_all(test, inputs.preprocess)
         for name in names:
-            for kind, chosen in (("Simple", simple), ("Default", default), ("`best`", None)):
-                rest = inputs.without(name)
-                trained = strategy.fit_as(rest, chosen) if chosen else strategy.fit(rest)
-                store = decode_all(test, trained.model.parts.preprocess)
-                new, judged = store.labels == test.classes.index(name), trained.judge(store)
-                if chosen is simple:
-                    scores = vim_scores(trained, store)
-                    results["ViM"].append([auroc(scores[~new], scores[new])])
-                ranking = auroc(judged.score[~new], judged.score[new])
-                results[kind].append([ranking, judged.unknown[new].mean()])
-            parts = trained.model.parts
-            picked = parts.score, parts.preprocess.height, parts.networks[0].spec.readout
-            print(name, {kind: round(found[-1][0], 3) for kind, found in results.items()}, picked)
-    means = [" / ".join(f"{100 * m:.1f}" for m in np.mean(v, axis=0)) for v in results.values()]
-    return [Path(data).name, f"{len(names)} of {len(train.classes)}", *means]
+            result = strategy.fit(inputs.without(name))
+            is_new, verdicts = images.labels == test.classes.index(name), result.judge(images)
+            rivals = rivals_scores(result, images) if recipe != "best" else {}
+            for kind, scores in {"demur": verdicts.score, **rivals}.items():
+                sides = scores[~is_new], scores[is_new]
+                found[kind].append([auroc(*sides), tnr_at_tpr95(*sides)])
+            at_threshold.append([verdicts.unknown[~is_new].mean(), verdicts.unknown[is_new].mean()])
+            chosen = result.description["backbones"], result.fitted.score
+            print(name, np.round(found["demur"][-1], 3), *chosen, flush=True)
+    means = {kind: np.mean(rows, axis=0) for kind, rows in found.items()}
+    ours, rival = means.pop("demur"), max(means, key=lambda kind: means[kind][0], default=None)
+    row = [Path(data).name, f"{len(names)} of {len(train.classes)}", f"`{recipe}`", pair(ours)]
+    row += [f"{pair(means[rival])}, {rival}" if rival else "", pair(np.mean(at_threshold, axis=0))]
+    print(row, flush=True)
+    return row
+
+
+def pair(shares):
+    return f"{100 * shares[0]:.1f} / {100 * shares[1]:.0f}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+")
-    parser.add_argument("--most-classes", type=int, default=7)
-    parser.add_argument("--every", type=int, default=2, help="keep every Nth image of domain data")
+    parser.add_argument("--recipes", nargs="+", default=["fast", "auto", "best"])
+    parser.add_argument("--most-classes", type=int, default=12)
+    parser.add_argument("--every", type=int, default=3, help="keep every Nth image of domain data")
     arguments = parser.parse_args()
     describe_machine()
     keep_freed_memory()
-    header = ["AUROC / caught", "Classes", "ViM", "Simple", "Default", "`best`"]
-    print_table(header, [measure(data, arguments) for data in arguments.data])
+    header = ["Data", "Classes", "Recipe", "AUROC / caught", "pytorch-ood"]
+    rows = [measure(data, one, arguments) for data in arguments.data for one in arguments.recipes]
+    print_table([*header, "False alarms / caught at the model's threshold"], rows)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from support import TINY, chequered, write_classes, write_images  # noqa: E402
 
 import demur  # noqa: E402
 from demur.cli import main  # noqa: E402
-from demur.fitting.feature_cache import FeatureCache  # noqa: E402
+from demur.model.feature_cache import FeatureCache  # noqa: E402
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -88,15 +88,14 @@ def frozen_file(photos, weights, tmp_path_factory):
 
 @pytest.fixture
 def extracted(monkeypatch):
-    """How many images pass through a frozen backbone at each request for features."""
-    counts, compute = [], FeatureCache._computed
+    """How many images, worn views aside, pass through a frozen backbone in each batch."""
+    counts, compute = [], FeatureCache.compute
 
-    def counting(self, store, view):
-        if len(store):
-            counts.append(len(store))
-        return compute(self, store, view)
+    def counting(self, keys, pixels, view, is_worn):
+        counts.extend([] if is_worn else [len(keys)])
+        return compute(self, keys, pixels, view, is_worn)
 
-    monkeypatch.setattr(FeatureCache, "_computed", counting)
+    monkeypatch.setattr(FeatureCache, "compute", counting)
     return counts
 
 

@@ -120,7 +120,9 @@ def test_minutes_buy_a_wider_network_and_more_epochs(monkeypatch):
 
 def test_minutes_lower_a_frozen_backbones_resolution(monkeypatch, weights):
     monkeypatch.setattr(budget, "seconds_per_image", lambda choice, side, device: side**2 / 1500)
-    assert demur.train(DATA, backbone=weights, minutes=1, quiet=True).parts.preprocess.height == 24
+    assert (
+        demur.train(DATA, backbone=weights, minutes=1.5, quiet=True).parts.preprocess.height == 24
+    )
 
 
 def test_cross_fitting_uses_every_image_and_keeps_the_rate(weights):
@@ -180,7 +182,7 @@ def test_every_candidate_of_best_predicts_as_it_was_calibrated(weights, tmp_path
     options = TrainOptions(recipe="best", backbone=str(weights))
     with prepared(tinted(20, 4), options) as (strategy, inputs):
         candidates = list(strategy.try_candidates(inputs))
-        assert len(candidates) == 18
+        assert len(candidates) == 9
         for candidate in (candidates[1], candidates[4], candidates[-1]):
             result = strategy.fit_as(inputs, candidate)
             result.model.save(tmp_path / "m.demur")

@@ -7,7 +7,8 @@ from demur.base.errors import UnavailableError
 from demur.networks import pretrained
 from demur.networks.heads import CosineHead
 from demur.networks.network import BACKBONES, Network, NetworkSpec
-from demur.networks.timm_backbone import WITH_PATCHES
+
+WITH_PATCHES = ("class:-4", "class:-3", "class:-2", "class:-1", "patches:-5")
 
 
 @pytest.mark.parametrize(
@@ -48,22 +49,24 @@ def test_cosine_heads_by_hand(divides, scale):
     )
 
 
-def test_dinov2_weights_give_the_features_of_transformers(tmp_path):
-    from transformers import Dinov2Config, Dinov2Model
+@pytest.mark.parametrize("family", ["Dinov2", "Dinov2WithRegisters", "SiglipVision"])
+def test_published_weights_give_the_features_of_transformers(tmp_path, family):
+    import transformers
 
-    theirs = Dinov2Model(
-        Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-    ).eval()
+    dinov2 = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518, "patch_size": 14}
+    settings, side = ({"image_size": 32}, 32) if family == "SiglipVision" else (dinov2, 56)
+    config = getattr(transformers, f"{family}Config")(**settings)
+    theirs = getattr(transformers, f"{family}Model")(config).eval()
     for parameter in theirs.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
     theirs.save_pretrained(tmp_path)
     source = pretrained.find(str(tmp_path), pretrained=True)
-    ours = Network.from_timm(source, NetworkSpec("", 2, (56, 56))).eval()
-    images = torch.rand(2, 3, 56, 56)
+    ours = Network.from_timm(source, NetworkSpec("", 2, (side, side))).eval()
+    images = torch.rand(2, 3, side, side)
     with torch.no_grad():
         expected = theirs(ours.normalised(images)).pooler_output
         assert torch.allclose(ours(images).features, expected, atol=1e-3)
-    assert source.side == 224
+    assert source.side == (32 if family == "SiglipVision" else 224)
 
 
 def test_missing_weights_say_what_to_do():

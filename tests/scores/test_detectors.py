@@ -5,7 +5,9 @@ import pytest
 import torch
 from pytorch_ood import detector as reference
 from scipy.stats import entropy, norm, spearmanr
-from sklearn.covariance import LedoitWolf
+from sklearn.covariance import LedoitWolf, ShrunkCovariance
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
 from support import TINY, chequered, scores_of, tinted
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -15,6 +17,7 @@ from demur.augment.batching import to_float
 from demur.augment.fixed_views import PLAIN
 from demur.networks.network import Network, NetworkSpec
 from demur.scores import runner
+from demur.scores.adjusted import OutlierLikeness, WearEstimate
 from demur.scores.detector import TestViews
 from demur.scores.fused import NormalRank
 from demur.scores.mahalanobis import covariance
@@ -120,6 +123,42 @@ def test_the_ranking_is_that_of_pytorch_ood(bench, name, least):
     other.fit(DataLoader(TensorDataset(to_float(images), labels), batch_size=400))
     detector, outputs = ours(name, bench)
     assert spearmanr(detector(outputs), other.predict(to_float(test)).detach()).statistic >= least
+
+
+def test_the_class_axes_are_those_of_scikit_learns_shrunk_covariance():
+    labels = torch.arange(300) % 3
+    points = torch.randn(300, 12) @ torch.randn(12, 12) + 3 * torch.randn(3, 12)[labels]
+    outputs = Outputs.of(torch.zeros(300, 3), points)
+    unit = outputs.unit_features.double().numpy()
+    means = np.stack([unit[labels == label].mean(0) for label in range(3)])
+    centred, axes = unit - means.mean(0), means - means.mean(0)
+    for name, shrinkage in (("class-distance", 0.9), ("class-axis", 0.3)):
+        spread = ShrunkCovariance(shrinkage=shrinkage).fit(unit - means[labels])
+        expected = np.min([spread.mahalanobis(unit - mean) for mean in means], axis=0)
+        if name == "class-axis":
+            lengths = np.sqrt(spread.mahalanobis(axes))
+            expected = -(centred @ spread.precision_ @ axes.T / lengths).max(1)
+        detector = make_detector(name, SETUP)
+        detector.fit(outputs, labels)
+        assert detector(outputs).numpy() == pytest.approx(expected, rel=1e-3, abs=1e-3)
+
+
+def test_the_closed_forms_are_scikit_learns_ridge_regressions():
+    clean, worn, rise, fresh = (
+        torch.randn(30, 8),
+        torch.randn(30, 8),
+        torch.randn(30),
+        torch.randn(20, 8),
+    )
+    both, wear, likeness = torch.cat([clean, worn]), WearEstimate(), OutlierLikeness()
+    wear.fit(clean, worn, rise, torch.tensor(9.0))
+    ridge = Ridge(alpha=both.numpy().var(0).sum()).fit(both, np.r_[np.zeros(30), rise])
+    assert wear(fresh).numpy() == pytest.approx(ridge.predict(fresh).clip(0), abs=1e-4)
+    assert wear(100 * fresh).max() == 9
+    likeness.fit(clean, worn)
+    fitted, new = (nn.functional.normalize(rows - clean.mean(0)) for rows in (both, fresh))
+    kernel = KernelRidge(0.03, kernel="rbf", gamma=0.5).fit(fitted, np.arange(60) >= 30)
+    assert likeness(fresh).numpy() == pytest.approx(kernel.predict(new), abs=1e-3)
 
 
 def test_gram_deviations_are_those_of_pytorch_ood(bench):

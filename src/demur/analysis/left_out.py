@@ -1,12 +1,14 @@
 """Would it catch a kind it has never seen? Each known class plays the unknown in turn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from demur.base.messages import quiet, say
 from demur.base.progress import progress
+from demur.calibration.conformal import images_needed
+from demur.data.splits import LEAST_TUNE
 from demur.data.store import DecodedImages
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.strategy import FitResult, Strategy
@@ -49,6 +51,18 @@ class Round:
         return self.verdicts._replace(score=moved)
 
 
+def with_room_in_val(inputs: TrainingInputs) -> TrainingInputs:
+    """Without val/, if it could not set the threshold once its largest class is left out."""
+    held = inputs.validation
+    if held is None:
+        return inputs
+    left = len(np.unique(held.keys)) - np.bincount(held.labels, minlength=1).max()
+    if left >= images_needed(inputs.options.false_alarm) + LEAST_TUNE:
+        return inputs
+    say("val/ is too small to leave classes out, so training images set those thresholds.")
+    return replace(inputs, validation=None)
+
+
 def leave_out(strategy: Strategy, inputs: TrainingInputs, most: int | None = None) -> list[Round]:
     count, seed = len(inputs.classes), inputs.options.seed
     most = most or (MOST_QUICK_ROUNDS if strategy.refits_quickly else MOST_SLOW_ROUNDS)
@@ -60,7 +74,7 @@ def leave_out(strategy: Strategy, inputs: TrainingInputs, most: int | None = Non
     rounds = []
     with progress("Leaving classes out", len(chosen)) as advance:
         for label in chosen.tolist():
-            with quiet():
+            with quiet(warnings_too=True):  # the whole model has given them
                 rounds.append(_round(strategy, inputs, label))
             advance(1)
     return rounds
@@ -69,7 +83,7 @@ def leave_out(strategy: Strategy, inputs: TrainingInputs, most: int | None = Non
 def _round(strategy: Strategy, inputs: TrainingInputs, label: int) -> Round:
     name = inputs.classes[label]
     result = strategy.fit(inputs.without(name))
-    images = inputs.images.among([name]).at(result.inputs.preprocess)
+    images = inputs.images.among([name])
     verdicts = result.judge(images)
     ranked = result.judge_like_held_out(images) if result.is_approximate else verdicts
     renumbered = verdicts._replace(probabilities=np.insert(verdicts.probabilities, label, 0, 1))

@@ -3,9 +3,7 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from demur.analysis.suspects import cross_fit_again
+from demur.analysis.refolding import Refolder
 from demur.base.messages import quiet, say
 from demur.data import splits
 from demur.data.corruptions import CORRUPTIONS, corrupt
@@ -15,7 +13,6 @@ from demur.fitting.strategy import FitResult
 
 _MOST_CORRUPTED = 500
 _SHARE_CORRUPTED = 0.08  # three more passes over this share keep the audit near one training
-_MOST_REFITTED = 10_000
 
 
 class CorruptedRates(NamedTuple):
@@ -23,20 +20,20 @@ class CorruptedRates(NamedTuple):
     images: int
 
 
-def false_alarms_by_order(whole: FitResult) -> dict[str, float]:
+def false_alarms_by_order(refolder: Refolder) -> dict[str, float]:
     """Against a threshold from random folds. Folds in file order keep neighbouring files, which
     are often near copies, from vouching for each other."""
-    images = whole.inputs.images
-    images = images.subset(splits.spread_sample(images.labels, _MOST_REFITTED))
-    shuffled, ordered = (cross_fit_again(whole, images, order) for order in ("random", "ordered"))
+    shuffled, ordered = (
+        refolder.cross_fit(in_file_order=False),
+        refolder.cross_fit(in_file_order=True),
+    )
     (name,) = shuffled.final.detectors
-    usual = shuffled.tune(name)
-    ordered.final = shuffled.final  # so that both are on the scale of that threshold
-    in_order = ordered.score_versions(name, ordered.outputs, np.arange(len(images)))
-    (threshold,) = usual.calibration().thresholds(whole.inputs.options.false_alarm)
+    usual = shuffled.tune(name)._replace(scores=shuffled.on_scale_of(shuffled, name))
+    in_order = ordered.on_scale_of(shuffled, name)
+    (threshold,) = usual.calibration().thresholds(refolder.whole.inputs.options.false_alarm)
     return {
         "random": float((usual.scores > threshold).double().mean()),
-        "ordered": float((in_order.scores > threshold).double().mean()),
+        "ordered": float((in_order > threshold).double().mean()),
     }
 
 

@@ -6,12 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from demur.data import splits
 from demur.data.store import DecodedImages
-from demur.fitting.cross_fit import CrossFit, needs_of
-from demur.fitting.detectors import makers_of
-from demur.fitting.strategy import FitResult
-from demur.scores.outputs import Needs, Outputs
+from demur.fitting.cross_fit import CrossFit
 
 MOST_LISTED = 12
 _LEAST_DOUBT = 0.8  # that the given label is wrong
@@ -49,24 +45,8 @@ def conflicting_copies(images: DecodedImages) -> list[list[int]]:
     return [rows for rows in copies.values() if len(set(images.labels[rows])) > 1]
 
 
-def cross_fit_again(whole: FitResult, images: DecodedImages, order: str) -> CrossFit:
-    """In folds of this order: the model's own score, or else a distance on its features."""
-    extractor, fitted = whole.extractor, whole.fitted
-    makers = makers_of([fitted.score if fitted.cross_fit else "mahalanobis"], fitted.views)
-    outputs = extractor.all(images, needs_of(makers), "Extracting features")
-    head = fitted.cross_fit.final.head if fitted.cross_fit else None
-    if fitted.cross_fit is None:
-        plain = outputs.select(Needs())
-        outputs = Outputs.of(plain.logits, plain.unit_features)
-    labels = extractor.labels(images.labels)
-    folds = splits.folds(images, order, whole.inputs.options.seed)
-    return CrossFit(outputs, labels, folds, len(whole.inputs.classes), makers, head)
-
-
-def find_suspects(whole: FitResult) -> Suspects:
+def find_suspects(images: DecodedImages, cross_fit: CrossFit) -> Suspects:
     """Each image is judged by a head that was fitted without it."""
-    images = whole.inputs.images
-    cross_fit = whole.fitted.cross_fit or cross_fit_again(whole, images, "random")
     scores, logits = cross_fit.tune(*cross_fit.final.detectors)
     probabilities = (logits / cross_fit.temperature(logits)).softmax(dim=1)
     doubt = (1 - probabilities.gather(1, cross_fit.labels[:, None])[:, 0]) * cross_fit.learnable

@@ -6,7 +6,9 @@ from typing import Unpack
 import numpy as np
 
 from demur.analysis import robustness
-from demur.analysis.left_out import Round, leave_out
+from demur.analysis.advice import advise
+from demur.analysis.left_out import Round, leave_out, with_room_in_val
+from demur.analysis.refolding import Refolder
 from demur.analysis.suspects import find_suspects
 from demur.base.errors import DemurError
 from demur.base.files import PathLike, check_writable
@@ -45,10 +47,13 @@ def audit(
     with prepared(data, settings, outliers) as (strategy, inputs):
         if len(inputs.classes) < 3:
             raise DemurError("An audit needs three classes: one to leave out, two to train on.")
+        inputs = with_room_in_val(inputs)
         whole = strategy.fit(inputs)
+        whole.warn_of_rare_classes()
         rounds = leave_out(strategy, inputs, most_classes)
-        suspects = find_suspects(whole)
-        by_order = robustness.false_alarms_by_order(whole)
+        refolder = Refolder(whole)
+        suspects = find_suspects(whole.inputs.images, refolder.cross_fit(in_file_order=False))
+        by_order = robustness.false_alarms_by_order(refolder)
         corrupted = robustness.false_alarms_when_corrupted(whole)
         figures = Figures(
             **_detection_figures(rounds, inputs),
@@ -59,9 +64,11 @@ def audit(
             corruptions=corrupted.by_corruption,
             corruption_images=corrupted.images,
             warnings=robustness.order_warnings(by_order, len(inputs.images)),
+            near_copies=whole.inputs.near_copies,
             **suspects.figures(),
             skipped=skipped_files(inputs.skipped),
         )
+        figures["advice"] = advise(figures, settings)
         if report is not None:
             from demur.report.gathering import report_audit
 

@@ -37,7 +37,8 @@ def calibrate(
         model: a Model, or its file.
         data: labelled DATA; of a folder with train/ and val/, the latter.
         false_alarm: the new rate; by default the model's.
-        per_class: give each predicted class its own threshold.
+        per_class: give each predicted class its own threshold; the rate then holds among the
+            images that get that answer.
         confidence: make the rate hold for this one set of images with this probability, rather
             than on average over such sets.
         data_root: where benchmark sets lie.
@@ -57,11 +58,11 @@ def calibrate(
         )
     extractor = Extractor.of(model)
     evidence = extractor.evidence({"": state.detector}, images)[""]
-    calibration = evidence.calibration(per_class, confidence)
+    calibration = evidence.less(state.rule.allowance).calibration(per_class, confidence)
     calibration.check(rate, state.classes)
     # The temperature moves neither scores nor classes, so the same images can set both.
     temperature = fit_temperature(evidence.logits, extractor.labels(images.labels))
-    rule = DecisionRule(state.detector, temperature, calibration, rate)
+    rule = DecisionRule(state.detector, temperature, calibration, rate, state.rule.allowance)
     figures = known_figures(rule.decide(evidence), images.labels)
     source = dataset.origin or dataset.name
     record = {

@@ -46,6 +46,7 @@ def train(
     _check_outputs(settings, output, report)
     with prepared(data, settings, outliers) as (strategy, inputs):
         result = strategy.fit(inputs)
+        result.warn_of_rare_classes()
         model = result.model
         if distributed.rank() == 0 and output is not None:
             model.save(output)

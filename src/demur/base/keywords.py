@@ -33,6 +33,7 @@ class RunKwargs(TypedDict, total=False):
     learning_rate: float | None
     weight_decay: float | None
     losses: Sequence[str] | None
+    wear: bool | None
     crops: bool | None
     flips: bool | None
     turns: bool | None
@@ -45,6 +46,7 @@ class RunKwargs(TypedDict, total=False):
     views: int | None
     false_alarm: float | None
     folds: str | None
+    near_copies: bool | None
     device: "str | torch.device | None"
     precision: str | None
     compile: bool | None

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from demur.base.text import printable
 
 logger = logging.getLogger("demur")
-_quiet = ContextVar("quiet", default=False)
+_least_shown = ContextVar("least_shown", default=logging.INFO)
 
 
 class _Console(logging.Handler):
@@ -28,13 +28,18 @@ logger.setLevel(logger.level or logging.INFO)
 
 
 @contextmanager
-def quiet(enabled: bool = True) -> Iterator[None]:
-    """Hide notes and progress. Warnings still show."""
-    token = _quiet.set(enabled or _quiet.get())
+def quiet(enabled: bool = True, warnings_too: bool = False) -> Iterator[None]:
+    """Hide notes and progress."""
+    level = logging.ERROR if warnings_too else logging.WARNING if enabled else logging.INFO
+    token = _least_shown.set(max(level, _least_shown.get()))
     try:
         yield
     finally:
-        _quiet.reset(token)
+        _least_shown.reset(token)
+
+
+def _shows(level: int) -> bool:
+    return is_first_process() and level >= _least_shown.get() and logger.isEnabledFor(level)
 
 
 def is_first_process() -> bool:
@@ -42,7 +47,7 @@ def is_first_process() -> bool:
 
 
 def shows_notes() -> bool:
-    return is_first_process() and not _quiet.get() and logger.isEnabledFor(logging.INFO)
+    return _shows(logging.INFO)
 
 
 def say(message: str) -> None:
@@ -51,5 +56,5 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    if is_first_process():
+    if _shows(logging.WARNING):
         logger.warning(printable(message))

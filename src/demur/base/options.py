@@ -16,6 +16,7 @@ from demur.base.text import read_text
 
 # What an option bears on. A resumed run may change all but the first three.
 Scope = Literal["model", "schedule", "method", "scoring", "machine", "output"]
+PRECISIONS = ("auto", "float32", "bf16", "int8")
 _KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
@@ -38,14 +39,15 @@ class TrainOptions:
 
     recipe: str = _option(
         "model",
-        "auto, best, frozen, fine-tune, scratch, scratch-pair, or a paper's: plain, "
+        "auto, fast, best, frozen, fine-tune, scratch, scratch-pair, or a paper's: plain, "
         "puzzle-shuffle, consistency, consistency-rotation, self-supervised, csi, logit-norm.",
         "auto",
     )
     backbone: str | None = _option(
         "model",
         "shallow, resnet18-cifar, resnet34-cifar, wrn-28-10, densenet-bc-100, dinov2-small, "
-        "a timm name, or a folder of weights.",
+        "dinov2-with-registers-base, siglip-base, a timm name, or a folder of weights. Several "
+        "pretrained ones, joined by commas, are frozen side by side.",
     )
     pretrained: bool | None = _option("model", "Whether a timm backbone starts from its weights.")
     width: float | None = _option(
@@ -74,8 +76,14 @@ class TrainOptions:
     losses: tuple[str, ...] | None = _option(
         "method", "Loss terms instead of the recipe's, such as cross-entropy,consistency:0.5."
     )
-    outliers: str | None = _option("method", "DATA of other things, to be refused.")
+    outliers: str | None = _option("model", "DATA of other things, to be refused.")
 
+    wear: bool = _option(
+        "scoring",
+        "Forgive blur, dim light, noise and compression, on a frozen backbone; turn off where "
+        "they are the defect.",
+        True,
+    )
     crops: bool = _option("model", "Random crops.", True)
     flips: bool = _option("model", "Mirror images; turn off for text and digits.", True)
     turns: bool = _option("model", "Quarter turns; turn off for text and digits.", True)
@@ -109,9 +117,12 @@ class TrainOptions:
     folds: str = _option(
         "model", "How images are held out.", "random", among=("random", "ordered", "group")
     )
+    near_copies: bool = _option(
+        "model", "Find near copies, and keep them on one side of every split.", True
+    )
 
     device: str = _option("machine", "auto, cpu, cuda or cuda:N.", "auto")
-    precision: str = _option("machine", "Of training.", "auto", among=("auto", "float32", "bf16"))
+    precision: str = _option("machine", "Of training.", "auto", among=PRECISIONS)
     compile: bool = _option("machine", "Fuse the step with torch.compile.", False)
     seed: int = _option(
         "model", "Seeds the split, the weights and the augmentation.", 0, within=(0, 2**32 - 1)

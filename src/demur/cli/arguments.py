@@ -26,7 +26,10 @@ FalseAlarm = Annotated[
     float | None, typer.Option(help="The share of known images to call unknown. [the model's]")
 ]
 Json = Annotated[Path | None, typer.Option("--json", help="Also write the figures as JSON.")]
-Precision = Annotated[str, typer.Option(help="float32, or bf16 where the processor has it.")]
+Precision = Annotated[
+    str | None,
+    typer.Option(help="float32, int8, bf16 or auto. [int8 where it is faster, else float32]"),
+]
 Report = Annotated[Path | None, typer.Option(help="Also write a self-contained HTML report.")]
 
 

@@ -1,7 +1,5 @@
 """The `demur` command."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -108,8 +106,11 @@ def predict(
     top: Annotated[
         int | None, typer.Option(min=1, metavar="K", help="Also list the K likeliest classes.")
     ] = None,
+    cache: Annotated[
+        bool, typer.Option(help="Keep a frozen backbone's features on disk, and reuse them.")
+    ] = False,
     device: Device = "auto",
-    precision: Precision = "float32",
+    precision: Precision = None,
     data_root: DataRoot = None,
 ) -> None:
     """Name each image's class, or answer unknown."""
@@ -119,7 +120,7 @@ def predict(
     keep_freed_memory()
     loaded = load(model, device=device, precision=precision)
     predictions = loaded.stream(
-        inputs, false_alarm, data_root, show_progress=not sys.stdout.isatty(), top=top
+        inputs, false_alarm, data_root, show_progress=not sys.stdout.isatty(), top=top, cache=cache
     )
     _finish(rows.write_all(predictions, writer(loaded.classes)))
 
@@ -141,7 +142,7 @@ def evaluate(
     json_file: Json = None,
     report: Report = None,
     device: Device = "auto",
-    precision: Precision = "float32",
+    precision: Precision = None,
     data_root: DataRoot = None,
 ) -> None:
     """Measure accuracy, calibration and detection."""
@@ -193,7 +194,9 @@ def calibrate(
     data: DataArgument,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     false_alarm: FalseAlarm = None,
-    per_class: Annotated[bool, typer.Option(help="A threshold for each predicted class.")] = False,
+    per_class: Annotated[
+        bool, typer.Option(help="A threshold for each predicted (not true) class.")
+    ] = False,
     confidence: Annotated[
         float | None, typer.Option(help="Make the rate hold with this probability, e.g. 0.95.")
     ] = None,
@@ -255,7 +258,7 @@ def serve(
     max_megapixels: Annotated[float, typer.Option(min=0, help="Of one image.")] = 300,
     max_queue: Annotated[int, typer.Option(min=1, help="Images that may wait.")] = 256,
     device: Device = "auto",
-    precision: Precision = "float32",
+    precision: Precision = None,
 ) -> None:
     """Serve POST /predict, GET /health and a drag-and-drop page."""
     for module in ("fastapi", "python_multipart", "uvicorn"):
@@ -334,7 +337,6 @@ def _finish(unreadable: int) -> None:
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # collecting torch's objects on the way out takes a second
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

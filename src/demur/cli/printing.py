@@ -37,7 +37,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def model_summary(info: dict[str, Any]) -> None:
     size, images, threshold = info["preprocess"], info["images"], info["threshold"]
-    network = f"{info['backbone']} at {size['width']} x {size['height']} pixels"
+    names = " and ".join(info.get("backbones", [info["backbone"]]))
+    network = f"{names} at {size['width']} x {size['height']} pixels"
     if "epochs" in info:
         network += f", width {info['width']:g}, {info['epochs']} epochs"
     if isinstance(threshold, dict):
@@ -61,6 +62,16 @@ def model_summary(info: dict[str, Any]) -> None:
         ["ECE", f"{info['ece']:.1%} at temperature {info['temperature']:.3g}"],
         ["Threshold", f"{threshold}, for {info['false_alarm'] * 100:g}% false alarms {promise}"],
     ]
+    if info["adjustments"]:
+        rows.append(["Adjusted for", " and ".join(info["adjustments"])])
+    if info["allowances"]:
+        rows.append(["Own threshold", f"for {listing(list(info['allowances']))}"])
+    if info.get("too_few"):
+        rows.append(["Too few", f"images of {listing(info['too_few'])} for a rate of their own"])
+    if info.get("near_copies"):
+        rows.append(
+            ["Near copies", f"{info['near_copies']:,} images, kept on one side of each split"]
+        )
     if images["skipped"]:
         rows.append(["Skipped", f"{images['skipped']} unreadable files"])
     if again := info.get("calibrated_on"):
@@ -117,6 +128,10 @@ def audit(figures: dict[str, Any]) -> None:
         ],
     )
     _files("Most out of place", [row["path"] for row in figures["out_of_place"]])
+    if figures["advice"]:
+        lines("\nWhat to do:")
+        for advice in figures["advice"]:
+            line(f"  {advice}")
 
 
 def _files(title: str, entries: list[str]) -> None:

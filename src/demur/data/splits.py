@@ -29,10 +29,11 @@ class Split:
         return self.tune is self.fit
 
 
-def units(store: DecodedImages) -> np.ndarray:
-    """A number for each image, shared by images that must stay on one side."""
+def units(store: DecodedImages, *further: np.ndarray) -> np.ndarray:
+    """A number for each image, shared by images that must stay on one side: copies, rows of one
+    group, and those that share a value in any `further` array."""
     count = len(store)
-    ties = [_first_with_same(store.keys)]
+    ties = [_first_with_same(values) for values in (store.keys, *further)]
     groups = store.dataset.groups
     if groups is not None:
         ties.append(np.where(groups == "", np.arange(count), _first_with_same(groups.astype(str))))

@@ -7,7 +7,9 @@ from dataclasses import replace
 import torch
 
 from demur.base.messages import say, warn
+from demur.base.options import TrainOptions
 from demur.base.text import duration
+from demur.fitting.detectors import worn_count
 from demur.networks.network import Network, NetworkSpec
 from demur.networks.pretrained import TimmSource
 from demur.training import distributed
@@ -44,6 +46,10 @@ def seconds_per_image(source: TimmSource, side: int, device: torch.device) -> fl
         images = torch.rand(64 if device.type == "cuda" else 4, 3, side, side, device=device)
         seconds = seconds_per_call(lambda: network(images), device)
     return seconds / len(images) / distributed.world_size()
+
+
+def frozen_passes(count: int, options: TrainOptions) -> int:
+    return count + (worn_count(count) if options.wear else 0)
 
 
 def frozen_side(source: TimmSource, count: int, seconds: float, device: torch.device) -> int:

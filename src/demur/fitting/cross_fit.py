@@ -1,7 +1,7 @@
 """Cross-fitting on frozen features: every image is scored by a head and a detector that never
 saw it, so all the images can calibrate and all can train."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from demur.calibration.conformal import finite
 from demur.calibration.temperature import fit_temperature
 from demur.data.splits import spread_sample
 from demur.model.rule import Evidence
+from demur.scores.adjusted import MOST_FORGIVEN, OUTLIER_LABEL, Adjusted
 from demur.scores.detector import Detector
 from demur.scores.outputs import Needs, Outputs
 from demur.training.linear_head import fit_head
@@ -21,11 +22,26 @@ MOST_FITTED = 50_000  # training images that a score is fitted on; the cap of th
 _ROWS_AT_ONCE = 2048
 
 
+def needs_of(makers: Makers) -> Needs:
+    detectors = [make() for make in makers.values()]
+    return Needs.union(
+        [needs for one in detectors for needs in (one.needs, one.fit_needs, Needs())]
+    )
+
+
+def fit_heads(
+    outputs: Outputs, labels: Tensor, classes: int, stands_for: int | None = None
+) -> list[nn.Linear]:
+    """One for each network."""
+    each = (outputs.select(Needs(network=k)) for k in range(len(outputs.linear_heads)))
+    return [fit_head(one.features, labels, classes, stands_for) for one in each]
+
+
 @dataclass(frozen=True)
 class FoldModel:
-    """A head, and detectors fitted on the same images."""
+    """Heads, and detectors fitted on the same images."""
 
-    head: nn.Linear
+    heads: Sequence[nn.Linear]
     detectors: dict[str, Detector]
 
     @classmethod
@@ -33,29 +49,28 @@ class FoldModel:
         cls,
         outputs: Outputs,
         labels: Tensor,
-        classes: int,
+        heads: Sequence[nn.Linear],
         makers: Makers,
-        head: nn.Linear | None = None,
-        stands_for: int | None = None,
+        outliers: Outputs | None = None,
     ) -> "FoldModel":
-        head = head or fit_head(outputs.select(Needs()).features, labels, classes, stands_for)
         sample = torch.from_numpy(spread_sample(labels.cpu().numpy(), MOST_FITTED))
-        seen = outputs.rows(sample).with_head(head)
-        detectors = {name: make() for name, make in makers.items()}
+        seen, labels = outputs.rows(sample), labels[sample]
+        if outliers is not None:
+            seen = Outputs.cat([seen, outliers])
+            labels = nn.functional.pad(
+                labels, (0, len(outliers.joined_features)), value=OUTLIER_LABEL
+            )
+        seen, detectors = seen.with_head(*heads), {name: make() for name, make in makers.items()}
         for detector in detectors.values():
-            detector.fit(seen.select(detector.fit_needs), labels[sample])
-        return cls(head, detectors)
+            detector.fit(seen.select(detector.fit_needs), labels)
+        return cls(heads, detectors)
 
     def raw(self, name: str, outputs: Outputs) -> tuple[Tensor, Tensor]:
         """The detector's parts before scaling, and the logits."""
-        detector, seen = self.detectors[name], outputs.with_head(self.head)
-        logits = seen.select(detector.needs).logits
+        detector, seen = self.detectors[name], outputs.with_head(*self.heads)
+        logits = detector.logits(seen)
         pieces = (slice(i, i + _ROWS_AT_ONCE) for i in range(0, len(logits), _ROWS_AT_ONCE))
         return torch.cat([detector.raw(seen.rows(rows)) for rows in pieces]), logits
-
-
-def needs_of(makers: Makers) -> Needs:
-    return Needs.union([Needs(), *(make().needs for make in makers.values())])
 
 
 class CrossFit:
@@ -65,18 +80,19 @@ class CrossFit:
         outputs: Outputs,
         labels: Tensor,
         folds: np.ndarray,
-        classes: int,
         makers: Makers,
-        head: nn.Linear | None = None,
+        final_heads: Sequence[nn.Linear],
+        outliers: Outputs | None = None,
     ) -> None:
         self.outputs, self.labels = outputs, labels
         self.folds = torch.from_numpy(folds).to(labels.device)
+        classes, self.by_fold = final_heads[0].out_features, []
         others = [self.folds != fold for fold in range(folds.max() + 1)]
-        self.by_fold = [
-            FoldModel.on(outputs.rows(rows), labels[rows], classes, makers, stands_for=len(labels))
-            for rows in others
-        ]
-        self.final = FoldModel.on(outputs, labels, classes, makers, head)
+        for rows in others:
+            seen = outputs.rows(rows)
+            heads = fit_heads(seen, labels[rows], classes, stands_for=len(labels))
+            self.by_fold.append(FoldModel.on(seen, labels[rows], heads, makers, outliers))
+        self.final = FoldModel.on(outputs, labels, final_heads, makers, outliers)
         present = torch.stack([labels[rows].bincount(minlength=classes) > 0 for rows in others])
         self.learnable = present[self.folds, labels]
 
@@ -88,6 +104,23 @@ class CrossFit:
         detector.set_scales(raw)
         return Evidence(finite(detector.combine(raw), logits), logits)
 
+    @torch.no_grad()
+    def learn_wear(self, name: str, worn: Outputs, rows: np.ndarray) -> None:
+        """From worn views of the images at `rows`. Each fold's model learns from the other folds'
+        images alone."""
+        self.tune(name)
+        final, folds = self.final.detectors[name], self.folds[rows]
+        assert isinstance(final, Adjusted)
+        clean = self.outputs.rows(torch.from_numpy(rows))
+        before, after = (self._out_of_fold(name, one, folds)[0] for one in (clean, worn))
+        rise = (final.unadjusted(after) - final.unadjusted(before)).nan_to_num(0, 0, 0)
+        for fold, model in enumerate([*self.by_fold, self.final]):
+            detector, seen = model.detectors[name], folds != fold
+            assert isinstance(detector, Adjusted)
+            if seen.any():
+                pairs = clean.joined_features[seen], worn.joined_features[seen]
+                detector.wear.fit(*pairs, rise[seen], MOST_FORGIVEN * final.spread)
+
     def temperature(self, logits: Tensor) -> float:
         """From the out-of-fold logits of the images whose class their fold had seen."""
         rows = self.learnable
@@ -98,6 +131,14 @@ class CrossFit:
         """Altered versions of the images at `rows`, each scored by the fold that left it out."""
         raw, logits = self._out_of_fold(name, outputs, self.folds[rows])
         return Evidence(finite(self.final.detectors[name].combine(raw), logits), logits)
+
+    @torch.no_grad()
+    def on_scale_of(self, other: "CrossFit", name: str) -> Tensor:
+        """Every image's out-of-fold score before any adjustment, on the other's scales."""
+        raw, logits = self._out_of_fold(name, self.outputs, self.folds)
+        scales = other.final.detectors[name]
+        combine = scales.unadjusted if isinstance(scales, Adjusted) else scales.combine
+        return finite(combine(raw), logits)
 
     def _out_of_fold(self, name: str, outputs: Outputs, folds: Tensor) -> tuple[Tensor, Tensor]:
         parts = [

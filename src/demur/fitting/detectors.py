@@ -1,23 +1,30 @@
 """Fitting detectors and calibrating their rules, by cross-fitting or on held-out images."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
+import numpy as np
 import torch
+from torch import nn
 
 from demur.base.options import TrainOptions
+from demur.calibration.allowance import fit_allowance
 from demur.calibration.temperature import fit_temperature
 from demur.data import splits
 from demur.data.splits import Split, spread_sample
+from demur.data.store import DecodedImages
 from demur.fitting.cross_fit import MOST_FITTED, CrossFit, Makers, needs_of
 from demur.fitting.features import Extractor
 from demur.model.rule import DecisionRule, Evidence
+from demur.scores.adjusted import OUTLIERS, WEAR
 from demur.scores.detector import Detector, TestViews
 from demur.scores.outputs import Needs
-from demur.scores.registry import make_detector
+from demur.scores.registry import compose, is_ranked
 
 MOST_TUNED = 1000
+_MOST_WORN = 800
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +36,14 @@ class FittedDetector:
     cross_fit: CrossFit | None
 
 
-def makers_of(scores: Sequence[str], views: TestViews) -> Makers:
-    return {name: partial(make_detector, name, views) for name in scores}
+def makers_of(
+    scores: Sequence[str], views: TestViews, backbones: int = 1, adjustments: Sequence[str] = ()
+) -> Makers:
+    def maker(name: str) -> Callable[[], Detector]:
+        own = [one for one in adjustments if one != WEAR or is_ranked(name, views)]
+        return partial(compose, name, views, backbones, own)
+
+    return {name: maker(name) for name in scores}
 
 
 @torch.no_grad()
@@ -40,32 +53,65 @@ def fit_detectors(
     views: TestViews,
     split: Split,
     options: TrainOptions,
+    outliers: DecodedImages | None = None,
 ) -> dict[str, FittedDetector]:
-    makers, cross_fit, held_out = makers_of(scores, views), None, {}
+    cross_fit, held_out = None, {}
     if split.is_cross_fitted:
-        cross_fit = CrossFit(
-            extractor.all(split.fit, needs_of(makers), "Extracting features"),
-            extractor.labels(split.fit.labels),
-            splits.folds(split.fit, options.folds, options.seed),
-            extractor.networks[0].spec.classes,
-            makers,
-            extractor.networks[0].linear_head(),
-        )
+        cross_fit = cross_fit_on(extractor, scores, views, split.fit, options, outliers)
         detectors = cross_fit.final.detectors
         held_out = {name: cross_fit.tune(name) for name in scores}
         temperatures = {name: cross_fit.temperature(held_out[name].logits) for name in scores}
     else:
-        detectors = {name: make() for name, make in makers.items()}
+        detectors = {name: compose(name, views) for name in scores}
         _fit(extractor, [detector for detector in detectors.values() if detector.fits], split)
         temperatures = _tune(extractor, detectors, split)
     if split.calibrate is not split.fit:
         held_out = extractor.evidence(detectors, split.calibrate)
-    fitted = {}
+    labels, rate, fitted = extractor.labels(split.calibrate.labels), options.false_alarm, {}
     for name, evidence in held_out.items():
-        calibration = evidence.calibration()
-        rule = DecisionRule(detectors[name], temperatures[name], calibration, options.false_alarm)
+        allowance = fit_allowance(*evidence, labels, temperatures[name], rate)
+        calibration = evidence.less(allowance).calibration()
+        rule = DecisionRule(detectors[name], temperatures[name], calibration, rate, allowance)
         fitted[name] = FittedDetector(name, views, rule, evidence, cross_fit)
     return fitted
+
+
+def cross_fit_on(
+    extractor: Extractor,
+    scores: Sequence[str],
+    views: TestViews,
+    images: DecodedImages,
+    options: TrainOptions,
+    outliers: DecodedImages | None,
+) -> CrossFit:
+    """On frozen networks whose heads are fitted."""
+    adjustments = [WEAR] * options.wear + [OUTLIERS] * (outliers is not None)
+    makers = makers_of(scores, views, len(extractor.networks), adjustments)
+    needs = needs_of(makers)
+    cross_fit = CrossFit(
+        extractor.remembered(images, needs),
+        extractor.labels(images.labels),
+        splits.folds(images, options.folds, options.seed),
+        makers,
+        [cast(nn.Linear, network.linear_head()) for network in extractor.networks],
+        None if outliers is None else extractor.remembered(outliers, needs),
+    )
+    for name in scores:
+        if options.wear and is_ranked(name, views):
+            rows = _rows_to_wear(images)
+            worn = extractor.remembered(images.subset(rows), needs, is_worn=True)
+            cross_fit.learn_wear(name, worn, rows)
+    return cross_fit
+
+
+def worn_count(images: int) -> int:
+    return min(images // 2, _MOST_WORN)
+
+
+def _rows_to_wear(images: DecodedImages) -> np.ndarray:
+    """About half. Each image's hash decides, so the same ones are worn whatever else is there."""
+    rows = np.argsort(images.keys, kind="stable")
+    return np.sort(rows[: max(2, (images.keys < b"8").sum())][:_MOST_WORN])
 
 
 def _fit(extractor: Extractor, learners: Sequence[Detector], split: Split) -> None:

@@ -1,5 +1,6 @@
-"""Running a model's networks over a set of decoded images."""
+"""Running a model's networks over a set of decoded images, each image once."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,39 +9,102 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from demur.augment.fixed_views import View
+from demur.augment.fixed_views import PLAIN, View
+from demur.base.messages import say
 from demur.base.progress import progress
+from demur.base.text import duration
 from demur.data.store import DecodedImages
-from demur.fitting.feature_cache import FeatureCache
+from demur.model.feature_cache import FeatureCache, caches_for, outputs_from
 from demur.model.model import Model
 from demur.model.rule import DecisionRule, Evidence
-from demur.networks.network import Classifier, Network, NetworkOutput
+from demur.networks.network import Classifier
 from demur.runtime.verdicts import Verdicts
 from demur.scores import runner
 from demur.scores.detector import Detector
-from demur.scores.outputs import Needs, Outputs, Pass
+from demur.scores.outputs import Needs, Outputs
+from demur.training import distributed
+from demur.training.loop import SHORTEN
 
 _CACHED_BATCH = 2048
+_WORTH_ANNOUNCING = 5  # seconds
+
+
+class FeatureMemory:
+    """One frozen backbone's features for the length of a run, read from its cache or computed."""
+
+    def __init__(self, cache: FeatureCache) -> None:
+        self.cache = cache
+        self.memory: dict[tuple[View, bool], dict[bytes, np.ndarray]] = {}
+
+    def features(self, images: DecodedImages, view: View = PLAIN, is_worn: bool = False) -> Tensor:
+        known = self.memory.setdefault((view, is_worn), {})
+        rows = {key: row for row, key in enumerate(images.keys) if key not in known}
+        if rows:
+            known |= self.cache.read(list(rows), view, is_worn)
+        missing = [row for key, row in rows.items() if key not in known]
+        if len(missing) < len(rows):
+            say(f"{len(rows) - len(missing):,} features are cached; {len(missing):,} are new.")
+        # Machines' caches differ, so each process computes its share of what any of them lacks.
+        if missing := sorted(set().union(*distributed.gathered(missing))):
+            share = np.array(missing[distributed.rank() :: distributed.world_size()], int)
+            for found in distributed.gathered(self._computed(images.subset(share), view, is_worn)):
+                known |= found
+        stacked = np.stack([known[key] for key in images.keys])
+        return torch.from_numpy(stacked).to(self.cache.network.mean.device)
+
+    def _computed(
+        self, images: DecodedImages, view: View, is_worn: bool
+    ) -> dict[bytes, np.ndarray]:
+        found: dict[bytes, np.ndarray] = {}
+        size = runner.batch_size_for([self.cache.network], Needs())
+        what = "worn views" if is_worn else "images"
+        with progress(f"Features of {what}", len(images), if_long=SHORTEN) as advance:
+            for index, pixels in enumerate(images.batches(size)):
+                start, keys = time.monotonic(), images.keys[index * size :][:size].tolist()
+                found |= self.cache.compute(keys, pixels, view, is_worn)
+                advance(len(pixels))
+                seconds = (time.monotonic() - start) * len(images) / size
+                if index == 1 and seconds > _WORTH_ANNOUNCING:  # the first batch warms up
+                    say(f"The features of {len(images):,} {what} take about {duration(seconds)}.")
+        return found
 
 
 @dataclass(frozen=True)
 class Extractor:
     networks: Sequence[Classifier]
-    cache: FeatureCache | None = None
+    memories: Sequence[FeatureMemory] = ()  # one for each network, if they are frozen
     bf16: bool = False
 
     @classmethod
     def of(cls, model: Model) -> "Extractor":
-        first, cache = model.parts.networks[0], None
-        if isinstance(first, Network) and first.spec.frozen:
-            cache = FeatureCache(first, on_disk=True, bf16=model.bf16)
-        return cls(model.parts.networks, cache, model.bf16)
+        caches = caches_for(model.parts.networks, model.bf16)
+        return cls(model.parts.networks, [FeatureMemory(cache) for cache in caches], model.bf16)
 
     def labels(self, labels: np.ndarray) -> Tensor:
         return torch.from_numpy(labels).to(self.networks[0].mean.device)
 
     def all(self, images: DecodedImages, needs: Needs, title: str) -> Outputs:
+        if self.memories and needs.features_suffice:
+            return self.remembered(images, needs)
         return Outputs.cat([outputs for outputs, _ in self.batches(images, needs, title)])
+
+    def features(self, images: DecodedImages) -> Tensor:
+        """The first network's, of length 1."""
+        return self.all(images, Needs(), "Extracting features").unit_features
+
+    def remembered(self, images: DecodedImages, needs: Needs, is_worn: bool = False) -> Outputs:
+        """Of frozen networks, whose cached readout may hold more than theirs."""
+
+        def features(index: int, view: View) -> Tensor:
+            memory = self.memories[index]
+            found = memory.features(images, view, is_worn)
+            stored, wanted = memory.cache.network.spec.readout, self.networks[index].spec.readout
+            if stored == wanted:
+                return found
+            parts = found.chunk(len(stored), dim=1)
+            return normalize(torch.cat([parts[stored.index(name)] for name in wanted], dim=1))
+
+        return outputs_from(features, self.networks, needs)
 
     @torch.no_grad()
     def evidence(
@@ -60,8 +124,8 @@ class Extractor:
     def batches(
         self, images: DecodedImages, needs: Needs, title: str
     ) -> Iterator[tuple[Outputs, slice]]:
-        if self.cache is not None and needs.features_suffice:
-            outputs = self._from_cache(self.cache, images, needs)
+        if self.memories and needs.features_suffice:
+            outputs = self.remembered(images, needs)
             for start in range(0, len(images), _CACHED_BATCH):
                 rows = slice(start, start + _CACHED_BATCH)
                 yield outputs.rows(rows), rows
@@ -72,18 +136,3 @@ class Extractor:
                 outputs = runner.run(self.networks, torch.from_numpy(pixels), needs, self.bf16)
                 yield outputs, slice(index * size, (index + 1) * size)
                 advance(len(pixels))
-
-    def _from_cache(self, cache: FeatureCache, images: DecodedImages, needs: Needs) -> Outputs:
-        head = self.networks[0].linear_head()
-        assert head is not None
-        stored, wanted = cache.network.spec.readout, self.networks[0].spec.readout
-        passes: dict[Pass, NetworkOutput] = {}
-        for _, view in runner.passes_for(needs):
-            assert isinstance(view, View)
-            features = cache.features(images, view)
-            if stored != wanted:
-                parts = features.chunk(len(stored), dim=1)
-                names = wanted or ("class:-1",)
-                features = normalize(torch.cat([parts[stored.index(n)] for n in names], dim=1))
-            passes[0, view] = NetworkOutput(head(features), features, {})
-        return Outputs(passes, (head,), needs)

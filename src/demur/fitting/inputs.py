@@ -45,6 +45,7 @@ class TrainingInputs:
     outliers: DecodedImages | None
     origin: str | None  # the DATA that opens these again
     started: float
+    near_copies: int | None = None  # how many images have one, once that has been searched
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -58,12 +59,6 @@ class TrainingInputs:
         classes = [name for name in self.classes if name != left_out]
         validation = self.validation and self.validation.among(classes)
         return replace(self, images=self.images.among(classes), validation=validation)
-
-    def resized(self, side: int) -> "TrainingInputs":
-        preprocess = replace(self.preprocess, height=side, width=side)
-        validation = self.validation and self.validation.at(preprocess)
-        images = self.images.at(preprocess)
-        return replace(self, preprocess=preprocess, images=images, validation=validation)
 
     def held_out_split(self) -> Split:
         rate, seed = self.options.false_alarm, self.options.seed
@@ -163,6 +158,5 @@ def _warn_of_thin_classes(images: DecodedImages) -> None:
     if counts.max() >= _HEAVY_IMBALANCE * counts.min():
         warn(
             f"The classes are heavily imbalanced: '{classes[counts.argmax()]}' has {counts.max()} "
-            f"images and '{classes[counts.argmin()]}' {counts.min()}. The false-alarm rate holds "
-            "over all images; `demur calibrate --per-class` makes it hold for each class."
+            f"images and '{classes[counts.argmin()]}' {counts.min()}. Add images of the rare ones."
         )

@@ -20,6 +20,7 @@ from demur.fitting.cross_fit import MOST_FITTED
 from demur.fitting.detectors import fit_detectors
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
+from demur.fitting.near_copies import Describe, with_near_copies_grouped
 from demur.fitting.plan import Plan
 from demur.fitting.stages import plan_specs, plan_stages, plan_width, with_epochs
 from demur.fitting.strategy import FitResult
@@ -30,7 +31,7 @@ from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
 from demur.training import distributed
 from demur.training.batches import BatchSource
-from demur.training.checkpoints import Checkpoints
+from demur.training.checkpoints import Checkpoints, options_of
 from demur.training.history import History
 from demur.training.loop import Loop, diverged
 from demur.training.recipes import RECIPES
@@ -45,7 +46,26 @@ class NetworkStrategy:
         self.plan = plan
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
+        if not _resumes_without_groups(inputs.options):
+            inputs = with_near_copies_grouped(inputs, self._describer(inputs))
+        else:
+            inputs = replace(inputs, options=replace(inputs.options, near_copies=False))
         return _Run(self.plan, inputs).train()
+
+    def _describer(self, inputs: TrainingInputs) -> Describe | None:
+        """A pretrained backbone, before it is fine-tuned."""
+        if self.plan.source is None or not (self.plan.is_pretrained and inputs.options.near_copies):
+            return None
+        spec = NetworkSpec("", 2, inputs.preprocess.shape[:2])
+        return Extractor([Network.from_timm(self.plan.source, spec).to(inputs.device)]).features
+
+
+def _resumes_without_groups(options: TrainOptions) -> bool:
+    """A run that began without looking for near copies must go on with the split that it had."""
+    if not options.resume or options.checkpoint is None:
+        return False
+    began_with = distributed.from_first(lambda: options_of(Path(str(options.checkpoint))))
+    return began_with is not None and not began_with.get("near_copies")
 
 
 class _Run:

@@ -1,6 +1,7 @@
 """Which recipe `auto` and `best` stand for, on which backbone, at which size, and why."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -9,7 +10,7 @@ from demur.base.messages import warn
 from demur.base.options import TrainOptions, names_in
 from demur.data.decode import Preprocess
 from demur.data.survey import ImageStats, survey
-from demur.fitting import budget
+from demur.fitting import backbones, budget
 from demur.fitting.inputs import TrainingData
 from demur.networks import pretrained
 from demur.networks.network import BACKBONES
@@ -19,6 +20,7 @@ from demur.training.recipes import RECIPES
 
 FROZEN = "frozen"
 MANY_IMAGES = 5000
+_CPU = torch.device("cpu")
 _LEAST_SIDE = 16
 _LARGEST_FALLBACK_SIDE = 128
 _TRY_FROZEN = "Where pretrained weights are allowed, --recipe frozen often detects better."
@@ -32,8 +34,13 @@ _TRY_SCRATCH = (
 class Plan:
     recipe: str
     backbone: str
-    source: TimmSource | None  # None for one of our own backbones
+    sources: dict[str, TimmSource]  # by name; none for one of our own backbones
     why: str
+
+    @property
+    def source(self) -> TimmSource | None:
+        """The one that takes the largest images."""
+        return max(self.sources.values(), key=lambda source: source.side, default=None)
 
     @property
     def is_pretrained(self) -> bool:
@@ -44,7 +51,7 @@ class Plan:
 
 
 def check_recipe(name: str) -> None:
-    if name not in (known := ["auto", "best", FROZEN, *RECIPES]):
+    if name not in (known := ["auto", "fast", "best", FROZEN, *RECIPES]):
         raise unknown_name("recipe", name, known)
 
 
@@ -52,11 +59,12 @@ def make_plan(
     data: TrainingData, options: TrainOptions, device: torch.device
 ) -> tuple[Plan, Preprocess]:
     stats = survey(data.images)
-    plan = choose(options, stats, len(data.images))
+    plan = choose(options, stats, len(data.images), device)
     preprocess = _preprocess(plan, options, stats)
     if plan.recipe == FROZEN and options.minutes is not None and options.size is None:
         assert plan.source is not None
-        count = len(data.images) + len(data.validation or ())
+        count = budget.frozen_passes(len(data.images), options) + len(data.validation or ())
+        count *= len(plan.sources)
         side = budget.frozen_side(plan.source, count, options.minutes * 60, device)
         preprocess = replace(preprocess, height=side, width=side)
     return plan, preprocess
@@ -78,9 +86,12 @@ def _preprocess(plan: Plan, options: TrainOptions, images: ImageStats) -> Prepro
     return Preprocess(*size, resize, images.levels)
 
 
-def choose(options: TrainOptions, images: ImageStats, count: int) -> Plan:
-    if options.recipe == FROZEN:
-        return _frozen(options, "")
+def choose(
+    options: TrainOptions, images: ImageStats, count: int, device: torch.device = _CPU
+) -> Plan:
+    frozen = partial(_frozen, options, count, device)
+    if options.recipe in (FROZEN, "fast"):
+        return frozen("")
     if options.recipe in RECIPES:
         return _trained(options.recipe, options, "")
     scratch = "scratch-pair" if options.recipe == "best" and options.turns else "scratch"
@@ -89,17 +100,15 @@ def choose(options: TrainOptions, images: ImageStats, count: int) -> Plan:
     if options.backbone in BACKBONES or options.pretrained is False:
         return _trained(scratch, options, f"The backbone has no pretrained weights. {_TRY_FROZEN}")
     if options.backbone is not None or options.pretrained:
-        return _frozen(options, f"The backbone is pretrained, so it is kept frozen. {_TRY_SCRATCH}")
+        return frozen(f"The backbone is pretrained, so it is kept frozen. {_TRY_SCRATCH}")
     if is_small and count >= MANY_IMAGES:
         return _trained(scratch, options, f"{size} are enough to train from scratch. {_TRY_FROZEN}")
-    if is_small and (given := options.flags_given(*names_in("schedule", "method"))):
+    if is_small and (given := options.flags_given(*names_in("schedule", "method"), "outliers")):
         why = f"The images are small and {given[0]} asks for training a network. {_TRY_FROZEN}"
         return _trained(scratch, options, why)
     try:
         kind = "few" if is_small else "photo-sized"
-        return _frozen(
-            options, f"{size} are {kind}, so a pretrained backbone suits. {_TRY_SCRATCH}"
-        )
+        return frozen(f"{size} are {kind}, so a pretrained backbone suits. {_TRY_SCRATCH}")
     except UnavailableError as error:
         if images.side > _LARGEST_FALLBACK_SIDE:
             raise
@@ -108,26 +117,27 @@ def choose(options: TrainOptions, images: ImageStats, count: int) -> Plan:
         return _trained(scratch, options, why)
 
 
-def _frozen(options: TrainOptions, why: str) -> Plan:
-    backbone = options.backbone or pretrained.DEFAULT
-    if backbone in BACKBONES or options.pretrained is False:
+def _frozen(options: TrainOptions, count: int, device: torch.device, why: str) -> Plan:
+    if options.backbone in BACKBONES or options.pretrained is False:
         raise DemurError("The frozen recipe needs a pretrained backbone, such as dinov2-small.")
     if given := options.flags_given(*names_in("method")):
         raise DemurError(
             f"{given[0]} changes how a network trains, but a frozen backbone does not train. "
             "Add --recipe fine-tune or --recipe scratch."
         )
-    source = pretrained.find(backbone, True, tuple(BACKBONES))
+    sources = dict(backbones.find_backbones(options, count, device))
     if given := options.flags_given(*names_in("schedule"), "log", "tensorboard"):
         warn(f"A frozen backbone does not train, so {', '.join(given)} will have no effect.")
-    return Plan(FROZEN, backbone, source, why)
+    return Plan(FROZEN, " and ".join(sources), sources, why)
 
 
 def _trained(recipe: str, options: TrainOptions, why: str) -> Plan:
     backbone = options.backbone or RECIPES[recipe].backbone
+    if options.precision == "int8" or len(pretrained.names_in(backbone)) > 1:
+        raise DemurError("Several backbones, and --precision int8, are for --recipe frozen alone.")
     if backbone not in BACKBONES:
         source = pretrained.find(backbone, options.pretrained is not False, tuple(BACKBONES))
-        return Plan(recipe, backbone, source, why)
+        return Plan(recipe, backbone, {backbone: source}, why)
     if options.pretrained:
         raise DemurError(f"'{backbone}' has no pretrained weights. Name a timm --backbone.")
-    return Plan(recipe, backbone, None, why)
+    return Plan(recipe, backbone, {}, why)

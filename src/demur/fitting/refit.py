@@ -14,8 +14,10 @@ from demur.data.splits import Split
 from demur.data.store import DecodedImages, decode_all
 from demur.fitting.detectors import FittedDetector, fit_detectors
 from demur.fitting.features import Extractor
+from demur.fitting.near_copies import grouped, search
 from demur.model.rule import DecisionRule
 from demur.model.state import ModelState
+from demur.scores.adjusted import WEAR
 from demur.scores.registry import make_detector, usable_scores
 
 
@@ -70,6 +72,14 @@ def split_as_trained(
     return splits.hold_out(images, needed, options.folds, seed)
 
 
+def _grouped_as_trained(
+    state: ModelState, extractor: Extractor, images: DecodedImages
+) -> DecodedImages:
+    if not state.record.get("near_copies"):
+        return images
+    return grouped(images, search(extractor.features(images), images.labels).group)
+
+
 def fit_scores(
     state: ModelState,
     extractor: Extractor,
@@ -78,11 +88,12 @@ def fit_scores(
     rate: float,
 ) -> dict[str, DecisionRule]:
     images, validation = known
-    options = replace(state.options, false_alarm=rate)
+    options = replace(state.options, false_alarm=rate, wear=WEAR in state.adjustments)
     fitted: dict[str, FittedDetector] = {}
     crossed = [name for name in names if make_detector(name, state.views).can_cross_fit]
     if crossed and state.networks[0].spec.frozen:
-        split = Split(images, images, images)
+        together = _grouped_as_trained(state, extractor, images)
+        split = Split(together, together, together)
         fitted |= fit_detectors(extractor, crossed, state.views, split, options)
     if rest := [name for name in names if name not in fitted]:
         split = split_as_trained(state, images, validation, rate)

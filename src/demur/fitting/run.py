@@ -45,7 +45,10 @@ def prepared(
         plan, preprocess = make_plan(opened, options, device)
         inputs = decode_inputs(opened, preprocess, options, device)
         say(f"Recipe {plan.recipe} with {plan.backbone}. {plan.why}".strip())
-        yield FrozenStrategy(plan) if plan.recipe == FROZEN else NetworkStrategy(plan), inputs
+        yield (
+            FrozenStrategy(plan, inputs) if plan.recipe == FROZEN else NetworkStrategy(plan),
+            inputs,
+        )
 
 
 @contextmanager

@@ -7,6 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from demur.base.messages import warn
+from demur.base.text import listing
+from demur.calibration.allowance import is_rare
+from demur.calibration.conformal import images_needed
 from demur.data.splits import Split
 from demur.data.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
@@ -58,6 +62,25 @@ class FitResult:
         )
         return Model(state)
 
+    @property
+    def too_few(self) -> list[str]:
+        """The classes with too few calibration images to show that they keep the rate."""
+        classes, needed = self.inputs.classes, images_needed(self.inputs.options.false_alarm)
+        counts = np.bincount(self.split.calibrate.labels, minlength=len(classes))
+        return [name for name, count in zip(classes, counts, strict=True) if count < needed]
+
+    def warn_of_rare_classes(self) -> None:
+        classes, rate = self.inputs.classes, self.inputs.options.false_alarm
+        rare = {
+            classes[label]
+            for label in np.flatnonzero(is_rare(np.bincount(self.inputs.images.labels)))
+        }
+        if named := [name for name in self.too_few if name in rare]:
+            warn(
+                f"Too few images of {listing(named)} to hold the false-alarm rate within such a "
+                f"class: {images_needed(rate)} must calibrate. They may often be called unknown."
+            )
+
     def judge(self, images: DecodedImages) -> Verdicts[np.ndarray]:
         return self.extractor.verdicts(self.fitted.rule, images)
 
@@ -87,6 +110,8 @@ class FitResult:
                 "held_out": 0 if self.is_approximate else tuned + len(split.calibrate),
                 "skipped": len(self.inputs.skipped),
             },
+            "near_copies": self.inputs.near_copies,
+            "too_few": self.too_few,
             "accuracy": figures["accuracy"],
             "ece": figures["ece"],
             "seconds": round(time.monotonic() - self.inputs.started, 1),

@@ -51,6 +51,8 @@ def export(state: ModelState, path: PathLike, check_on: Data = None) -> dict[str
     check_writable(path)
     batches = _check_images(state, check_on)
     judge = copy.deepcopy(Judge(state.networks, state.rule)).cpu().eval()
+    for network in judge.networks:
+        network.set_precision("float32")
     say("Converting to ONNX.")
     proto = _convert(judge, state.preprocess.shape)
     for key, value in _metadata(state).items():

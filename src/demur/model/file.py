@@ -12,22 +12,21 @@ from demur.base import tensor_file
 from demur.base.errors import DemurError, first_line
 from demur.base.files import PathLike
 from demur.base.version import VERSION
+from demur.calibration.allowance import Allowance
 from demur.calibration.conformal import Calibration
 from demur.data.decode import Preprocess
 from demur.model.rule import DecisionRule
-from demur.model.state import ModelState
-from demur.networks import timm_backbone
+from demur.model.state import FORMAT_VERSION, ModelState
+from demur.networks import packing, timm_backbone
 from demur.networks.network import Classifier, Network, NetworkSpec
 from demur.networks.wrapped import Wrapped
 from demur.scores.detector import TestViews
-from demur.scores.registry import make_detector
+from demur.scores.registry import compose
 
-FORMAT_VERSION = 1
 MAX_SIDE, MAX_VIEWS, MAX_NETWORKS, MAX_DEPTH = 2048, 64, 8, 256
 
 
 def write(state: ModelState, path: PathLike) -> None:
-    modules = nn.ModuleDict({"networks": nn.ModuleList(state.networks)})
     header = {
         "demur_version": VERSION,
         "classes": state.classes,
@@ -35,6 +34,7 @@ def write(state: ModelState, path: PathLike) -> None:
         "preprocess": state.preprocess.as_dict(),
         "views": state.views.as_dict(),
         "score": state.score,
+        "adjustments": state.adjustments,
         "temperature": state.temperature,
         "false_alarm": state.false_alarm,
         "approximate": state.approximate,
@@ -42,7 +42,10 @@ def write(state: ModelState, path: PathLike) -> None:
         "confidence": state.calibration.confidence,
         "record": state.record,
     }
-    tensors = modules.state_dict() | state.rule.state_dict()
+    tensors = state.rule.state_dict()
+    for index, network in enumerate(state.networks):
+        weights = network.state_dict(prefix=f"networks.{index}.")
+        tensors |= packing.packed(weights) if network.spec.eight_bit else weights
     tensors["fitted_on"] = torch.from_numpy(state.fitted_on)
     tensor_file.write(path, "model", FORMAT_VERSION, tensors, header)
 
@@ -77,10 +80,11 @@ def _state(
     if given is not None and not specs[0].wrapped:
         raise DemurError("network= is only for a model made by demur.wrap.")
     networks = [
-        _network(spec, under(f"networks.{index}."), given, needs_weights)
+        _network(spec, packing.unpacked(under(f"networks.{index}.")), given, needs_weights)
         for index, spec in enumerate(specs)
     ]
-    detector = make_detector(header["score"], views)
+    frozen = sum(spec.frozen for spec in specs)
+    detector = compose(header["score"], views, frozen, header.get("adjustments", ()))
     detector.restore(under("detector."))
     scores, guesses = tensors["calibration.scores"], tensors["calibration.guesses"]
     if scores.shape != guesses.shape or int(guesses.max()) >= len(classes):
@@ -89,16 +93,18 @@ def _state(
         scores, guesses, len(classes), header["per_class"], header["confidence"]
     )
     temperature, rate = float(header["temperature"]), float(header["false_alarm"])
+    allowance = Allowance(**stored) if (stored := under("allowance.")) else None
     return ModelState(
         networks,
         classes,
         preprocess,
         views,
         header["score"],
-        DecisionRule(detector, temperature, calibration, rate),
+        DecisionRule(detector, temperature, calibration, rate, allowance),
         bool(header["approximate"]),
         tensors["fitted_on"].numpy(),
         dict(header["record"]),
+        header["format_version"],
     )
 
 
@@ -115,7 +121,10 @@ def _check_claims(
     )
     if not within_limits:
         raise DemurError("Its header claims more than demur's limits allow.")
-    if any(spec.size != size or spec.classes != len(classes) for spec in specs):
+    sizes_fit = (
+        spec.size == size or (spec.frozen and max(spec.size) <= max(size)) for spec in specs
+    )
+    if not all(sizes_fit) or any(spec.classes != len(classes) for spec in specs):
         raise ValueError("the networks do not match the classes or the image size")
 
 
@@ -125,6 +134,9 @@ def _network(
     network: Classifier
     if given is not None:
         network = Wrapped(spec, copy.deepcopy(given).float().cpu())
+    elif spec.eight_bit:
+        with torch.device("meta"):  # a plain transformer, all of which is in the file
+            network = Network(spec)
     elif not spec.wrapped:
         network = _built(lambda: Network(spec), weights)
     elif spec.backbone:
@@ -138,7 +150,7 @@ def _network(
     else:
         return Classifier(spec)
     try:
-        network.load_state_dict(weights)
+        network.load_state_dict(weights, assign=spec.eight_bit)
     except RuntimeError as error:
         detail = " ".join(str(error).split())[:300]
         raise DemurError(f"The stored weights do not fit the network: {detail}") from error

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.calibration.conformal import Calibration, finite
+from demur.calibration.allowance import Allowance
+from demur.calibration.conformal import WORST_SCORE, Calibration, finite
+from demur.model.feature_cache import FeatureCache, outputs_from
 from demur.networks.network import Classifier
 from demur.runtime.verdicts import Verdicts
 from demur.scores import runner
 from demur.scores.detector import Detector
-from demur.scores.outputs import Outputs
+from demur.scores.outputs import Needs, Outputs
 
 _RANKED_AT_ONCE = 512
 
@@ -25,8 +27,14 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(cls, detector: Detector, outputs: Outputs) -> "Evidence":
-        logits = outputs.select(detector.needs).logits
+        logits = detector.logits(outputs)
         return cls(finite(detector.score(outputs), logits), logits)
+
+    def less(self, allowance: Allowance | None) -> "Evidence":
+        if allowance is None:
+            return self
+        lowered = self.scores - allowance(self.logits)
+        return Evidence(torch.where(self.scores < WORST_SCORE, lowered, self.scores), self.logits)
 
     def calibration(self, per_class: bool = False, confidence: float | None = None) -> Calibration:
         guesses, classes = self.logits.argmax(dim=1), self.logits.shape[1]
@@ -39,10 +47,15 @@ class DecisionRule(nn.Module):
     rate: Tensor
 
     def __init__(
-        self, detector: Detector, temperature: float, calibration: Calibration, false_alarm: float
+        self,
+        detector: Detector,
+        temperature: float,
+        calibration: Calibration,
+        false_alarm: float,
+        allowance: Allowance | None,
     ) -> None:
         super().__init__()
-        self.detector, self.calibration = detector, calibration
+        self.detector, self.calibration, self.allowance = detector, calibration, allowance
         self.temperature, self.false_alarm = temperature, false_alarm
         rate = torch.tensor(false_alarm, dtype=torch.float64, device=calibration.scores.device)
         self.register_buffer("rate", rate, persistent=False)
@@ -50,13 +63,14 @@ class DecisionRule(nn.Module):
     def at_rate(self, false_alarm: float | None, classes: Sequence[str]) -> "DecisionRule":
         rate = self.false_alarm if false_alarm is None else false_alarm
         self.calibration.check(rate, classes)
-        return DecisionRule(self.detector, self.temperature, self.calibration, rate)
+        return DecisionRule(self.detector, self.temperature, self.calibration, rate, self.allowance)
 
     @property
     def thresholds(self) -> list[float]:
         return self.calibration.thresholds(self.false_alarm)
 
     def forward(self, scores: Tensor, logits: Tensor) -> Verdicts[Tensor]:
+        scores = Evidence(scores, logits).less(self.allowance).scores
         p_value = self.calibration(scores, logits.argmax(dim=1))
         probabilities = (logits / self.temperature).softmax(dim=1)
         return Verdicts(probabilities, scores, p_value, p_value <= self.rate)
@@ -72,13 +86,24 @@ class Judge(nn.Module):
     """Networks and a rule as one module: uint8 NHWC pixels in, Verdicts out."""
 
     def __init__(
-        self, networks: Sequence[Classifier], rule: DecisionRule, bf16: bool = False
+        self,
+        networks: Sequence[Classifier],
+        rule: DecisionRule,
+        bf16: bool = False,
+        caches: Sequence[FeatureCache] = (),
     ) -> None:
         super().__init__()
         self.networks = cast(Sequence[Classifier], nn.ModuleList(networks))
-        self.rule, self.bf16 = rule, bf16
+        self.rule, self.bf16, self.caches = rule, bf16, caches
 
     def forward(self, images: Tensor) -> Verdicts[Tensor]:
         detector = self.rule.detector
-        outputs = runner.run(list(self.networks), images, detector.needs, self.bf16)
-        return self.rule(*Evidence.of(detector, outputs))
+        return self.rule(*Evidence.of(detector, self._outputs(images, detector.needs)))
+
+    def _outputs(self, images: Tensor, needs: Needs) -> Outputs:
+        if not (self.caches and needs.features_suffice):
+            return runner.run(list(self.networks), images, needs, self.bf16)
+        pixels = images.cpu().numpy()
+        return outputs_from(
+            lambda index, view: self.caches[index].of_batch(pixels, view), self.networks, needs
+        )

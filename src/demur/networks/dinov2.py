@@ -7,13 +7,10 @@ from torch import Tensor
 
 from demur.base.errors import DemurError
 
-ARCHITECTURES = {
-    384: "vit_small_patch14_dinov2",
-    768: "vit_base_patch14_dinov2",
-    1024: "vit_large_patch14_dinov2",
-}
+_SIZES = {384: "small", 768: "base", 1024: "large"}
 _RENAMES = (
     (r"^embeddings\.cls_token", "cls_token"),
+    (r"^embeddings\.register_tokens", "reg_token"),
     (r"^embeddings\.position_embeddings", "pos_embed"),
     (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
     (r"^encoder\.layer", "blocks"),
@@ -23,10 +20,10 @@ _RENAMES = (
 )
 
 
-def architecture_for(hidden_size: int) -> str:
-    if hidden_size not in ARCHITECTURES:
+def architecture_for(hidden_size: int, registers: int) -> str:
+    if hidden_size not in _SIZES or registers not in (0, 4):
         raise DemurError("demur reads DINOv2 small, base and large, not this size.")
-    return ARCHITECTURES[hidden_size]
+    return f"vit_{_SIZES[hidden_size]}_patch14{'_reg4' if registers else ''}_dinov2"
 
 
 def to_timm(weights: dict[str, Tensor], grid: tuple[int, int]) -> dict[str, Tensor]:
@@ -42,6 +39,9 @@ def to_timm(weights: dict[str, Tensor], grid: tuple[int, int]) -> dict[str, Tens
         for pattern, replacement in _RENAMES:
             key = re.sub(pattern, replacement, key)
         renamed[key] = tensor
-    # Without antialiasing, as the authors resample it; timm's default antialiases.
-    renamed["pos_embed"] = resample_abs_pos_embed(renamed["pos_embed"], list(grid), antialias=False)
-    return renamed
+    # The authors antialias only with registers; timm then keeps no position for the class token.
+    has_registers = "reg_token" in renamed
+    table = resample_abs_pos_embed(renamed["pos_embed"], list(grid), antialias=has_registers)
+    if has_registers:
+        renamed["cls_token"], table = renamed["cls_token"] + table[:, :1], table[:, 1:]
+    return {**renamed, "pos_embed": table}

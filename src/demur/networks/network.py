@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from demur.base.errors import DemurError, first_line
-from demur.networks import timm_backbone
+from demur.networks import eight_bit, packing, timm_backbone
 from demur.networks.backbone import Backbone
 from demur.networks.densenet import densenet
 from demur.networks.heads import CosineHead, class_head, extra_head
@@ -58,6 +60,7 @@ class NetworkSpec:
     extra_heads: tuple[str, ...] = ()
     transforms: tuple[str, ...] = ()  # what the rotation and joint heads tell apart
     frozen: bool = False  # features are unit vectors, and only the head was fitted
+    eight_bit: bool = False  # its weights are stored in 8 bits, and a CPU may compute in them
     wrapped: bool = False  # trained elsewhere; `backbone` is "" unless timm can build it
     layer: str | None = None  # where a wrapped network's features are
 
@@ -80,10 +83,19 @@ class Classifier(nn.Module):
         super().__init__()
         self.spec = spec
         for name, values in (("mean", spec.mean), ("std", spec.std)):
-            self.register_buffer(name, torch.tensor(values).float().view(1, -1, 1, 1), False)
+            self.register_buffer(
+                name, torch.tensor(values, device="cpu").float().view(1, -1, 1, 1), False
+            )
 
     def normalised(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
+
+    def set_precision(self, precision: str) -> None:
+        """After it has moved to its device. Only a frozen transformer has a choice to make."""
+
+    @property
+    def runs_in_eight_bits(self) -> bool:
+        return False
 
     def stages(self) -> list[nn.Module]:
         raise NotImplementedError
@@ -124,17 +136,35 @@ class Network(Classifier):
         return network
 
     @property
-    def has_tokens(self) -> bool:
-        return isinstance(self.backbone, TimmBackbone) and self.backbone.has_tokens
+    def pooling(self) -> str | None:
+        return self.backbone.pooling if isinstance(self.backbone, TimmBackbone) else None
+
+    @property
+    def runs_in_eight_bits(self) -> bool:
+        return isinstance(self.backbone, TimmBackbone) and self.backbone.engine is not None
+
+    def round_to_eight_bits(self) -> None:
+        if not (self.spec.readout and eight_bit.can_run(self.backbone.model)):
+            raise DemurError(f"8 bits need a plain vision transformer, not {self.spec.backbone}.")
+        packing.round_weights(self.backbone)
+        self.spec = replace(self.spec, eight_bit=True)
+
+    def set_precision(self, precision: str) -> None:
+        if self.spec.eight_bit and isinstance(self.backbone, TimmBackbone):
+            is_wanted = precision == "int8" or (precision == "auto" and eight_bit.is_faster())
+            self.backbone.use_eight_bits(is_wanted and self.mean.device.type == "cpu")
 
     def variant(self, readout: tuple[str, ...], classes: int) -> "Network":
         """Another readout, and a head still to be fitted, on the same frozen timm weights."""
         spec = replace(self.spec, readout=readout, classes=classes)
         with torch.random.fork_rng(devices=[]):
             variant = Network(spec, TimmBackbone(self.backbone.model, readout))
-        return variant.to(self.mean.device).eval().requires_grad_(False)
+        variant.to(self.mean.device).set_precision("int8" if self.runs_in_eight_bits else "float32")
+        return variant.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> NetworkOutput:
+        if self.spec.frozen and images.shape[2:] != self.spec.size:
+            images = _resized(images, self.spec.size)  # another backbone of the model takes more
         features = self.backbone(self.normalised(images)).float()
         features = normalize(features) if self.spec.frozen else features
         # Heads stay in float32: scores hang on small differences between logits.
@@ -149,6 +179,21 @@ class Network(Classifier):
 
     def linear_head(self) -> nn.Linear | None:
         return self.head if isinstance(self.head, nn.Linear) else None
+
+
+def _resized(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Antialiased, as two products of matrices, which every runtime computes alike."""
+    down, across = (
+        torch.from_numpy(_resampling(int(old), new)).to(images.device)
+        for old, new in zip(images.shape[2:], size, strict=True)
+    )
+    return down @ images @ across.T
+
+
+@cache
+def _resampling(old: int, new: int) -> np.ndarray:
+    identity = Image.fromarray(np.eye(old, dtype=np.float32))
+    return np.array(identity.resize((old, new), Image.Resampling.BICUBIC))
 
 
 def _random_backbone(spec: NetworkSpec) -> Backbone:

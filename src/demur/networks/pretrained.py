@@ -11,14 +11,26 @@ from safetensors.torch import load_file
 
 from demur.base.errors import DemurError, UnavailableError, first_line, unknown_name
 from demur.base.messages import say
-from demur.networks import dinov2, timm_backbone
+from demur.networks import dinov2, siglip, timm_backbone
 
 DEFAULT = "dinov2-small"
 PHOTO_SIDE = 224
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_DINOV2 = ("dinov2-small", "dinov2-base", "dinov2-large")
+_REPOSITORIES = {
+    **{
+        f"dinov2-{kind}{size}": f"facebook/dinov2-{kind}{size}"
+        for kind in ("", "with-registers-")
+        for size in ("small", "base", "large")
+    },
+    "siglip-base": "google/siglip-base-patch16-224",
+    "siglip2-base": "google/siglip2-base-patch16-224",
+}
 _SET_BY_DEMUR = ("in_chans", "num_classes")
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
+
+
+class RefusedError(UnavailableError):
+    """The hub answered, but without these weights."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +43,12 @@ class TimmSource:
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     side: int = PHOTO_SIDE
-    needs_renaming: bool = False
+    to_timm: Callable[..., dict[str, Any]] | None = None  # for weights under their authors' names
+
+    @property
+    def suits_eight_bits(self) -> bool:
+        """The families on which 8 bits were compared with float32."""
+        return self.to_timm is not None
 
     def create(self, height: int, width: int) -> tuple[Any, dict[str, Any]]:
         """The model for this input size, and the arguments that make it again."""
@@ -48,7 +65,7 @@ class TimmSource:
             return timm_backbone.create(self.architecture, arguments)
         timm_backbone.check(self.architecture, arguments)
         try:
-            if not self.needs_renaming:
+            if self.to_timm is None:
                 # Any number of classes but 0 makes timm drop the file's own head.
                 place = {
                     "file": str(self.folder / _WEIGHTS),
@@ -63,7 +80,7 @@ class TimmSource:
                     **arguments,
                 )
             model = timm_backbone.create(self.architecture, arguments)
-            weights = dinov2.to_timm(load_file(self.folder / _WEIGHTS), model.patch_embed.grid_size)
+            weights = self.to_timm(load_file(self.folder / _WEIGHTS), model.patch_embed.grid_size)
             model.load_state_dict({key: weights[key] for key in model.state_dict()})
             return model
         except (SafetensorError, KeyError, RuntimeError) as error:
@@ -73,15 +90,23 @@ class TimmSource:
             ) from error
 
 
-def find(name: str, pretrained: bool, other_names: tuple[str, ...] = ()) -> TimmSource:
+def names_in(backbones: str) -> list[str]:
+    """Several are joined by commas, which a folder's name may hold too."""
+    names = [backbones] if Path(backbones).is_dir() else backbones.split(",")
+    return list(dict.fromkeys(name.strip() for name in names))
+
+
+def find(
+    name: str, pretrained: bool, other_names: tuple[str, ...] = (), download: bool = True
+) -> TimmSource:
     """`name` is a folder, `dinov2-small` and its kin, a timm name, or a hub `owner/name`."""
     import timm
 
     if (Path(name) / _CONFIG).exists():
         return _from_folder(Path(name), pretrained)
-    short = name.removeprefix("hf-hub:").removeprefix("timm/").removeprefix("facebook/")
-    if short in _DINOV2:
-        return _from_folder(_fetch(f"facebook/{short}", name), pretrained)
+    short = name.removeprefix("hf-hub:").removeprefix("timm/")
+    if short in _REPOSITORIES or short in _REPOSITORIES.values():
+        return _from_folder(_fetch(_REPOSITORIES.get(short, short), name, download), pretrained)
     if ":" not in short and timm.is_model(short):
         if not pretrained:
             return TimmSource(short.partition(".")[0])
@@ -91,33 +116,35 @@ def find(name: str, pretrained: bool, other_names: tuple[str, ...] = ()) -> Timm
             raise unknown_name("backbone", name, timm.list_pretrained()) from None
         if published is None or not published.hf_hub_id:
             raise UnavailableError(f"timm has no weights for '{name}'. Add --no-pretrained.")
-        return _from_folder(_fetch(published.hf_hub_id, name), pretrained)
+        return _from_folder(_fetch(published.hf_hub_id, name, download), pretrained)
     if Path(name).is_dir():
         raise DemurError(f"The weights folder {name} needs a {_CONFIG} and a {_WEIGHTS}.")
     if name.startswith("hf-hub:"):
-        return _from_folder(_fetch(name.removeprefix("hf-hub:"), name), pretrained)
-    raise unknown_name("backbone", name, [*other_names, *_DINOV2, *timm.list_models()])
+        return _from_folder(_fetch(name.removeprefix("hf-hub:"), name, download), pretrained)
+    raise unknown_name("backbone", name, [*other_names, *_REPOSITORIES, *timm.list_models()])
 
 
-def _fetch(repository: str, name: str) -> Path:
-    from huggingface_hub import hf_hub_download
+def _fetch(repository: str, name: str, download: bool) -> Path:
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError
 
-    def folder(download: Callable[..., Any], **how: bool) -> Path:
-        download(repository, _CONFIG, **how)
-        return Path(download(repository, _WEIGHTS, **how)).parent
-
+    cached = [try_to_load_from_cache(repository, file) for file in (_CONFIG, _WEIGHTS)]
+    if all(isinstance(path, str) for path in cached):
+        return Path(str(cached[1])).parent
+    missing = (
+        f"The weights of '{name}' are not on this machine and could not be downloaded. "
+        f"Copy {_CONFIG} and {_WEIGHTS} from huggingface.co/{repository} into a folder and "
+        "give --backbone FOLDER, or train without them with --recipe scratch."
+    )
+    if not download or constants.HF_HUB_OFFLINE:
+        raise UnavailableError(missing)
+    say(f"Downloading {repository} from huggingface.co.")
     try:
-        return folder(hf_hub_download, local_files_only=True)
-    except (OSError, ValueError):
-        say(f"Downloading {repository} from huggingface.co.")
-    try:
-        return folder(hf_hub_download)
+        hf_hub_download(repository, _CONFIG)
+        return Path(hf_hub_download(repository, _WEIGHTS)).parent
     except Exception as error:  # the hub's client lets its HTTP library's errors through
-        raise UnavailableError(
-            f"The weights of '{name}' are not on this machine and could not be downloaded. "
-            f"Copy {_CONFIG} and {_WEIGHTS} from huggingface.co/{repository} into a folder and "
-            "give --backbone FOLDER, or train without them with --recipe scratch."
-        ) from error
+        was_answered = any(isinstance(one, HfHubHTTPError) for one in (error, error.__cause__))
+        raise (RefusedError if was_answered else UnavailableError)(missing) from error
 
 
 def _from_folder(folder: Path, pretrained: bool) -> TimmSource:
@@ -126,9 +153,22 @@ def _from_folder(folder: Path, pretrained: bool) -> TimmSource:
     weights = folder if pretrained else None
     try:
         config = json.loads((folder / _CONFIG).read_text(encoding="utf-8-sig"))
-        if config.get("model_type") == "dinov2":
-            architecture = dinov2.architecture_for(config["hidden_size"])
-            return TimmSource(architecture, weights, needs_renaming=True)
+        if config.get("model_type") in ("dinov2", "dinov2_with_registers"):
+            registers = config.get("num_register_tokens", 0)
+            architecture = dinov2.architecture_for(config["hidden_size"], registers)
+            return TimmSource(architecture, weights, to_timm=dinov2.to_timm)
+        if config.get("model_type") in ("siglip", "siglip_vision_model"):
+            tower = config.get("vision_config", config)
+            architecture, side = siglip.architecture_for(tower), tower.get("image_size", PHOTO_SIDE)
+            return TimmSource(
+                architecture,
+                weights,
+                siglip.ARGUMENTS,
+                siglip.MEAN,
+                siglip.STD,
+                side,
+                siglip.to_timm,
+            )
         published = config.get("pretrained_cfg", config)
         native_side = published.get("input_size", [PHOTO_SIDE])[-1]
         return TimmSource(
@@ -141,5 +181,5 @@ def _from_folder(folder: Path, pretrained: bool) -> TimmSource:
         )
     except (json.JSONDecodeError, KeyError, AttributeError) as error:
         raise DemurError(
-            f"{folder / _CONFIG} describes neither a timm model nor DINOv2."
+            f"{folder / _CONFIG} describes no timm model, DINOv2 or SigLIP."
         ) from error

@@ -8,13 +8,15 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from demur.base.errors import DemurError
+from demur.networks import eight_bit
 from demur.networks.backbone import Backbone
 
 # Arguments come from model files, so none may name a file to open or ask for a download.
-ARGUMENTS = frozenset({"img_size", "global_pool", "embed_dim", "depth", "num_heads", "patch_size"})
+ARGUMENTS = frozenset(
+    {"img_size", "global_pool", "embed_dim", "depth", "num_heads", "patch_size", "act_layer"}
+)
 
-LAST_FOUR = ("class:-4", "class:-3", "class:-2", "class:-1")
-WITH_PATCHES = (*LAST_FOUR, "patches:-5")
+Readout = tuple[str, ...]
 
 
 def create(architecture: str, arguments: dict[str, Any], classes: int = 0) -> Any:
@@ -43,21 +45,38 @@ def stages_of(model: Any) -> list[nn.Module]:
 
 class TimmBackbone(Backbone):
     """`readout` lists what a vision transformer gives instead of its usual features, such as
-    `class:-1` (the last block's class token) or `patches:-5` (a block's mean patch token)."""
+    `class:-1` (the last block's class token), `patches:-5` (a block's mean patch token) or
+    `pooled:-1` (what its own attention pooling makes of a block)."""
 
     def __init__(self, model: Any, readout: Sequence[str] = ()) -> None:
         super().__init__()
         self.model, self.readout = model, tuple(readout)
         pooled = getattr(model, "head_hidden_size", None) or model.num_features
         self.num_features = model.num_features * len(readout) if readout else pooled
+        self.engine: eight_bit.EightBitBlocks | None = None
 
     @property
-    def has_tokens(self) -> bool:
-        """Whether a readout is possible, and the usual features are `class:-1`."""
-        plain_transformer = type(self.model).__name__ == "VisionTransformer"
-        return (
-            plain_transformer and self.model.global_pool == "token" and len(self.model.blocks) > 4
-        )
+    def pooling(self) -> str | None:
+        """`token` or `map` for a transformer that can be given a readout."""
+        is_plain = type(self.model).__name__ == "VisionTransformer" and len(self.model.blocks) > 4
+        pooling = self.model.global_pool if is_plain else None
+        return pooling if pooling in ("token", "map") else None
+
+    def use_eight_bits(self, enabled: bool) -> None:
+        if enabled != (self.engine is not None):
+            blocks = {block for _, block in self._wanted}
+            engine = eight_bit.EightBitBlocks(self.model, list(blocks), self._is_last_class_only)
+            self.engine = engine if enabled else None
+
+    @property
+    def _wanted(self) -> list[tuple[str, int]]:
+        parts = (part.split(":") for part in self.readout)
+        return [(kind, int(block) % len(self.model.blocks)) for kind, block in parts]
+
+    @property
+    def _is_last_class_only(self) -> bool:
+        last = len(self.model.blocks) - 1
+        return {kind for kind, block in self._wanted if block == last} == {"class"}
 
     def stages(self) -> list[nn.Module]:
         return stages_of(self.model)
@@ -65,22 +84,25 @@ class TimmBackbone(Backbone):
     def forward(self, images: Tensor) -> Tensor:
         if not self.readout:
             return self.model(images)
-        depth = len(self.model.blocks)
-        wanted = [(part.split(":")[0], int(part.split(":")[1]) % depth) for part in self.readout]
-        tokens = self._tokens(
-            images, min(block for _, block in wanted), ("patches", depth - 1) in wanted
-        )
-        parts = []
-        for kind, block in wanted:
-            rows = slice(1) if kind == "class" else slice(self.model.num_prefix_tokens, None)
-            parts.append(normalize(self.model.norm(tokens[block][:, rows]).mean(dim=1).float()))
-        return torch.cat(parts, dim=1)
+        model = self.model
+        if self.engine is None or eight_bit.is_suspended():
+            tokens = self._tokens(images, min(block for _, block in self._wanted))
+        else:
+            tokens = self.engine(model.norm_pre(model._pos_embed(model.patch_embed(images))))
+        parts = [self._read(kind, tokens[block]) for kind, block in self._wanted]
+        return torch.cat([normalize(part.float()) for part in parts], dim=1)
 
-    def _tokens(self, images: Tensor, first: int, needs_last_patches: bool) -> dict[int, Tensor]:
+    def _read(self, kind: str, tokens: Tensor) -> Tensor:
+        if kind == "pooled":
+            return self.model.attn_pool(self.model.norm(tokens))
+        rows = slice(1) if kind == "class" else slice(self.model.num_prefix_tokens, None)
+        return self.model.norm(tokens[:, rows]).mean(dim=1)
+
+    def _tokens(self, images: Tensor, first: int) -> dict[int, Tensor]:
         """What each block from `first` on gives. The last one's MLP sees only what is read."""
         *earlier, last = self.model.blocks
         first = min(first, len(earlier) - 1)
-        ((patches, prefix),) = self.model.forward_intermediates(
+        (found,) = self.model.forward_intermediates(
             images,
             indices=[first],
             return_prefix_tokens=True,
@@ -88,11 +110,12 @@ class TimmBackbone(Backbone):
             output_fmt="NLC",
             intermediates_only=True,
         )
-        tokens = {first: torch.cat([prefix, patches], dim=1)}
+        patches, prefix = found if isinstance(found, tuple) else (found, None)
+        tokens = {first: patches if prefix is None else torch.cat([prefix, patches], dim=1)}
         for index in range(first + 1, len(earlier)):
             tokens[index] = earlier[index](tokens[index - 1])
         before = tokens[len(earlier) - 1]
-        if needs_last_patches or type(last).__name__ != "Block":
+        if not self._is_last_class_only or type(last).__name__ != "Block":
             return {**tokens, len(earlier): last(before)}
         attended = (before + last.ls1(last.attn(last.norm1(before))))[:, :1]
         return {**tokens, len(earlier): attended + last.ls2(last.mlp(last.norm2(attended)))}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from demur.analysis.left_out import Round, leave_out
+from demur.analysis.left_out import Round, leave_out, with_room_in_val
 from demur.analysis.suspects import Suspects
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
@@ -23,7 +23,6 @@ from demur.model.rule import DecisionRule
 from demur.report.findings import Findings, Gallery, Group, Picture
 from demur.report.page import write_page
 from demur.runtime.verdicts import Verdicts
-from demur.scores.outputs import Needs
 from demur.training import distributed
 
 MOST_MAPPED = 1500
@@ -39,7 +38,7 @@ def report_training(
     rounds = []
     if strategy.refits_quickly and len(inputs.classes) > 2:
         try:
-            rounds = leave_out(strategy, inputs)
+            rounds = leave_out(strategy, with_room_in_val(inputs))
         except DemurError as error:
             warn(f"The report cannot leave classes out: {error}")
     _write(path, _left_out_findings("Training report", whole, rounds))
@@ -85,8 +84,7 @@ def _write(path: PathLike, findings: Findings) -> None:
 
 def _left_out_findings(title: str, whole: FitResult, rounds: list[Round]) -> Findings:
     gatherer = _Gatherer(whole.model, whole.extractor, whole.split.fit, are_left_out=True)
-    preprocess = whole.inputs.preprocess
-    sets = {one.name: (one.images.at(preprocess), one.on_scale_of(whole)) for one in rounds}
+    sets = {one.name: (one.images, one.on_scale_of(whole)) for one in rounds}
     known = whole.split.calibrate, whole.held_out
     findings = gatherer.findings(title, known, sets, whole.fitted.rule)
     unknown = [
@@ -109,7 +107,7 @@ class _Gatherer:
         self.bank = self.features(self.training) if self.training else None
 
     def features(self, store: DecodedImages) -> torch.Tensor:
-        return self.extractor.all(store, Needs(), "Preparing the report").unit_features.cpu()
+        return self.extractor.features(store).cpu()
 
     def findings(
         self, title: str, known: Judgements, unknown: Mapping[str, Judgements], rule: DecisionRule

@@ -115,6 +115,10 @@ class Detector(nn.Module):
     def score(self, outputs: Outputs) -> Tensor:
         return self(outputs.select(self.needs))
 
+    def logits(self, outputs: Outputs) -> Tensor:
+        """(N, classes): what the class and the confidence come from."""
+        return outputs.select(self.needs).logits
+
     def obstacle(self, networks: Sequence[Classifier]) -> str | None:
         """Why these networks cannot give this score, if they cannot."""
         if self.needs.network >= len(networks):

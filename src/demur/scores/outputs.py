@@ -93,6 +93,12 @@ class Outputs:
         return nn.functional.normalize(torch.stack(units).mean(dim=0))
 
     @property
+    def joined_features(self) -> Tensor:
+        """Images x features: those of every network that ran, side by side, in the plain view."""
+        networks = sorted({index for index, _ in self.passes})
+        return torch.cat([self.passes[index, PLAIN].features for index in networks], dim=1)
+
+    @property
     def layers(self) -> list[Tensor]:
         """Each stage's output, averaged over positions."""
         return self._numbered("layer")
@@ -127,10 +133,19 @@ class Outputs:
     def rows(self, indices: Tensor | slice) -> "Outputs":
         return self.map(lambda values: values[indices])
 
-    def with_head(self, head: nn.Linear) -> "Outputs":
-        """The same frozen features under another head."""
-        passes = {key: old._replace(logits=head(old.features)) for key, old in self.passes.items()}
-        return replace(self, passes=passes, linear_heads=(head,))
+    def with_head(self, head: nn.Linear, *others: nn.Linear) -> "Outputs":
+        """The same frozen features under other heads, one for each network."""
+        heads = head, *others
+        passes = {
+            (index, version): old._replace(logits=heads[index](old.features))
+            for (index, version), old in self.passes.items()
+        }
+        return replace(self, passes=passes, linear_heads=heads)
+
+    def of_network(self, index: int) -> "Outputs":
+        """As if that network were the only one."""
+        passes = {(0, version): one for (k, version), one in self.passes.items() if k == index}
+        return Outputs(passes, (self.linear_heads[index],))
 
     @classmethod
     def cat(cls, batches: Sequence["Outputs"]) -> "Outputs":

@@ -5,7 +5,9 @@ from functools import partial
 
 from demur.base.errors import DemurError, look_up
 from demur.networks.network import Classifier
+from demur.scores.adjusted import Adjusted
 from demur.scores.augment_entropy import AugmentEntropy, Final
+from demur.scores.class_axes import ClassAxis, ClassDistance
 from demur.scores.cosine import MaxCosine
 from demur.scores.detector import Detector, TestViews
 from demur.scores.fused import Fused, NormalRank, Standardised
@@ -16,6 +18,7 @@ from demur.scores.logits import Energy, GeneralisedEntropy, MaxLogit, MaxSoftmax
 from demur.scores.mahalanobis import LayerMahalanobis, Mahalanobis, RelativeMahalanobis
 from demur.scores.odin import GeneralisedOdin, Odin, SearchedOdin
 from demur.scores.react import React
+from demur.scores.summed import Summed
 from demur.scores.vim import VirtualLogit
 
 Maker = Callable[[TestViews], Detector]
@@ -59,6 +62,12 @@ SCORES: dict[str, Maker] = {
     "logit-knn": _by_rank((MaxLogit, 1), (CentredNeighbour, 1)),
     "logit-knn-mahalanobis": _by_rank((MaxLogit, 1), (CentredNeighbour, 1), (Mahalanobis, 1)),
     "logit2-knn-mahalanobis": _by_rank((MaxLogit, 2), (CentredNeighbour, 1), (Mahalanobis, 1)),
+    "class-axis": ClassAxis,
+    "class-distance": ClassDistance,
+    "axis-distance": _by_rank((ClassAxis, 1), (ClassDistance, 1)),
+    "axis-distance-logit-knn": _by_rank(
+        (ClassAxis, 1), (ClassDistance, 1), (MaxLogit, 1), (CentredNeighbour, 1)
+    ),
 }
 _GRAM_UP_TO = {f"gram-{orders}": partial(Gram, orders=orders) for orders in range(1, 11)}
 
@@ -72,11 +81,33 @@ def register_score(name: str, make: Maker) -> None:
 
 def make_detector(name: str, setup: TestViews, networks: Sequence[Classifier] = ()) -> Detector:
     """With `networks`, also check that they can give this score."""
-    detector = (_GRAM_UP_TO.get(name) or look_up("score", name, SCORES))(setup)
+    detector = compose(name, setup, frozen_count(networks))
     if networks and (obstacle := detector.obstacle(networks)):
         raise DemurError(f"The score '{name}' {obstacle}.")
     return detector
 
 
+def compose(
+    name: str, setup: TestViews, backbones: int = 1, adjustments: Sequence[str] = ()
+) -> Detector:
+    """The score on each of several frozen backbones, added up and then adjusted."""
+    make = _GRAM_UP_TO.get(name) or look_up("score", name, SCORES)
+    detector = (
+        Summed(setup, [make(setup) for _ in range(backbones)]) if backbones > 1 else make(setup)
+    )
+    return Adjusted(setup, detector, adjustments) if adjustments else detector
+
+
+def frozen_count(networks: Sequence[Classifier]) -> int:
+    return sum(network.spec.frozen for network in networks)
+
+
+def is_ranked(name: str, setup: TestViews) -> bool:
+    """Whether it is a sum of normal ranks, the one scale on which a linear correction is fair."""
+    detector = compose(name, setup)
+    return isinstance(detector, Fused) and isinstance(detector.scales[0], NormalRank)
+
+
 def usable_scores(setup: TestViews, networks: Sequence[Classifier]) -> list[str]:
-    return [name for name, make in SCORES.items() if make(setup).obstacle(networks) is None]
+    backbones = frozen_count(networks)
+    return [name for name in SCORES if compose(name, setup, backbones).obstacle(networks) is None]

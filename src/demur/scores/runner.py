@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from demur.augment.batching import to_float
 from demur.augment.fixed_views import PLAIN, View
+from demur.networks import eight_bit
 from demur.networks.network import Classifier, NetworkOutput
 from demur.networks.wrapped import pooled, watching
 from demur.scores.outputs import Needs, Nudge, Outputs, Pass
@@ -48,7 +49,7 @@ def run(
         nudges = [version for version in versions if isinstance(version, Nudge)]
         views = [version for version in versions if isinstance(version, View)]
         results: dict[View | Nudge, NetworkOutput] = {}
-        with _precision(images.device, bf16):
+        with _precision(images.device, bf16), eight_bit.suspended(not needs.features_suffice):
             if layers or orders:
                 results[PLAIN] = _looking_inside(network, images, layers, orders)
                 views.remove(PLAIN)

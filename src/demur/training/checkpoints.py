@@ -34,6 +34,13 @@ class Saved:
             _set_generator_state(state, device)
 
 
+def options_of(path: Path) -> dict[str, Any] | None:
+    """Those that the checkpoint's run was started with, if there is one."""
+    if not path.exists():
+        return None
+    return tensor_file.read(path, "checkpoint", FORMAT_VERSION)[1]["run"]
+
+
 class Checkpoints:
     """`run` identifies the data and settings; `plan` is what was chosen by timing the machine."""
 

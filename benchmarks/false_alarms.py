@@ -1,0 +1,133 @@
+"""The false-alarm rate on DATA's test images, for an asked 5%, when the data is awkward.
+
+plain     trained on train/, and also tested on worn copies of the test images
+copies    trained on each folder given with --also in place of train/
+rare      each class in turn cut to 20 images, beside the others as one or several classes
+outliers  each class in turn refused from 20 examples, while a second one is left out
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from common import describe_machine, print_table
+
+from demur.base.allocator import keep_freed_memory
+from demur.base.options import TrainOptions
+from demur.data.corruptions import worn
+from demur.data.dataset import Dataset
+from demur.data.sources import open_labelled
+from demur.data.store import decode_all
+from demur.fitting.run import prepared
+
+FEW = 20
+
+
+def percent(share):
+    return f"{100 * np.mean(share):.1f}"
+
+
+def fit(data, arguments, outliers=None, **options):
+    settings = TrainOptions(recipe=arguments.recipe, quiet=True, **options)
+    with prepared(data, settings, outliers) as (strategy, inputs):
+        return strategy.fit(inputs)
+
+
+def judged(result, dataset):
+    return result.judge(decode_all(dataset, result.inputs.preprocess))
+
+
+def rate_row(name, result, test):
+    verdicts, info = judged(result, test), result.model.info()
+    is_right = verdicts.guess == test.labels_among(result.inputs.classes)
+    figures = verdicts.unknown, info["accuracy"], is_right
+    return [name, info["near_copies"] or 0, *map(percent, figures)]
+
+
+RATE_HEADER = ["", "Near copies", "False alarms", "Accuracy reported", "On test images"]
+
+
+def plain(train, test, arguments):
+    usual, unworn = fit(train, arguments), fit(train, arguments, wear=False)
+    pixels = decode_all(test, usual.inputs.preprocess).take(slice(None))
+    tired = Dataset.of(
+        "worn", np.stack([worn(image) for image in pixels]), test.labels, test.classes
+    )
+    rows = [
+        rate_row("default", usual, test),
+        rate_row("`--no-near-copies`", fit(train, arguments, near_copies=False), test),
+    ]
+    if arguments.worn:
+        rows += [rate_row("worn", usual, tired), rate_row("worn, `--no-wear`", unworn, tired)]
+    print_table(RATE_HEADER, rows)
+
+
+def copies(train, test, arguments):
+    rows = [rate_row(Path(one).name, fit(one, arguments), test) for one in arguments.also]
+    print_table(RATE_HEADER, rows)
+
+
+def rare(train, test, arguments):
+    rows = []
+    for label, name in enumerate(train.classes):
+        own, others = np.flatnonzero(train.labels == label), np.flatnonzero(train.labels != label)
+        random = np.random.default_rng(label)
+        few, many = random.permutation(own)[:FEW], random.permutation(others)[:380]
+        kept = train.subset(np.sort(np.concatenate([few, many])))
+        paths = [kept.source(index) for index in range(len(kept))]
+        row, is_rare = [name], test.labels == label
+        for data in (Dataset.of("two", paths, kept.labels == label), kept):
+            unknown = judged(fit(data, arguments), test).unknown
+            row += [unknown[is_rare].mean(), unknown[~is_rare].mean()]
+        rows.append(row)
+    header = ["Rare class", "Of two: rare", "common", "Of all: rare", "common"]
+    print_with_mean(header, rows)
+
+
+def outliers(train, test, arguments):
+    rows = []
+    for label, name in enumerate(train.classes):
+        other = (label + 2) % len(train.classes)
+        known = train.only_classes(set(train.classes) - {name, train.classes[other]})
+        examples = np.random.default_rng(label).permutation(np.flatnonzero(train.labels == label))
+        row = [name]
+        for given in (None, train.subset(examples[:FEW])):
+            unknown = judged(fit(known, arguments, given), test).unknown
+            kinds = (
+                test.labels == label,
+                test.labels == other,
+                ~np.isin(test.labels, [label, other]),
+            )
+            row += [unknown[kind].mean() for kind in kinds]
+        rows.append(row)
+    columns = ["that kind", "the other", "false alarms"]
+    print_with_mean(
+        ["Refused", "Without: that kind", *columns[1:], "With: that kind", *columns[1:]], rows
+    )
+
+
+def print_with_mean(header, rows):
+    rows = [*rows, ["mean", *np.mean([row[1:] for row in rows], axis=0)]]
+    print_table(header, [[name, *map(percent, shares)] for name, *shares in rows])
+
+
+def main():
+    parts = {part.__name__: part for part in (plain, copies, rare, outliers)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("data")
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--also", nargs="+", default=[], metavar="FOLDER")
+    parser.add_argument("--no-worn", dest="worn", action="store_false")
+    parser.add_argument("--recipe", default="auto")
+    arguments = parser.parse_args()
+    describe_machine()
+    keep_freed_memory()
+    train, test = (open_labelled(arguments.data, part) for part in ("train", "test"))
+    for name in arguments.parts:
+        parts[name](train, test, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Keeping the false-alarm rate within a class whose images all look strange, as a rare one's do."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+LEAST_IMAGES = 5
+_ROUNDS = 40
+_CHANCE = 0.05
+_LEAST_WEIGHT = 0.3
+
+
+class Allowance(nn.Module):
+    """What is taken off a score: each class's offset, weighted by how likely that class is.
+
+    The weights treat all classes as equally common, or a rare one would seldom get its own.
+    """
+
+    offsets: Tensor
+    handicaps: Tensor
+    sharpness: Tensor
+
+    def __init__(self, offsets: Tensor, handicaps: Tensor, sharpness: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("offsets", offsets)
+        self.register_buffer("handicaps", handicaps)
+        self.register_buffer("sharpness", sharpness)
+
+    def weights(self, logits: Tensor) -> Tensor:
+        return (logits * self.sharpness - self.handicaps).softmax(dim=1)
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return (self.weights(logits) @ self.offsets).nan_to_num(0)
+
+
+def is_rare(counts: np.ndarray) -> np.ndarray:
+    """Which classes have under half the images of the average one."""
+    return counts < counts.mean() / 2
+
+
+def fit_allowance(
+    scores: Tensor, logits: Tensor, labels: Tensor, temperature: float, false_alarm: float
+) -> Allowance | None:
+    """From held-out known images; None where one threshold already suits every class.
+
+    A rare class gets an offset if it is above the rate at all. Any other must be clearly above
+    twice the rate, since each offset also lets through the unknowns that resemble its class.
+    """
+    from scipy.stats import binom
+
+    counts = labels.bincount(minlength=logits.shape[1]).cpu().numpy()
+    handicaps = logits.new_tensor(np.log(counts + 1))
+    allowance = Allowance(
+        torch.zeros_like(handicaps), handicaps, logits.new_tensor(1 / temperature)
+    )
+    is_alarm = scores > _threshold(scores, false_alarm)
+    alarms = labels[is_alarm].bincount(minlength=len(counts)).cpu().numpy()
+    is_clear = binom.sf(alarms - 1, counts, min(1, 2 * false_alarm)) < _CHANCE / len(counts)
+    is_over = alarms > false_alarm * counts
+    needy = np.flatnonzero((is_clear | (is_over & is_rare(counts))) & (counts >= LEAST_IMAGES))
+    if not len(needy):
+        return None
+    is_ordinary = ~torch.isin(labels, labels.new_tensor(needy))
+    if not is_ordinary.any():
+        return None
+    # An image that is plainly taken for another class gains nothing from its own class's offset.
+    can_gain = allowance.weights(logits).gather(1, labels[:, None])[:, 0] > _LEAST_WEIGHT
+    members = {label: (labels == label) & can_gain for label in needy.tolist()}
+    for _ in range(_ROUNDS):
+        adjusted = scores - allowance(logits)
+        usual = _threshold(adjusted[is_ordinary], false_alarm)
+        for label, rows in members.items():
+            excess = _threshold(adjusted[rows], false_alarm) - usual if rows.any() else 0
+            allowance.offsets[label] = (allowance.offsets[label] + excess / 2).clamp(min=0)
+    return allowance
+
+
+def _threshold(scores: Tensor, false_alarm: float) -> Tensor:
+    """The conformal one; with too few scores for that, their largest."""
+    allowed = max(1, int(false_alarm * (len(scores) + 1)))
+    return scores.topk(min(allowed, len(scores))).values[-1]

@@ -1,0 +1,75 @@
+"""Two scores from the class means and the main directions in which images vary around them.
+
+Their state and their fitting time grow with the features, not with the square of anything.
+"""
+
+import torch
+from torch import Tensor
+
+from demur.scores.detector import Detector
+from demur.scores.outputs import Outputs
+
+_DIRECTIONS = 192
+
+
+def main_directions(residuals: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The largest variances, and their directions as columns (Halko et al. 2011), from a seed."""
+    draws = torch.randn(len(residuals), count, generator=torch.Generator().manual_seed(0))
+    basis = residuals.T @ draws[:, : min(residuals.shape)].to(residuals.device)
+    basis = torch.linalg.qr(residuals.T @ torch.linalg.qr(residuals @ basis).Q).Q
+    within = (residuals @ basis).double()
+    variances, turn = torch.linalg.eigh(within.T @ within / len(residuals))
+    return variances.clamp(min=0).float(), basis @ turn.float()
+
+
+class _Whitened(Detector):
+    """Sees unit features with the covariance (1 - shrinkage) S + shrinkage (tr S / d) I taken out,
+    where S is the classes' shared covariance along its 192 main directions."""
+
+    shrinkage: float
+    centre: Tensor  # of the class means, so that a large class does not drag it
+    directions: Tensor
+    damping: Tensor
+    unit: Tensor
+    means: Tensor
+
+    def fit(self, outputs: Outputs, labels: Tensor) -> None:
+        points = outputs.unit_features
+        _, index, counts = labels.unique(return_inverse=True, return_counts=True)
+        sums = points.new_zeros(len(counts), points.shape[1]).index_add_(0, index, points)
+        means = sums / counts[:, None]
+        residuals = points - means[index]
+        variances, directions = main_directions(residuals, _DIRECTIONS)
+        floor = self.shrinkage * residuals.square().mean().clamp(min=1e-12)
+        kept = (floor / ((1 - self.shrinkage) * variances + floor)).sqrt()
+        self.register_buffer("centre", means.mean(dim=0))
+        self.register_buffer("directions", directions)
+        self.register_buffer("damping", 1 - kept)
+        self.register_buffer("unit", floor.sqrt())
+        self.register_buffer("means", self.whitened(means))
+
+    def whitened(self, points: Tensor) -> Tensor:
+        centred = points - self.centre
+        along = centred @ self.directions
+        return (centred - (along * self.damping) @ self.directions.T) / self.unit
+
+
+class ClassAxis(_Whitened):
+    """Minus how far an image lies along the whitened direction of its likeliest class."""
+
+    shrinkage = 0.3
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        axes = torch.nn.functional.normalize(self.means)
+        return -(self.whitened(outputs.unit_features) @ axes.T).amax(dim=1)
+
+
+class ClassDistance(_Whitened):
+    """The squared whitened distance to the nearest class mean."""
+
+    shrinkage = 0.9
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        white = self.whitened(outputs.unit_features)
+        closest = (2 * white @ self.means.T - self.means.square().sum(dim=1)).argmax(dim=1)
+        return (white - self.means[closest]).square().sum(dim=1)

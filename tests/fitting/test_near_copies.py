@@ -1,0 +1,111 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from support import TINY, write_images
+
+import demur
+from demur.base.options import TrainOptions
+from demur.fitting import near_copies
+from demur.fitting.run import prepared
+from demur.networks.timm_backbone import TimmBackbone
+
+
+def scenes(count, seed=0):
+    """Each its own smooth pattern, tinted by its class."""
+    random, labels = np.random.default_rng(seed), np.arange(count) % 3
+    coarse = (
+        random.integers(0, 160, (count, 5, 5, 3)) + 90 * np.eye(3, dtype=int)[labels, None, None]
+    )
+    images = [Image.fromarray(one.astype(np.uint8)).resize((32, 32)) for one in coarse]
+    return np.stack(images), labels
+
+
+def with_versions(images, labels, mirror=False):
+    """Three of each, relit, and far apart in the list."""
+    versions = [(images * light).astype(np.uint8) for light in (1, 0.98, 0.96)]
+    versions[2] = versions[2][:, :, ::-1] if mirror else versions[2]
+    return np.concatenate(versions), np.tile(labels, 3)
+
+
+@given(st.integers(0, 1000), st.integers(2, 6))
+def test_planted_groups_are_found_exactly(seed, size):
+    random = np.random.default_rng(seed)
+    planted = random.permutation(np.arange(40).repeat(size))
+    points = random.normal(size=(40, 64))[planted] + random.normal(0, 0.2, (len(planted), 64))
+    group = near_copies.search(torch.from_numpy(points).float(), planted % 2).group
+    assert np.array_equal(group[:, None] == group, planted[:, None] == planted)
+
+
+def test_a_large_set_is_searched_in_blocks_and_loses_few_pairs(monkeypatch):
+    monkeypatch.setattr(near_copies, "_LARGEST_BLOCK", 100)
+    points = torch.randn(600, 64).repeat(2, 1) + 0.15 * torch.randn(1200, 64)
+    assert max(map(len, near_copies._blocks(points[:, None]))) <= 100
+    group = near_copies.search(points, np.arange(1200) % 3).group
+    assert np.mean(group[:600] == group[600:]) > 0.97
+    assert np.bincount(group).max() == 2
+
+
+def test_a_class_with_two_looks_is_not_two_bursts():
+    looks = 10 * torch.randn(4, 64)[np.arange(200) % 4]
+    group = near_copies.search(looks + torch.randn(200, 64), np.arange(200) % 2).group
+    assert np.bincount(group).max() <= 2
+
+
+@pytest.fixture
+def telling(monkeypatch):
+    """The random test transformer sees little but colour. This backbone sees the whole pattern."""
+    projection = torch.randn(3 * 32 * 32, 96, generator=torch.Generator().manual_seed(0))
+    monkeypatch.setattr(TimmBackbone, "forward", lambda _, images: images.flatten(1) @ projection)
+
+
+@pytest.mark.usefixtures("telling")
+def test_copies_no_longer_break_the_rate_of_a_frozen_backbone(weights):
+    def false_alarms(**options):
+        model = demur.train(with_versions(*scenes(90)), backbone=weights, cache=False, **options)
+        return model.info(), np.mean([row.unknown for row in model.predict(scenes(300, 1)[0])])
+
+    info, rate = false_alarms()
+    assert info["near_copies"] == 270 and rate < 0.1
+    assert false_alarms(near_copies=False)[1] > 0.3
+
+
+def test_images_that_vary_in_few_ways_are_not_taken_for_copies():
+    points = torch.randn(600, 3) @ torch.randn(3, 64) + 0.01 * torch.randn(600, 64)
+    points += 20 * torch.randn(2, 64)[np.arange(600) % 2]
+    copies = near_copies.search(points, np.arange(600) % 2).copies
+    assert len(copies.first) < 25
+
+
+def test_from_scratch_no_copy_of_a_held_out_image_is_trained_on():
+    data = with_versions(*scenes(90), mirror=True)
+    with prepared(data, TrainOptions(**{**TINY, "epochs": 1})) as (strategy, inputs):
+        split = strategy.fit(inputs).split
+    fit, tune, calibrate = (set(part.dataset.rows % 90) for part in vars(split).values())
+    assert calibrate and not (fit & calibrate or fit & tune or tune & calibrate)
+
+
+def test_distinct_images_are_left_alone(weights):
+    assert demur.train(scenes(90), **{**TINY, "epochs": 1}).info()["near_copies"] == 0
+
+
+@pytest.mark.usefixtures("telling")
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_copies_across_classes_and_in_val_are_named(tmp_path, weights, capsys, is_frozen):
+    (images, labels), (held, held_labels) = scenes(90), scenes(30, 1)
+    for label, name in enumerate("abc"):
+        write_images(tmp_path / "train" / name, images[labels == label])
+        write_images(tmp_path / "val" / name, held[held_labels == label])
+    Image.fromarray(images[0] + 1).save(tmp_path / "train/b/misfiled.png")
+    Image.fromarray(held[2] + 1).save(tmp_path / "train/c/leaked.png")
+    info = demur.train(
+        tmp_path, **({"backbone": weights, "cache": False} if is_frozen else TINY)
+    ).info()
+    warnings = capsys.readouterr().err
+    assert re.search("in different classes, such as .*a/0.png and .*misfiled.png", warnings)
+    assert re.search("near copy in val/, such as .*leaked.png", warnings)
+    assert info["images"]["fit"] == 91
