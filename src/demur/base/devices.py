@@ -5,8 +5,11 @@ from contextlib import contextmanager
 
 import torch
 
-from demur.base.errors import DemurError, unknown_name
+from demur.base.errors import DemurError, OutOfMemoryError, unknown_name
 from demur.base.messages import warn
+
+# On the CPU, a failed allocation is a plain RuntimeError or OSError that says one of these.
+_NO_MEMORY = ("allocate memory", "not enough memory", "bad_alloc", "can't start new thread")
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -44,8 +47,15 @@ def use_bf16(precision: str, device: torch.device) -> bool:
 
 
 @contextmanager
-def explaining_out_of_memory(advice: str) -> Iterator[None]:
+def explaining_out_of_memory(advice: str, on_cpu: str | None = None) -> Iterator[None]:
+    """`on_cpu` replaces the advice when it is the machine's own memory that ran out."""
     try:
         yield
+    except DemurError:
+        raise
     except torch.OutOfMemoryError as error:
-        raise DemurError(f"The GPU ran out of memory. {advice}") from error
+        raise OutOfMemoryError(f"The GPU ran out of memory. {advice}") from error
+    except (MemoryError, RuntimeError, OSError) as error:
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in _NO_MEMORY):
+            raise OutOfMemoryError(f"The machine ran out of memory. {on_cpu or advice}") from error
+        raise

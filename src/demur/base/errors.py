@@ -21,6 +21,10 @@ class ImageTooLargeError(UnreadableImageError):
     """An image's header claims more pixels than the limit."""
 
 
+class OutOfMemoryError(DemurError, MemoryError):
+    """The machine's fault and not the input's, so nothing is skipped because of it."""
+
+
 class UnavailableError(DemurError):
     """A data set or pretrained weights are not on this machine and cannot be fetched."""
 

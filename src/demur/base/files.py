@@ -3,13 +3,13 @@
 import json
 import os
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from demur.base.errors import DemurError
+from demur.base.scratch import scratch_in, sweep
 
 PathLike = str | os.PathLike[str]
 
@@ -36,7 +36,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once it is whole and on disk."""
     check_writable(path)
     target = Path(path).resolve()
-    scratch = target.with_name(f".demur-{uuid.uuid4().hex[:12]}.part")
+    sweep(target.parent)
+    scratch = scratch_in(target.parent)
     try:
         yield scratch
         with scratch.open("rb+") as written:

@@ -2,7 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from charset_normalizer import from_bytes
 
@@ -10,7 +14,14 @@ from demur.base.errors import DemurError
 
 MAX_TEXT_BYTES = 2 * 1024**3
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# With more candidates, a few labels among many ASCII paths are misread more often.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932"]
+_chosen_encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
+
+
+class Text(NamedTuple):
+    content: str
+    doubt: str | None  # a warning for the user, if the encoding was a guess
 
 
 def canonical(name: str) -> str:
@@ -46,15 +57,58 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def reading_as(encoding: str | None) -> Iterator[None]:
+    """Read text in this encoding instead of detecting one. None changes nothing."""
+    try:
+        "a".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise DemurError(
+            f"Unknown encoding '{encoding}'. Give a name such as utf-8, cp1251 or shift_jis."
+        ) from None
+    token = _chosen_encoding.set(encoding or _chosen_encoding.get())
+    try:
+        yield
+    finally:
+        _chosen_encoding.reset(token)
+
+
+def decode_text(raw: bytes, name: str) -> Text:
+    if chosen := _chosen_encoding.get():
+        try:
+            return Text(raw.decode(chosen).removeprefix("\ufeff"), None)
+        except UnicodeError as error:
+            raise DemurError(f"{name} is not {chosen} text ({error}). Check --encoding.") from error
+    found = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1).best()
+    if found is None:
+        raise DemurError(f"Cannot tell the encoding of {name}. Give --encoding, or use UTF-8.")
+    content = str(found)
+    if found.encoding.startswith("utf") or content.isascii():
+        return Text(content, None)
+    words = dict.fromkeys(word for word in re.split(r"[,;|/\t\r\n]", content) if not word.isascii())
+    return Text(
+        content,
+        f"{name} is not Unicode. It was read in the encoding {found.encoding}, which gives "
+        f"{listing([word[:40] for word in words], 4)}. If that is garbled, give --encoding.",
+    )
+
+
+def text_of(path: Path) -> Text:
     """Read a text file in the encodings and line ends that editors and spreadsheets save."""
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise DemurError(f"{path} is larger than the limit of 2 GiB for a text file.")
-        raw = path.read_bytes()
+        content, doubt = decode_text(path.read_bytes(), str(path))
     except OSError as error:
         raise DemurError(f"Cannot read {path}: {error.strerror}.") from error
-    text = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1).best()
-    if text is None:
-        raise DemurError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return re.sub("\r\n?", "\n", str(text)).rstrip("\x1a")
+    return Text(re.sub("\r\n?", "\n", content).rstrip("\x1a"), doubt)
+
+
+def read_text(path: Path) -> str:
+    """`text_of`, with any doubt shown at once."""
+    from demur.base.messages import warn  # messages imports this module
+
+    content, doubt = text_of(path)
+    if doubt:
+        warn(doubt)
+    return content

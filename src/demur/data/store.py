@@ -5,6 +5,7 @@ import io
 import json
 import math
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, OutOfMemoryError
 from demur.base.files import cache_folder, replacing, write_json
 from demur.base.messages import warn
 from demur.base.progress import progress
@@ -133,24 +134,56 @@ def _decode_into(
 
 
 def _cached(dataset: Dataset, preprocess: Preprocess) -> tuple[np.ndarray, dict[str, Any]]:
-    path = cache_folder("pixels") / f"{_identity(dataset, preprocess)}.u8"
-    index_path = path.with_suffix(".json")
-    index = None
-    with suppress(OSError, ValueError, KeyError):
-        stored = json.loads(index_path.read_text())
-        if path.stat().st_size == len(stored["keys"]) * math.prod(preprocess.shape):
-            index = stored
-            path.touch()
-    if index is None:
+    """The cache only saves time: without it, the pixels go to a file that ends with the run."""
+    try:
+        path = cache_folder("pixels") / f"{_identity(dataset, preprocess)}.u8"
+        if found := _from_cache(path, dataset, preprocess):
+            return found
         _prune(path.parent)
-        try:
-            with replacing(path) as scratch, scratch.open("wb") as sink:
-                index = _decode_into(sink, dataset, preprocess)
-            write_json(index_path, index)
-        except DemurError as error:
-            raise DemurError(f"{error} Set DEMUR_CACHE to a folder with room.") from error
+        with replacing(path) as scratch, scratch.open("wb") as sink:
+            index = _decode_into(sink, dataset, preprocess)
+        write_json(path.with_suffix(".json"), index)
+        return _mapped(path, index, preprocess), index
+    except OutOfMemoryError:
+        raise
+    except (DemurError, OSError, ImportError) as error:
+        warn(f"Going on without the cache of decoded images: {error}")
+    try:
+        with tempfile.TemporaryFile() as file:
+            index = _decode_into(file, dataset, preprocess)
+            file.flush()
+            return _mapped(file, index, preprocess), index
+    except OSError as error:
+        raise DemurError(
+            f"Cannot keep the decoded images: {error.strerror}. Set DEMUR_CACHE to a folder "
+            "with room."
+        ) from error
+
+
+def _from_cache(
+    path: Path, dataset: Dataset, preprocess: Preprocess
+) -> tuple[np.ndarray, dict[str, Any]] | None:
+    try:
+        index = json.loads(path.with_suffix(".json").read_text())
+        size = len(index["keys"]) * math.prod(preprocess.shape)
+        if path.stat().st_size != size or len(index["errors"]) != len(dataset):
+            return None
+        pixels = _mapped(path, index, preprocess)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    # A file may have failed for a reason that has passed, such as a missing extra.
+    failed = np.flatnonzero([error is not None for error in index["errors"]])
+    retried = decoded_batches([dataset.subset(failed)], preprocess, 1)
+    if [batch.errors[0] for batch in retried] != [index["errors"][row] for row in failed]:
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return pixels, index
+
+
+def _mapped(file: Path | IO[bytes], index: dict[str, Any], preprocess: Preprocess) -> np.ndarray:
     shape = len(index["keys"]), *preprocess.shape
-    return np.memmap(path, np.uint8, "r", shape=shape) if shape[0] else np.empty(shape), index
+    return np.memmap(file, np.uint8, "r", shape=shape) if shape[0] else np.empty(shape)
 
 
 def _identity(dataset: Dataset, preprocess: Preprocess) -> str:
