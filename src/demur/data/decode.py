@@ -11,7 +11,8 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from demur.base.errors import UnreadableImageError
 from demur.data.depth import Levels
-from demur.data.image_files import File, deep_pixels, is_deep, opened
+from demur.data.image_files import File, Opened, deep_pixels, is_deep, using
+from demur.data.tiff import TiffImage
 
 Source = File | Image.Image | np.ndarray
 
@@ -27,15 +28,21 @@ class Preprocess:
     width: int
     resize: str = "squash"
     levels: Levels = field(default_factory=Levels)
+    # False in models from 0.1, which learned from a TIFF's first page, with its values as stored.
+    whole_tiffs: bool = True
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, 3
 
+    @property
+    def least_side(self) -> int:
+        return DRAFT_MARGIN * max(self.height, self.width)
+
     def __call__(self, source: Source) -> np.ndarray:
         if self.fits(source):
             return np.asarray(source)
-        image = decode(source, self.levels, DRAFT_MARGIN * max(self.height, self.width))
+        image = decode(source, self.levels, self.least_side, self.whole_tiffs)
         size = self.width, self.height
         if self.resize == "crop":
             return np.asarray(ImageOps.fit(image, size, Image.Resampling.BICUBIC))
@@ -55,21 +62,32 @@ class Preprocess:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocess":
         levels = {kind: span and tuple(span) for kind, span in stored["levels"].items()}
-        return cls(int(stored["height"]), int(stored["width"]), stored["resize"], Levels(**levels))
+        size = int(stored["height"]), int(stored["width"])
+        return cls(*size, stored["resize"], Levels(**levels), bool(stored.get("whole_tiffs")))
 
 
-def decode(source: Source, levels: Levels, least_side: int | None = None) -> Image.Image:
+def decode(
+    source: Source, levels: Levels, least_side: int | None = None, whole_tiffs: bool = True
+) -> Image.Image:
     """An upright 8-bit sRGB image, with anything transparent laid over white."""
+
+    def from_file(image: Opened) -> Image.Image:
+        if isinstance(image, TiffImage):
+            colour, alpha = image.pixels()
+            colour = colour if colour.dtype == np.uint8 else levels.to_uint8(colour)
+            mask = None if alpha is None else Image.fromarray(alpha)
+            return _finished(Image.fromarray(colour), mask, image.profile, image.orientation)
+        if least_side is not None:
+            image.draft(None, (least_side, least_side))
+        return _to_rgb(image, levels, is_ours=True)
+
     if isinstance(source, np.ndarray):
         pixels = source if source.dtype == np.uint8 else _deep_array(source, levels)
-        return _to_rgb(Image.fromarray(pixels), levels, None)
+        return _to_rgb(Image.fromarray(pixels), levels)
     if isinstance(source, Path | bytes):
-        with opened(source) as image:
-            if least_side is not None:
-                image.draft(None, (least_side, least_side))
-            return _to_rgb(image, levels, source)
+        return using(source, from_file, whole_tiffs)
     try:
-        return _to_rgb(source, levels, None)
+        return _to_rgb(source, levels)
     except UnreadableImageError:
         raise
     except (OSError, ValueError) as error:
@@ -83,18 +101,27 @@ def _deep_array(pixels: np.ndarray, levels: Levels) -> np.ndarray:
     return levels.to_uint8(pixels)
 
 
-def _to_rgb(source: Image.Image, levels: Levels, file: File | None) -> Image.Image:
+def _to_rgb(source: Image.Image, levels: Levels, is_ours: bool = False) -> Image.Image:
     if is_deep(source):
-        pixels = deep_pixels(source, file)
+        if is_ours or source.mode.startswith(("I", "F")):
+            pixels = deep_pixels(source)
+        else:  # of 16-bit colour that the caller opened, only the high bytes are to be had
+            pixels = np.asarray(source)[..., :3].astype(np.uint16) * 257
         image, alpha = Image.fromarray(levels.to_uint8(pixels)), _deep_alpha(source, pixels)
     else:
         image, alpha = _split_alpha(source)
-    image = _to_srgb(image, source.info.get("icc_profile"))
+    # Read after the pixels: loading a TIFF turns it and drops the tag.
+    return _finished(image, alpha, source.info.get("icc_profile"), _orientation(source))
+
+
+def _finished(
+    image: Image.Image, alpha: Image.Image | None, profile: bytes | None, orientation: int
+) -> Image.Image:
+    image = _to_srgb(image, profile)
     if alpha is not None:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    # Read after the pixels: loading a TIFF turns it and drops the tag.
     image.info.clear()
-    image.getexif()[ExifTags.Base.Orientation] = _orientation(source)
+    image.getexif()[ExifTags.Base.Orientation] = orientation
     ImageOps.exif_transpose(image, in_place=True)
     return image
 

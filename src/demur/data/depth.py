@@ -1,8 +1,10 @@
 """16-bit and floating-point pixels, brought to 8 bits on one scale."""
 
+import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +12,34 @@ from demur.base.errors import UnreadableImageError
 
 Range = tuple[float, float]
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_INTEGER_WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+_FLOAT_WHITES = [1, 255]
+_STRAY_IMAGES = 0.02  # the share of a set that may lie far from the rest
+_HEADROOM = 0.125  # keeps what is clipped apart from the ordinary extremes
+
+
+class Spread(NamedTuple):
+    """Where one deep image's values lie."""
+
+    is_float: bool
+    lowest: float
+    low: float  # `low` and `high` leave out what may be strays
+    high: float
+    highest: float
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Spread":
+        lowest, highest = extremes_of(pixels).tolist()
+        # Fill values and saturation are an image's very extremes; a faulty pixel stands alone.
+        inside = (pixels > lowest) & (pixels < highest)
+        pairs = inside[:, 1:] & inside[:, :-1]
+        low, high = lowest, highest
+        if pairs.any():
+            left, right = pixels[:, 1:], pixels[:, :-1]
+            upper = np.maximum(left, right).min(where=pairs, initial=highest)
+            lower = np.minimum(left, right).max(where=pairs, initial=lowest)
+            low, high = sorted((upper.item(), lower.item()))
+        return cls(pixels.dtype.kind == "f", lowest, low, high, highest)
 
 
 @dataclass(frozen=True)
@@ -20,27 +50,31 @@ class Levels:
     floating: Range | None = None
 
     @classmethod
-    def of(cls, extremes: Iterable[np.ndarray]) -> "Levels":
-        """From each deep image's lowest and highest value, in that image's own type."""
-        integers: list[float] = []
-        floats: list[float] = []
-        for pair in extremes:
-            (floats if pair.dtype.kind == "f" else integers).extend(pair.tolist())
+    def of(cls, spreads: Sequence[Spread]) -> "Levels":
         return cls(
-            _enclosing(integers, [2**bits - 1 for bits in (8, 10, 12, 14, 16)]),
-            _enclosing(floats, [1, 255]),
+            _scale([one for one in spreads if not one.is_float], _INTEGER_WHITES),
+            _scale([one for one in spreads if one.is_float], _FLOAT_WHITES),
         )
+
+    @property
+    def own_range(self) -> Range | None:
+        """The scale, if it follows the set's values and not a bit depth."""
+        usual = [None, *((0, white) for white in _INTEGER_WHITES + _FLOAT_WHITES)]
+        return next((span for span in (self.integer, self.floating) if span not in usual), None)
 
     def to_uint8(self, pixels: np.ndarray) -> np.ndarray:
         span = extremes_of(pixels).tolist()
         # A model that saw no such image has no scale for it, so the image's own values decide.
         if pixels.dtype.kind == "f":
-            levels = self.floating or _enclosing(span, [1, 255])
+            levels = self.floating or _enclosing(span, _FLOAT_WHITES)
         else:
             levels = self.integer or _enclosing(span, [255, 4095, 65535])
         assert levels is not None
         black, white = levels
-        scaled = (pixels.astype(np.float32) - black) * (255 / (white - black))
+        is_wide = pixels.dtype.itemsize > 4 or pixels.dtype == np.uint32
+        with np.errstate(over="ignore"):  # a fill value may be the lowest float there is
+            shifted = pixels.astype(np.float64 if is_wide else np.float32) - black
+            scaled = shifted * (255 / (white - black))
         return scaled.round().clip(0, 255).astype(np.uint8)
 
 
@@ -56,6 +90,26 @@ def low_byte_mode(raw_mode: str) -> str | None:
     if raw_mode[:-1] in ("RGB;16", "RGBA;16", "RGBX;16") and raw_mode[-1] in _OTHER_BYTE_ORDER:
         return raw_mode[:-1] + _OTHER_BYTE_ORDER[raw_mode[-1]]
     return None
+
+
+def _scale(spreads: list[Spread], usual_whites: list[int]) -> Range | None:
+    """A usual range if the set fills half of it; else the set's own, without its strays."""
+    if not spreads:
+        return None
+    strays = math.ceil(_STRAY_IMAGES * len(spreads)) if len(spreads) >= 5 else 0
+    low = sorted(one.low for one in spreads)[strays]
+    high = sorted(one.high for one in spreads)[-1 - strays]
+    values = [value for one in spreads for value in (one.lowest, one.low, one.high, one.highest)]
+    reach = high - low if high > low else math.inf
+    near = [value for value in values if low - reach <= value <= high + reach]
+    low, high = min(near), max(near)
+    usual = _enclosing(near, usual_whites)
+    assert usual is not None
+    is_usual = usual != (low, high) or (low == 0 and high in usual_whites)
+    if high == low or (is_usual and high - low >= (usual[1] - usual[0]) / 2):
+        return usual
+    room = _HEADROOM * (high - low)
+    return float(low - room * (min(values) < low)), float(high + room * (max(values) > high))
 
 
 def _enclosing(values: list[float], usual_whites: list[int]) -> Range | None:

@@ -1,0 +1,169 @@
+"""TIFFs that Pillow misreads or refuses: bands, planes, channels as pages, and wide numbers."""
+
+import math
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image
+
+from demur.base.errors import UnreadableImageError, install_hint
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+LEFT_OUT = "demur_left_out"  # in an image's `info`: the part of the file that is not read
+
+# Values of the tags PhotometricInterpretation, ExtraSamples and SampleFormat.
+_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
+_PREMULTIPLIED, _ALPHA = 1, 2
+_UNSIGNED = 1
+_JPEG_COMPRESSIONS = (6, 7)
+
+
+def best_reader(stream: IO[bytes], by_pillow: Any, whole: bool) -> "Image.Image | TiffImage | None":
+    """Pillow's image if that is the right picture. Without `whole`, also if it is a part of it."""
+    import tifffile
+
+    try:
+        image = TiffImage(tifffile.TiffFile(stream))
+    except MemoryError:
+        raise
+    except Exception:  # a header that only Pillow, or nobody, can make sense of
+        return by_pillow
+    if by_pillow is not None and not image.garbled_by_pillow:
+        if not whole:
+            return by_pillow
+        if not image.misread_by_pillow:
+            image.check_pages()
+            by_pillow.info |= image.info
+            return by_pillow
+    image.check_pages()
+    image.check_samples()
+    return image
+
+
+class TiffImage:
+    """The first picture of a TIFF, not yet decoded."""
+
+    def __init__(self, file: Any) -> None:
+        self.series = file.series[0]
+        self.page = page = self.series.keyframe
+        self.width, self.height = int(page.imagewidth), int(page.imagelength)
+        self.profile = page.tags.valueof("InterColorProfile")
+        self.orientation = int(page.tags.valueof("Orientation", 1))
+        self.is_big_endian = file.byteorder == ">"
+        self.bits = int(np.max(page.bitspersample))
+        self.is_deep = self.bits > 8 or page.sampleformat != _UNSIGNED
+
+        sizes = dict(zip(self.series.axes, self.series.shape, strict=True))
+        self.channel_pages = sizes.get("C", 1) if page.samplesperpixel == 1 else 1
+        alike = [one for one in file.series if one.keyframe.shape == page.shape]
+        self.pages = sum(one.size for one in alike) // math.prod(page.shape)
+        self.is_stack = sizes.get("Z", 1) * sizes.get("T", 1) > 1
+
+        self.has_alpha = bool({_PREMULTIPLIED, _ALPHA} & set(page.extrasamples[-1:]))
+        self.bands = page.samplesperpixel * self.channel_pages - self.has_alpha
+        self.is_grey = page.photometric in (_MIN_IS_WHITE, _MIN_IS_BLACK)
+        self.info: dict[str, str] = {}
+        if self.pages > self.channel_pages:
+            self.info[LEFT_OUT] = "all pages but the first"
+        elif page.photometric == _RGB and self.bands == 4:
+            self.info[LEFT_OUT] = "the fourth band"
+
+    @property
+    def garbled_by_pillow(self) -> bool:
+        page = self.page
+        is_planar = page.samplesperpixel > 1 and page.planarconfig == 2
+        is_unsigned = page.sampleformat == _UNSIGNED
+        # libtiff has already swapped these bytes when Pillow swaps them.
+        swapped_twice = self.is_big_endian and page.compression != 1 and not is_unsigned
+        return (self.is_deep and is_planar) or swapped_twice
+
+    @property
+    def misread_by_pillow(self) -> bool:
+        page = self.page
+        return (
+            self.channel_pages > 1
+            or self.bands > (1 if self.is_grey else 4)
+            or (self.is_deep and page.photometric in (_MIN_IS_WHITE, _PALETTE))
+            or (self.is_deep and page.photometric == _RGB and self.has_alpha and self._has_codec)
+            or page.dtype in (np.int8, np.uint32)
+        )
+
+    @property
+    def _has_codec(self) -> bool:
+        from tifffile import TIFF
+
+        page = self.page
+        return page.compression in TIFF.DECOMPRESSORS and page.predictor in TIFF.UNPREDICTORS
+
+    def check_pages(self) -> None:
+        """The first page stands for a scanned document, but not for a stack of measurements."""
+        if self.pages > self.channel_pages and (self.is_deep or self.is_stack):
+            raise UnreadableImageError(
+                f"it is a stack of {self.pages} pages that are not marked as the channels of one "
+                "picture; save one plane, or a projection"
+            )
+
+    def check_samples(self) -> None:
+        page = self.page
+        if self.bands > (4 if page.photometric == _RGB else 3) and page.photometric != _CMYK:
+            raise UnreadableImageError(
+                f"it has {self.bands} bands or channels, and demur takes up to 3; save those "
+                "that matter"
+            )
+        is_jpeg_colour = page.photometric == _YCBCR and page.compression in _JPEG_COMPRESSIONS
+        is_known = self.is_grey or is_jpeg_colour or page.photometric in (_RGB, _PALETTE)
+        if not is_known or page.dtype is None or page.dtype.kind not in "biuf":
+            raise UnreadableImageError(
+                f"demur does not read {self.bits}-bit {_name(page.photometric)} samples of type "
+                f"{page.dtype} in this layout; save it as grey or RGB"
+            )
+        if not self._has_codec:
+            raise self._needs_codec()
+
+    def pixels(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The colour, HW or HW3 in the file's own type, and any opacity as uint8."""
+        samples, page = self._samples(), self.page
+        full = 1.0 if samples.dtype.kind == "f" else 2**self.bits - 1
+        colour, opacity = samples[..., : min(3, self.bands)], None
+        if self.has_alpha:
+            opacity = (samples[..., -1] / np.float32(full)).clip(0, 1)
+            if self.is_deep and opacity.max() < 0.99 and np.ptp(opacity) > 0:
+                raise UnreadableImageError(
+                    "its last band is marked as alpha but is nowhere opaque, so it may be a "
+                    "measurement; save the bands that matter"
+                )
+            if page.extrasamples[-1] == _PREMULTIPLIED:
+                plain = colour / np.maximum(opacity, 1e-6)[..., None]
+                colour = plain.clip(None, full).astype(colour.dtype)
+        if page.photometric == _PALETTE and self.channel_pages == 1:
+            colour = (page.colormap.T >> 8).astype(np.uint8)[colour[..., 0]]
+        elif page.photometric == _MIN_IS_WHITE:
+            colour = ~colour if colour.dtype.kind == "i" else full - colour
+        if self.bits < 8 and page.photometric != _PALETTE:
+            colour = (colour * (255 / full)).round().astype(np.uint8)
+        if colour.shape[2] == 2:  # red and green, as microscopy programs show two channels
+            colour = np.dstack([colour, np.full_like(colour[..., 0], colour.min())])
+        alpha = None if opacity is None else (opacity * 255).round().astype(np.uint8)
+        return (colour[..., 0] if colour.shape[2] == 1 else colour), alpha
+
+    def _samples(self) -> np.ndarray:
+        """Height x width x samples."""
+        source = self.series if self.channel_pages > 1 else self.page
+        try:
+            array = source.asarray(maxworkers=1)
+        except (ImportError, NotImplementedError) as error:
+            raise self._needs_codec() from error
+        axes = source.axes
+        array = np.moveaxis(array, (axes.index("Y"), axes.index("X")), (0, 1))
+        array = array.reshape(self.height, self.width, -1)[..., : self.bands + self.has_alpha]
+        return array.astype(np.uint8) if array.dtype == bool else array
+
+    def _needs_codec(self) -> UnreadableImageError:
+        return UnreadableImageError(
+            f"its {self.bits}-bit samples with compression {_name(self.page.compression)} need "
+            f"the 'tiff' extra; {install_hint('tiff')}"
+        )
+
+
+def _name(value: Any) -> str:
+    return str(getattr(value, "name", value))
