@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from demur.base.errors import DemurError
-from demur.base.text import canonical, natural_key
+from demur.data.archives import Archive
 from demur.data.decode import Source
+from demur.data.labels import encode, positions_among
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,8 @@ class Dataset:
     classes: tuple[str, ...] = ()
     groups: np.ndarray | None = None  # "" where a row has none
     origin: str | None = None  # the DATA that opens this set again
+    is_ordered: bool = False  # the data itself declares the order of `classes`
+    archive: Archive | None = None  # so that files are named by their place in it
 
     @classmethod
     def of(
@@ -33,7 +36,7 @@ class Dataset:
         origin: str | None = None,
     ) -> "Dataset":
         """`labels` are class names, or positions in `classes` where that is given."""
-        indices, names = (None, ()) if labels is None else _encode(name, labels, classes)
+        indices, names = (None, ()) if labels is None else encode(name, labels, classes, len(items))
         for what, column in (("labels", indices), ("groups", groups)):
             if column is not None and len(column) != len(items):
                 raise DemurError(f"{name} has {len(items)} images but {len(column)} {what}.")
@@ -50,6 +53,8 @@ class Dataset:
         """The file's path, or the set's name and the image's position in it."""
         source = self.source(index)
         if isinstance(source, Path):
+            if self.archive and source.is_relative_to(self.archive.folder):
+                return str(self.archive.file / source.relative_to(self.archive.folder))
             return str(source)
         is_alone = len(self.items) == 1 and self.origin is None
         place = self.name if is_alone else f"{self.origin or self.name}[{self.rows[index]}]"
@@ -80,32 +85,4 @@ class Dataset:
 
     def labels_among(self, classes: Sequence[str]) -> np.ndarray:
         """Each label's position in another list of classes, matched by name; -1 if absent."""
-        position = {name: index for index, name in enumerate(classes)}
-        table = np.array([position.get(name, -1) for name in self.classes], dtype=np.int64)
-        return table[self.required_labels()]
-
-
-def _encode(
-    name: str, labels: Iterable[Any], classes: Sequence[str] | None
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    values = list(labels.tolist() if hasattr(labels, "tolist") else labels)
-    values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
-    if any(isinstance(value, float | list) or value is None for value in values):
-        raise DemurError(f"{name}: each label must be one whole number or one class name.")
-    names = None if classes is None else [_class_name(value) for value in classes]
-    if names is not None and len(set(names)) < len(names):
-        raise DemurError(f"{name} lists a class twice in `classes`.")
-    if names is not None and all(isinstance(value, int | np.integer) for value in values):
-        if outside := [value for value in values if not 0 <= value < len(names)]:
-            raise DemurError(f"{name} has the label {outside[0]} but only {len(names)} classes.")
-        return np.array(values, dtype=np.int64), tuple(names)
-    texts = [_class_name(value) for value in values]
-    names = sorted(set(texts), key=lambda t: (natural_key(t), t)) if names is None else names
-    position = {text: index for index, text in enumerate(names)}
-    if missing := [text for text in texts if text not in position]:
-        raise DemurError(f"{name} has the label '{missing[0]}', which is not in `classes`.")
-    return np.array([position[text] for text in texts], dtype=np.int64), tuple(names)
-
-
-def _class_name(value: Any) -> str:
-    return canonical(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
+        return positions_among(self.classes, classes)[self.required_labels()]

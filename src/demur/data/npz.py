@@ -36,8 +36,6 @@ def read_npz(path: Path, labelled: bool) -> Dataset:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, OSError) as error:
         raise DemurError(f"{path} is cut off, damaged or not an .npz file ({error}).") from error
-    if labels is not None and labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
     return Dataset.of(
         path.stem,
         as_batch(images, f"`images` in {path}"),

@@ -1,97 +1,183 @@
 """Turning any kind of DATA into a Dataset."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from PIL import Image
-
 from demur.base.errors import DemurError
 from demur.base.messages import warn
-from demur.data import arrays, benchmarks, folders, manifest
+from demur.data import archives, arrays, benchmarks, folders, in_memory, part_names, tables
+from demur.data.archives import Archive
 from demur.data.dataset import Dataset
-from demur.data.decode import Source
+from demur.data.discovery import Explorer, Layout, layout_of_table
+from demur.data.in_memory import is_path
+from demur.data.manifest import WHOLE, Manifest, all_rows, read_rows
 from demur.data.npz import read_npz
 
-Data = Any  # a path, a benchmark name, a Dataset, images, or (images, labels[, classes])
+# A path, a benchmark name, a Dataset, images, (images, labels[, classes]), a table such as a
+# DataFrame, a PyTorch data set, or a dict from `train`, `val` and `test` to any of these.
+Data = Any
 Part = Literal["train", "val", "test"]
+_LISTS = (".npz", ".zip", *tables.SUFFIXES)
 
 
 def open_labelled(
-    data: Data, part: Part, data_root: str | None = None, group_by_folder: bool = False
+    data: Data,
+    part: Part,
+    data_root: str | None = None,
+    group_by_folder: bool = False,
+    classes: Collection[str] = (),
 ) -> Dataset:
-    """Of a folder with train/ val/ test/, or a benchmark name without a part, take `part`."""
-    if isinstance(data, Dataset):
-        dataset = data
-    elif isinstance(data, tuple) and len(data) in (2, 3) and not _is_one_image(data[1]):
-        dataset = Dataset.of("images", _items(data[0]), *data[1:])
-    elif not _is_path(data):
-        raise DemurError("Labelled data is a folder, a CSV, an .npz, a name or (images, labels).")
-    elif _is_benchmark(data):
+    """Of DATA with train, val and test parts, or a benchmark name without a part, take `part`.
+
+    `classes` are a model's: a lone folder with such a name is that class, and not a wrapper.
+    """
+    if _is_benchmark(data):
         dataset = benchmarks.open_benchmark(str(data), part, data_root)
-    elif (path := _existing(data)).is_dir():
-        dataset = folders.read_classes(_folder_of(path, part), _stem(path), group_by_folder)
     else:
-        dataset = _read_file(path, labelled=True)
+        dataset = _layout(data, Explorer(group_by_folder, classes)).read(part)
     dataset.required_labels()
     return dataset
 
 
 def open_validation(data: Data, group_by_folder: bool = False) -> Dataset | None:
-    if _is_path(data) and Path(data).is_dir() and "val" in folders.parts_of(Path(data)):
-        return open_labelled(data, "val", group_by_folder=group_by_folder)
-    return None
+    if _is_benchmark(data) or (is_path(data) and not Path(data).exists()):
+        return None
+    layout = _layout(data, Explorer(group_by_folder))
+    if "val" not in layout.readers:
+        return None
+    dataset = layout.readers["val"]()
+    dataset.required_labels()
+    return dataset
 
 
 def open_unlabelled(data: Data, data_root: str | None = None, part: Part = "test") -> Dataset:
     """Every image of the DATA. `part` matters only for a benchmark name."""
     if isinstance(data, Dataset):
         return data
-    if isinstance(data, tuple) and len(data) in (2, 3) and not _is_one_image(data[1]):
+    if in_memory.is_images_and_labels(data):
         data = data[0]
-    if not _is_path(data):
-        return Dataset.of("images", _items(data))
+    if _is_split_dict(data):
+        raise DemurError(f"The data has the parts {', '.join(map(str, data))}; give one of them.")
+    if tables.is_table(data):
+        return _every_row([tables.table_of(data)])
+    if not is_path(data):
+        return Dataset.of("images", in_memory.sources_of(data))
     if _is_benchmark(data):
         return benchmarks.open_benchmark(str(data), part, data_root)
     path = _existing(data)
-    if path.is_dir():
-        return folders.read_unlabelled(path, _stem(path))
-    return _read_file(path, labelled=False)
+    if (archive := _unpacked(path)) or path.is_dir():
+        read = partial(_every_image, archive.folder if archive else path)
+        return _read_folder(read, path, archive)
+    if path.suffix.lower() == ".npz":
+        return read_npz(path, labelled=False)
+    if _is_table_file(path):
+        return _every_row([tables.read_table(path)])
+    return Dataset.of(path.stem, [path], origin=str(path.absolute()))
 
 
 def open_inputs(inputs: Data, data_root: str | None = None) -> Iterator[Dataset]:
     """What `predict` takes: one image or DATA, or any iterable of them. Order is kept."""
-    is_single = _is_one_image(inputs) or isinstance(inputs, Dataset) or arrays.is_array(inputs)
-    if not is_single and not isinstance(inputs, Iterable):
+    is_single = in_memory.is_one_image(inputs) or in_memory.is_pixels(inputs) or _is_set(inputs)
+    if not is_single and not in_memory.is_collection(inputs):
         raise DemurError(f"Cannot predict on a {type(inputs).__name__}; give images or paths.")
-    for position, item in enumerate([inputs] if is_single else inputs):
+    items = [inputs] if is_single else (image for image, _ in in_memory.examples(inputs))
+    for position, item in enumerate(items):
         name = f"input {position}"
-        if isinstance(item, Dataset) or (_is_path(item) and _is_collection(item)):
+        if _is_set(item):
             yield open_unlabelled(item, data_root)
         elif arrays.is_array(item) and item.ndim == 4:
             yield Dataset.of(name, arrays.as_batch(item, name))
         else:
-            yield Dataset.of(name, [_source(item, name)])
+            yield Dataset.of(name, [in_memory.source_of(item, name)])
 
 
-def _is_path(data: Data) -> bool:
-    return isinstance(data, str | os.PathLike)
+def _layout(data: Data, explorer: Explorer) -> Layout:
+    if _is_split_dict(data):
+        named = part_names.grouped(list(data))
+        if tied := [names for names in named.values() if len(names) > 1]:
+            raise DemurError(f"Both '{tied[0][0]}' and '{tied[0][1]}' could be one split.")
+        read = partial(open_labelled, group_by_folder=explorer.group_by_folder)
+        return Layout("The data", {p: partial(read, data[named[p][0]], p) for p in named})  # type: ignore[arg-type]
+    if not is_path(data):
+        if tables.is_table(data):
+            return layout_of_table(tables.table_of(data))
+        return Layout("The data", {WHOLE: partial(_read_objects, data)})
+    path = _existing(data)
+    if (archive := _unpacked(path)) or path.is_dir():
+        found = explorer.layout(archive.folder if archive else path)
+        readers = {p: partial(_read_folder, one, path, archive) for p, one in found.readers.items()}
+        return Layout(str(path), readers, found.doubts)
+    if path.suffix.lower() == ".npz":
+        return Layout(str(path), {WHOLE: partial(read_npz, path, labelled=True)})
+    if _is_table_file(path):
+        return layout_of_table(tables.read_table(path))
+    raise DemurError(
+        f"{path} is not a folder of class folders, nor a file of these kinds: {', '.join(_LISTS)}."
+    )
 
 
-def _is_one_image(data: Data) -> bool:
-    if arrays.is_array(data):
-        return data.ndim in (2, 3)
-    return _is_path(data) or isinstance(data, bytes | Image.Image)
+def _read_objects(data: Data) -> Dataset:
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, tuple) and len(data) in (2, 3) and not is_path(data[1]):
+        images = open_unlabelled(data[0]).items if tables.is_table(data[0]) else None
+        return Dataset.of("images", images or in_memory.sources_of(data[0]), *data[1:])
+    if in_memory.is_pixels(data) or isinstance(data, Mapping) or not in_memory.is_collection(data):
+        raise DemurError(
+            "Labelled data is a folder, a table, an .npz, a name, (images, labels) or a data set "
+            "that yields an image and its label."
+        )
+    return in_memory.read_examples(data)
+
+
+def _every_row(shards: list[tables.Table]) -> Dataset:
+    return read_rows([all_rows(Manifest(table)) for table in shards], labelled=False)
+
+
+def _every_image(folder: Path) -> Dataset:
+    if next(folders.image_files(folder), None) is None:
+        shards = [path for path in folders.files_below(folder) if path.suffix == ".parquet"]
+        if shards:
+            return _every_row(list(map(tables.read_table, shards)))
+    return folders.read_unlabelled(folder, folder.name)
+
+
+def _read_folder(read: Callable[[], Dataset], path: Path, archive: Archive | None) -> Dataset:
+    """Under the name that the user gave, whichever folder or table inside was read."""
+    if archive is None:
+        name = path.absolute().name if path.name not in ("", "..") else path.resolve().name
+        return replace(read(), name=name)
+    if archive.doubt:
+        warn(archive.doubt)
+    return replace(read(), name=path.stem, origin=str(path.absolute()), archive=archive)
+
+
+def _unpacked(path: Path) -> Archive | None:
+    return archives.unpacked(path) if path.suffix.lower() == ".zip" and not path.is_dir() else None
+
+
+def _is_table_file(path: Path) -> bool:
+    return path.suffix.lower() in (".txt", *tables.SUFFIXES)
+
+
+def _is_split_dict(data: Data) -> bool:
+    is_dict = isinstance(data, Mapping) and all(isinstance(key, str) for key in data)
+    return is_dict and any(found.is_plain for found in map(part_names.parse, data) if found)
 
 
 def _is_benchmark(data: Data) -> bool:
     return isinstance(data, str) and not os.path.lexists(data) and benchmarks.is_name(data)
 
 
-def _is_collection(data: Data) -> bool:
+def _is_set(data: Data) -> bool:
+    if not is_path(data):
+        return isinstance(data, Dataset) or tables.is_table(data) or _is_split_dict(data)
     path = Path(data)
-    is_list = path.suffix.lower() in (".npz", ".csv", ".tsv")
+    is_list = path.suffix.lower() in _LISTS
     return is_list or _is_benchmark(data) or (os.path.lexists(path) and path.is_dir())
 
 
@@ -99,51 +185,3 @@ def _existing(data: Data) -> Path:
     if not str(data) or not Path(data).exists():
         raise DemurError(f"There is no file or folder '{data}'.{benchmarks.suggestion(str(data))}")
     return Path(data)
-
-
-def _stem(path: Path) -> str:
-    return path.absolute().name if path.name not in ("", "..") else path.resolve().name
-
-
-def _folder_of(path: Path, part: Part) -> Path:
-    parts = folders.parts_of(path)
-    if not parts or part in parts:
-        return parts.get(part, path)
-    if part == "test" and "val" in parts:
-        warn(f"{path} has no test/; using val/, on which the threshold may have been set.")
-        return parts["val"]
-    raise DemurError(
-        f"{path} has {' and '.join(f'{name}/' for name in parts)} but no {part}/. "
-        "Name the folder of class folders that you mean."
-    )
-
-
-def _read_file(path: Path, labelled: bool) -> Dataset:
-    if path.suffix.lower() == ".npz":
-        return read_npz(path, labelled)
-    if path.suffix.lower() in manifest.SUFFIXES:
-        return manifest.read_manifest(path, labelled)
-    if labelled:
-        raise DemurError(f"{path} is not a folder of class folders, a .csv or an .npz file.")
-    return Dataset.of(path.stem, [path], origin=str(path.absolute()))
-
-
-def _items(images: Any) -> Any:
-    if arrays.is_array(images):
-        return arrays.as_batch(images, "The array of images")
-    if not isinstance(images, Iterable):
-        raise DemurError(f"Expected images, not a {type(images).__name__}.")
-    items = [_source(item, f"image {position}") for position, item in enumerate(images)]
-    if not items:
-        raise DemurError("The list of images is empty.")
-    return items
-
-
-def _source(item: Any, name: str) -> Source:
-    if _is_path(item):
-        return Path(item)
-    if isinstance(item, bytes | Image.Image):
-        return item
-    if arrays.is_array(item):
-        return arrays.as_image(item, name)
-    raise DemurError(f"{name} is a {type(item).__name__}, not a path, a PIL image or an array.")

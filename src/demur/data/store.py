@@ -14,13 +14,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from demur.base.errors import DemurError, OutOfMemoryError
+from demur.base.errors import DemurError, OutOfMemoryError, UnreadableImageError
 from demur.base.files import cache_folder, replacing, write_json
 from demur.base.messages import warn
 from demur.base.progress import progress
 from demur.base.version import VERSION
 from demur.data.dataset import Dataset
-from demur.data.decode import Preprocess
+from demur.data.decode import Preprocess, Source, decode
 from demur.data.streaming import decoded_batches, release
 
 MAX_BYTES_IN_MEMORY = 256 * 1024**2
@@ -172,13 +172,20 @@ def _from_cache(
     except (OSError, ValueError, KeyError, TypeError):
         return None
     # A file may have failed for a reason that has passed, such as a missing extra.
-    failed = np.flatnonzero([error is not None for error in index["errors"]])
-    retried = decoded_batches([dataset.subset(failed)], preprocess, 1)
-    if [batch.errors[0] for batch in retried] != [index["errors"][row] for row in failed]:
-        return None
+    for row, error in enumerate(index["errors"]):
+        if error is not None and _error_now(dataset.source(row), preprocess) != error:
+            return None
     with suppress(OSError):
         os.utime(path)
     return pixels, index
+
+
+def _error_now(source: Source, preprocess: Preprocess) -> str | None:
+    try:
+        decode(source, preprocess.levels, preprocess.least_side, preprocess.whole_tiffs)
+    except UnreadableImageError as error:
+        return str(error)
+    return None
 
 
 def _mapped(file: Path | IO[bytes], index: dict[str, Any], preprocess: Preprocess) -> np.ndarray:
