@@ -73,7 +73,7 @@ class Levels:
         black, white = levels
         is_wide = pixels.dtype.itemsize > 4 or pixels.dtype == np.uint32
         with np.errstate(over="ignore"):  # a fill value may be the lowest float there is
-            shifted = pixels.astype(np.float64 if is_wide else np.float32) - black
+            shifted = pixels.astype("f8" if is_wide else "f4") - black
             scaled = shifted * (255 / (white - black))
         return scaled.round().clip(0, 255).astype(np.uint8)
 

@@ -66,21 +66,23 @@ def looks_like_image(path: Path) -> bool:
     )
 
 
-def using(file: File, work: Callable[[Opened], T], whole_tiffs: bool = True) -> T:
+def using(
+    file: File, work: Callable[[Opened], T], whole_tiffs: bool = True, max_pixels: int = MAX_PIXELS
+) -> T:
     """Do the work on the opened file, or on a mended copy if it is sound but Pillow refuses it."""
     try:
-        with opened(file, whole_tiffs=whole_tiffs) as image:
+        with opened(file, max_pixels, whole_tiffs) as image:
             return work(image)
     except ImageTooLargeError:
         raise
     except UnreadableImageError:
         if not _first_bytes(file).startswith(mending.SIGNATURES):
             raise
-        with _naming_the_fault(file, MAX_PIXELS):
+        with _naming_the_fault(file, max_pixels):
             copy = mending.mended(file if isinstance(file, bytes) else file.read_bytes())
         if copy is None:
             raise
-    with opened(copy.content) as image:
+    with opened(copy.content, max_pixels) as image:
         if copy.profile and isinstance(image, Image.Image):
             image.info["icc_profile"] = copy.profile
         return work(image)

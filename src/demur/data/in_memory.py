@@ -69,7 +69,8 @@ def source_of(item: Any, name: str) -> Source:
 
 def read_examples(data: Any) -> Dataset:
     """From whatever yields an image with its label, or a batch of each."""
-    images, labels = [], []
+    images: list[Any] = []
+    labels: list[Any] = []
     for image, label in examples(data):
         if label is None:
             raise DemurError(

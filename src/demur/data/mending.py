@@ -10,6 +10,7 @@ from PIL import JpegImagePlugin
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 SIGNATURES = (_JPEG, _PNG)
 _JPEG_END = b"\xff\xd9"
+_CHECKED_SIDE = 1024  # a larger JPEG is compared at a fraction of its size
 _MAX_PROFILE_BYTES = 64 * 1024**2
 
 
@@ -33,6 +34,7 @@ def _with_end_marker(jpeg: bytes) -> Mended | None:
     checksums = set()
     for filler in (b"", bytes(range(1, 250, 3)), bytes(range(250, 1, -7))):
         with JpegImagePlugin.JpegImageFile(io.BytesIO(jpeg + filler + _JPEG_END)) as image:
+            image.draft(None, (_CHECKED_SIDE, _CHECKED_SIDE))
             checksums.add(zlib.crc32(image.tobytes()))
         if len(checksums) > 1:
             return None

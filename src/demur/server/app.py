@@ -1,27 +1,31 @@
 """The routes."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.resources import files as package_files
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from fastapi import FastAPI, File, HTTPException, UploadFile
+from fastapi import FastAPI, File, Request, Response, UploadFile
 from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
-from demur.base.errors import ImageTooLargeError, UnreadableImageError
+from demur.base.errors import UnreadableImageError
 from demur.base.version import VERSION
-from demur.data.image_files import MAX_PIXELS, opened
-from demur.data.streaming import THREADS
 from demur.model.model import Model, Prediction
 from demur.server.batcher import Batcher
-from demur.server.limits import Gate, Limits, busy
+from demur.server.decoders import Decoders
+from demur.server.limits import Gate, Limits, Uploads, busy
 
+T = TypeVar("T")
+_CLIENT_LEFT = 499  # nobody reads it, but a response needs a status
 _REFUSALS: dict[int | str, dict[str, Any]] = {
+    408: {"description": "The upload stalled."},
     413: {"description": "The body, an image or the number of images is above its limit."},
-    503: {"description": "The queue is full."},
+    503: {"description": "The queue is full, or memory ran out."},
 }
 
 
@@ -32,56 +36,61 @@ class Predictions:
 
 def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
     limits = limits or Limits()
-    batcher, decoders, admitted = Batcher(model), ThreadPoolExecutor(THREADS), 0
+    batcher, decoders = Batcher(model), Decoders(model.parts.preprocess, limits.pixels)
+    uploads, admitted = Uploads(), 0
     page = (package_files("demur.server") / "page.html").read_text(encoding="utf-8")
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
-        decoders.shutdown()
+        decoders.close()
         batcher.close()
 
     app = FastAPI(title="demur", version=VERSION, lifespan=lifespan, redoc_url=None)
-    app.add_middleware(Gate, limits=limits)
+    app.state.uploads, app.state.limits = uploads, limits
+    app.router.route_class = _ManyFilesRoute
+    app.add_middleware(Gate, limits=limits, uploads=uploads)
 
-    def check_pixels(uploads: list[UploadFile]) -> None:
-        for upload in uploads:
-            with suppress(UnreadableImageError):  # reported in that image's own row
-                try:
-                    with opened(_content(upload), min(limits.pixels, MAX_PIXELS)):
-                        pass
-                except ImageTooLargeError as error:
-                    raise HTTPException(413, f"{upload.filename}: {error}.") from error
-
-    async def answer(upload: UploadFile) -> Prediction:
-        path, loop = upload.filename or "", asyncio.get_running_loop()
+    async def answer(upload: UploadFile, size: int) -> Prediction:
+        path = upload.filename or ""
         try:
-            pixels = await loop.run_in_executor(
-                decoders, lambda: model.parts.preprocess(_content(upload))
-            )
+            pixels = await decoders.decode(upload, size)
         except UnreadableImageError as error:
             return Prediction(path, error=str(error))
         return await asyncio.wrap_future(batcher.submit(path, pixels))
 
+    async def answer_all(files: list[UploadFile]) -> list[Prediction]:
+        sizes = await decoders.measure(files)
+        tasks = [asyncio.create_task(one) for one in map(answer, files, sizes)]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
     @app.post("/predict", responses=_REFUSALS)
-    async def predict(files: Annotated[list[UploadFile], File()]) -> Predictions:
+    async def predict(request: Request, files: Annotated[list[UploadFile], File()]) -> Predictions:
         """One prediction for each image, in order. An unreadable one gets its own `error`."""
         nonlocal admitted
-        if len(files) > limits.queue:
-            raise HTTPException(413, f"Send at most {limits.queue} images in one request.")
         if admitted + len(files) > limits.queue:
             raise busy()
         admitted += len(files)
         try:
-            await asyncio.to_thread(check_pixels, files)
-            return Predictions(list(await asyncio.gather(*map(answer, files))))
+            return Predictions(await _while_connected(request, answer_all(files)))
+        except MemoryError as error:
+            raise busy("The server ran out of memory.") from error
         finally:
             admitted -= len(files)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        found = {"classes": model.classes, "false_alarm": model.false_alarm, "queued": admitted}
-        return {"status": "ok", **found}
+        return {
+            "status": "ok" if max(admitted, len(uploads)) < limits.queue else "busy",
+            "classes": model.classes,
+            "false_alarm": model.false_alarm,
+            "queued": admitted,
+            "requests": len(uploads),
+        }
 
     @app.get("/", response_class=HTMLResponse, include_in_schema=False)
     async def home() -> str:
@@ -90,6 +99,42 @@ def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
     return app
 
 
-def _content(upload: UploadFile) -> bytes:
-    upload.file.seek(0)
-    return upload.file.read()
+class _ManyFilesRoute(APIRoute):
+    """Parses the form before FastAPI does, which would stop at 1,000 files."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def parse_and_handle(request: Request) -> Response:
+            most = request.app.state.limits.queue
+            try:
+                await request.form(max_files=most)
+            except HTTPException as error:
+                if error.detail.startswith("Too many files"):
+                    raise HTTPException(413, f"Send at most {most} images at once.") from error
+                raise
+            except ClientDisconnect:
+                return Response(status_code=_CLIENT_LEFT)
+            except ValueError as error:
+                raise HTTPException(400, "There was an error parsing the body") from error
+            return await handle(request)
+
+        return parse_and_handle
+
+
+async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """The work's result; if the client leaves first, whatever has not started is dropped."""
+
+    async def left() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, leaving = asyncio.create_task(work), asyncio.create_task(left())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise HTTPException(_CLIENT_LEFT, "The client left.")
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()

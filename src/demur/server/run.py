@@ -3,12 +3,27 @@
 import socket
 
 import uvicorn
+from fastapi import FastAPI
 
 from demur.base.errors import DemurError
 from demur.base.messages import say
 from demur.model.model import Model
 from demur.server.app import create_app
 from demur.server.limits import Limits
+
+_SECONDS_TO_FINISH = 20  # for the requests under way, once it is told to stop
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI) -> None:
+        super().__init__(
+            uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_FINISH)
+        )
+        self.uploads = app.state.uploads
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.uploads.hurry()
+        await super().shutdown(sockets)
 
 
 def run(model: Model, host: str, port: int, limits: Limits) -> None:
@@ -20,5 +35,4 @@ def run(model: Model, host: str, port: int, limits: Limits) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     name = f"[{host}]" if ":" in host else host
     say(f"Serving on http://{name}:{listener.getsockname()[1]}; Ctrl-C stops it.")
-    config = uvicorn.Config(create_app(model, limits), log_level="warning")
-    uvicorn.Server(config).run(sockets=[listener])
+    Server(create_app(model, limits)).run(sockets=[listener])
