@@ -3,30 +3,35 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-import numpy as np
+import torch
 from torch import nn
 
-from demur.base.devices import choose_device
+from demur.base.devices import choose_device, explaining_out_of_memory
 from demur.base.errors import DemurError
 from demur.base.host import sparing_the_host
 from demur.base.messages import warn
 from demur.base.options import TrainOptions
-from demur.base.text import canonical, listing
 from demur.data import splits
-from demur.data.dataset import Dataset
 from demur.data.decode import Preprocess
+from demur.data.depth import Levels
 from demur.data.sources import Data, open_labelled, open_validation
 from demur.data.store import decode_all
 from demur.data.survey import survey
+from demur.fitting import class_order
 from demur.fitting.inputs import TrainingInputs, origin_of
 from demur.fitting.wrapped import WrappedStrategy
 from demur.model.model import Model
+from demur.networks.foreign import unwrapped
 from demur.networks.network import NetworkSpec
 from demur.networks.pretrained import PHOTO_SIDE
 
+_CHECKED_PER_CLASS = 30
+
 
 @sparing_the_host()
+@explaining_out_of_memory("Lower size=, or give fewer images.")
 def wrap(
     network: nn.Module,
     data: Data,
@@ -34,8 +39,9 @@ def wrap(
     held_out: Data = None,
     classes: Sequence[str] | None = None,
     size: int | tuple[int, int] | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    levels: tuple[float, float] | None = None,
     resize: str = "squash",
     layer: str | None = None,
     score: str = "msp-mahalanobis",
@@ -49,16 +55,18 @@ def wrap(
     Args:
         data: the labelled images that the score is fitted on, usually its training set.
         held_out: known images that it never trained on, for the threshold; by default val/.
-        classes: the names of its outputs, in order; by default as ImageFolder sorts them.
+        classes: the names of its outputs, in order; by default its own, such as `id2label`, or
+            else as ImageFolder sorts them. A single output is the logit of the second of two.
         size: its input's side, or height and width; by default a timm model's, else the images'.
-        mean, std: its normalisation of RGB from 0 to 1; by default a timm model's, else none.
+        mean, std: its normalisation of pixels from 0 to 1; by default a timm model's, else none.
+        levels: the 16-bit or float values that it knows as 0 and 1; by default as for `train`.
         layer: where its features are: what enters a linear layer, or leaves any other. By
             default the last linear layer to run.
         resize, score, false_alarm, flips, device, seed: as for `train`.
     """
     if not isinstance(network, nn.Module):
         raise DemurError(f"wrap takes a torch.nn.Module, not a {type(network).__name__}.")
-    started = time.monotonic()
+    started, network = time.monotonic(), unwrapped(network)
     options = TrainOptions(
         score=score, false_alarm=false_alarm, flips=flips, resize=resize, seed=seed
     )
@@ -69,19 +77,24 @@ def wrap(
     fixed = getattr(getattr(network, "patch_embed", None), "img_size", None)
     size = size or fixed or tuple(published.get("input_size", (3, *own))[1:])
     height, width = (size, size) if isinstance(size, int) else size
-    preprocess = Preprocess(height, width, resize, found.levels)
-    names = _class_names(dataset, classes)
+    preprocess = Preprocess(height, width, resize, _levels(levels, found.levels))
+    declared = class_order.declared_names(network, dataset, classes)
+    names = declared or class_order.usual_order(dataset)
     spec = NetworkSpec(
         "",
         len(names),
         (height, width),
-        tuple(map(float, published.get("mean", (0, 0, 0)) if mean is None else mean)),
-        tuple(map(float, published.get("std", (1, 1, 1)) if std is None else std)),
+        _numbers(published.get("mean", 0) if mean is None else mean),
+        _numbers(published.get("std", 1) if std is None else std),
         wrapped=True,
         layer=layer,
     )
     strategy, chosen = WrappedStrategy(network, spec, score, flips), choose_device(device)
     images = decode_all(dataset, preprocess).among(names)
+    sample = images.subset(splits.spread_sample(images.labels, _CHECKED_PER_CLASS * len(names)))
+    guesses = strategy.guesses(sample, chosen)
+    names = class_order.checked_order(names, sample.labels, guesses, declared is not None)
+    images = images.among(names)
     validation = None if held is None else decode_all(held, preprocess).among(names)
     if validation is None:
         warn(
@@ -95,11 +108,19 @@ def wrap(
     return Model(replace(strategy.fit(inputs).model.parts, approximate=validation is None))
 
 
-def _class_names(dataset: Dataset, classes: Sequence[str] | None) -> list[str]:
-    if classes is None:
-        is_files = not isinstance(dataset.items, np.ndarray) and dataset.origin is not None
-        return sorted(dataset.classes) if is_files else list(dataset.classes)
-    names = [canonical(str(name)) for name in classes]
-    if strangers := [name for name in dataset.classes if name not in names]:
-        raise DemurError(f"The data has classes that are not in classes=: {listing(strangers)}.")
-    return names
+def _levels(given: tuple[float, float] | None, found: Levels) -> Levels:
+    if given is None:
+        if span := found.own_range:
+            warn(
+                f"Deep pixels from {span[0]:g} to {span[1]:g} reach the network as 0 to 1. If it "
+                "was trained on another scale, give levels=(black, white)."
+            )
+        return found
+    if len(given) != 2 or not given[0] < given[1]:
+        raise DemurError("levels takes the values of black and white, such as (0, 65535).")
+    span = float(given[0]), float(given[1])
+    return Levels(span, span)
+
+
+def _numbers(values: Any) -> tuple[float, ...]:
+    return tuple(torch.as_tensor(values, dtype=torch.float64).flatten().tolist())

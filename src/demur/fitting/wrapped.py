@@ -1,21 +1,24 @@
 """A classifier that was trained elsewhere: only its score is fitted."""
 
-import copy
+import re
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import nn
 
-from demur.base.errors import DemurError, first_line
+from demur.base.errors import DemurError
 from demur.base.messages import warn
+from demur.data.store import DecodedImages
 from demur.fitting.detectors import fit_detectors
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.strategy import FitResult
-from demur.networks import wrapped
+from demur.networks import probing, wrapped
+from demur.networks.foreign import own_copy, unwrapped
 from demur.networks.network import NetworkSpec
 from demur.scores.detector import TestViews
+from demur.scores.outputs import Needs
 from demur.scores.registry import make_detector
 
 _RECORD = {"recipe": "wrapped", "why": "The network was trained elsewhere.", "pretrained": False}
@@ -27,7 +30,18 @@ class WrappedStrategy:
     def __init__(self, network: nn.Module, spec: NetworkSpec, score: str, flips: bool) -> None:
         self.classifier, self.score = _wrapped(network, spec), score
         self.views = TestViews.of(spec.size, flips)
-        make_detector(score, self.views, [self.classifier])  # refuses before any decoding
+        needs = make_detector(score, self.views, [self.classifier]).needs  # before any decoding
+        looks_inside = any(part.layers or part.gram_orders for part in needs.flat())
+        if looks_inside and self.classifier.reading.needs_two_images:
+            raise DemurError(
+                f"The network fails on a batch of one image, which the score '{score}' needs. "
+                "Use flatten(1) in place of squeeze()."
+            )
+
+    def guesses(self, images: DecodedImages, device: torch.device) -> np.ndarray:
+        """For each image, the network's highest output."""
+        outputs = Extractor([self.classifier.to(device)]).all(images, Needs(), "Checking classes")
+        return outputs.logits.argmax(dim=1).cpu().numpy()
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
         extractor, split = Extractor([self.classifier.to(inputs.device)]), inputs.held_out_split()
@@ -38,27 +52,27 @@ class WrappedStrategy:
 
 
 def _wrapped(network: nn.Module, spec: NetworkSpec) -> wrapped.Wrapped:
-    if len(spec.mean) != 3 or len(spec.std) != 3 or min(spec.std) <= 0:
-        raise DemurError("mean and std each take three numbers, and std must be above 0.")
-    own = copy.deepcopy(network).float().cpu().eval().requires_grad_(False)
-    example = torch.rand(2, 3, *spec.size, generator=torch.Generator().manual_seed(0))
-    try:
-        outputs = wrapped.logits_of(own(example)).shape[1]
-    except (RuntimeError, AssertionError) as error:
-        raise DemurError(
-            f"The network cannot take RGB images of {spec.size[1]} x {spec.size[0]} pixels "
-            f"({first_line(error)}). Give its size=."
-        ) from error
-    if outputs != spec.classes:
-        raise DemurError(
-            f"The network has {outputs} outputs but there are {spec.classes} classes. "
-            "Give classes=[...], a name for each output in order."
-        )
+    if not {len(spec.mean), len(spec.std)} <= {1, 3} or min(spec.std) <= 0:
+        raise DemurError("mean and std each take one or three numbers, and std must be above 0.")
+    own = own_copy(unwrapped(network))
     with torch.random.fork_rng(devices=[]):
-        architecture, arguments = wrapped.timm_description(own, example)
+        example = probing.example_for(own, spec.size)
+        reading = probing.reading_for(own, example, spec.classes)
+        architecture, arguments = "", reading.as_arguments()
+        if not arguments:
+            architecture, arguments = wrapped.timm_description(own, example)
     layer = spec.layer or wrapped.last_linear_layer(own, example)
-    spec = replace(spec, backbone=architecture, arguments=arguments, layer=layer)
+    if layer not in dict(own.named_modules()):  # named as it is inside the wrappers
+        layer = re.sub(r"^(module\.|_orig_mod\.)+", "", layer)
+    mean, std = (_for_channels(values, example.shape[1]) for values in (spec.mean, spec.std))
+    spec = replace(
+        spec, backbone=architecture, arguments=arguments, layer=layer, mean=mean, std=std
+    )
     return wrapped.Wrapped(spec, own).eval()
+
+
+def _for_channels(values: tuple[float, ...], channels: int) -> tuple[float, ...]:
+    return values if len(values) == channels else (sum(values) / len(values),) * channels
 
 
 def _warn_if_near_chance(correct: np.ndarray, classes: int) -> None:

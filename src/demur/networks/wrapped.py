@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from demur.base.errors import DemurError, unknown_name
 from demur.networks import timm_backbone
+from demur.networks.foreign import unwrapped
 from demur.networks.network import Classifier, NetworkOutput, NetworkSpec
+from demur.networks.readings import Reading
 
 
 @contextmanager
@@ -31,30 +33,50 @@ def pooled(maps: Tensor, channels_last: bool = False) -> Tensor:
 
 
 class Wrapped(Classifier):
-    """The features are what enters the layer if it is linear, and else what leaves it."""
+    """The features are what enters the layer if it is linear, and else what leaves it.
+
+    A spec with one `mean` is that of a network for grey images.
+    """
 
     def __init__(self, spec: NetworkSpec, network: nn.Module) -> None:
         super().__init__(spec)
-        self.network = network
-        names = [name for name, _ in network.named_modules()]
-        if spec.layer not in names:
-            raise unknown_name("layer", str(spec.layer), names)
+        # Models from 0.1 name their layers and weights with the wrapper's prefix.
+        has_layer = spec.layer in dict(network.named_modules())
+        self.network = network if has_layer else unwrapped(network)
+        self.reading = Reading.of(spec.arguments)
+        names = [name for name, _ in self.network.named_modules()]
+        for name in (spec.layer, self.reading.logits_layer or spec.layer):
+            if name not in names:
+                raise unknown_name("layer", str(name), names)
 
     @property
     def layer(self) -> nn.Module:
         return self.network.get_submodule(self.spec.layer or "")
 
     def forward(self, images: Tensor) -> NetworkOutput:
+        count = images.shape[0]
+        if self.reading.needs_two_images and count == 1:
+            return self(images.expand(2, -1, -1, -1)).map(lambda values: values[:1])
+        if len(self.spec.mean) == 1:
+            images = rgb_to_grayscale(images)
         seen: list[Tensor] = []
+        before_activation: list[Tensor] = []
 
         def keep(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-            seen.append(pooled(inputs[0] if isinstance(module, nn.Linear) else output))
+            features = pooled(inputs[0] if isinstance(module, nn.Linear) else output)
+            seen.append(features.reshape(count, -1))
 
-        with watching([self.layer], keep):
-            logits = logits_of(self.network(self.normalised(images).contiguous()))
+        name = self.reading.logits_layer
+        last = [] if name is None else [self.network.get_submodule(name)]
+        with (
+            watching([self.layer], keep),
+            watching(last, lambda _, __, output: before_activation.append(output.clone())),
+        ):
+            output = self.network(self.normalised(images).contiguous())
         if not seen:
             raise DemurError(f"The layer '{self.spec.layer}' does not run in the forward pass.")
-        return NetworkOutput(logits.float(), seen[-1], {})
+        values = before_activation[-1] if last else self.reading.pick(output)
+        return NetworkOutput(self.reading.logits(values.reshape(count, -1)), seen[-1], {})
 
     def stages(self) -> list[nn.Module]:
         return timm_backbone.stages_of(self.network) or [
@@ -68,11 +90,10 @@ class Wrapped(Classifier):
         return self.layer if is_head else None  # type: ignore[return-value]
 
 
-def logits_of(output: Any) -> Tensor:
-    logits = getattr(output, "logits", output[0] if isinstance(output, tuple | list) else output)
-    if not isinstance(logits, Tensor) or logits.ndim != 2:
-        raise DemurError("The network must return logits of shape (images, classes).")
-    return logits
+def rgb_to_grayscale(images: Tensor) -> Tensor:
+    """With the weights of Pillow, OpenCV and torchvision."""
+    red, green, blue = images.split(1, dim=1)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
 def last_linear_layer(network: nn.Module, example: Tensor) -> str:
@@ -94,11 +115,13 @@ def timm_description(network: nn.Module, example: Tensor) -> tuple[str, dict[str
     for arguments in attempts if architecture else []:
         try:
             with torch.no_grad():
-                logits = logits_of(network(example))
+                logits = Reading().pick(network(example))
                 twin = timm_backbone.create(architecture, arguments, logits.shape[1]).eval()
                 twin.load_state_dict(network.state_dict())
-                if torch.allclose(twin.to(example.device)(example), logits, atol=1e-5):
+                if logits.shape[1] > 1 and torch.allclose(
+                    twin.to(example.device)(example), logits, atol=1e-5
+                ):
                     return architecture, arguments
-        except (TypeError, RuntimeError, AssertionError, DemurError):
+        except (TypeError, RuntimeError, AssertionError, IndexError, DemurError):
             continue
     return "", {}
