@@ -1,11 +1,17 @@
+import copy
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import timm
 import torch
-from support import chequered, tinted
+from support import chequered, scores_of, tinted, write_images
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 
 import demur
 from demur import DemurError
+from demur.networks.foreign import own_copy
 
 DATA, HELD, NEW = tinted(40), tinted(15, seed=1), tinted(10, seed=2)
 
@@ -89,9 +95,133 @@ def test_classes_follow_the_networks_order(theirs, photos, capsys):
         ({"layer": "hiden"}, "Did you mean 'hidden'"),
         ({"classes": ["0", "1", "2", "3"]}, "3 outputs but there are 4"),
         ({"size": 2}, "Give its size="),
-        ({"std": [1]}, "three numbers"),
+        ({"std": [1, 1]}, "three numbers"),
     ],
 )
 def test_a_mismatch_names_the_cause(theirs, options, cause):
     with pytest.raises(DemurError, match=cause):
         wrapped(theirs, **options)
+
+
+class Around(nn.Module):
+    """Returns what `finish` makes of the logits."""
+
+    def __init__(self, inner, finish):
+        super().__init__()
+        self.inner, self.finish = inner, finish
+
+    def forward(self, images):
+        return self.finish(self.inner(images))
+
+
+def changed(change):
+    def apply(network):
+        change(network.head)
+        return network
+
+    return apply
+
+
+def compiled_body(network):
+    network.body = torch.compile(network.body, backend="eager")
+    return network
+
+
+FORMS = {
+    "DataParallel": nn.DataParallel,
+    "compiled": lambda network: torch.compile(nn.DataParallel(network), backend="eager"),
+    "partly compiled": compiled_body,
+    "averaged": torch.optim.swa_utils.AveragedModel,
+    "pruned": changed(lambda head: prune.identity(head, "weight")),
+    "weight norm": changed(parametrizations.weight_norm),
+    "softmax": lambda network: nn.Sequential(network, nn.Softmax(1)),
+    "functional log-softmax": lambda network: Around(network, lambda z: z.log_softmax(1)),
+    "sigmoid in place": lambda network: Around(network, torch.Tensor.sigmoid_),
+    "second of a tuple": lambda network: Around(network, lambda z: (z.repeat(1, 2), z)),
+    "dict": lambda network: Around(network, lambda z: {"probs": z.softmax(1), "logits": z}),
+    "maps of one pixel": lambda network: Around(network, lambda z: z[..., None, None]),
+    "squeeze": lambda network: Around(network, lambda z: z.squeeze()),
+    "squeeze, softmax": lambda network: Around(network, lambda z: z.squeeze().softmax(1)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_every_form_of_a_network_gives_the_scores_of_its_logits(theirs, form, tmp_path):
+    expected = -theirs(as_input(NEW[0])).logsumexp(1).detach().numpy()
+    network = form(copy.deepcopy(theirs))
+    model = wrapped(network, score="energy", flips=False)
+    logits = model.parts.networks[0](torch.from_numpy(NEW[0]).permute(0, 3, 1, 2) / 255).logits
+    assert -logits.logsumexp(1).numpy() == pytest.approx(expected, abs=1e-4)
+    rows = model.predict(NEW[0])
+    assert model.embed(NEW[0][0]).shape == (1, 12)
+    model.save(tmp_path / "m.demur")
+    loaded = demur.load(tmp_path / "m.demur", network=own_copy(network))
+    assert scores_of(loaded.predict(NEW[0])) == pytest.approx(scores_of(rows), abs=1e-4)
+
+
+def by_brightness(levels):
+    """For grey images. Output k is highest where the image's mean is levels[k]."""
+    network = nn.Sequential(nn.Flatten(), nn.Linear(64, len(levels)))
+    centres = torch.tensor(levels) / 255
+    network[1].weight.data = (500 * 2 * centres / 64)[:, None].repeat(1, 64)
+    network[1].bias.data = -500 * centres**2
+    return network
+
+
+def greys(folder, levels):
+    random = np.random.default_rng(0)
+    for name, level in levels.items():
+        write_images(folder / name, random.integers(level, level + 4, (25, 8, 8), np.uint8))
+    return folder
+
+
+@pytest.mark.parametrize("ending", [nn.Identity(), nn.Sigmoid(), nn.Flatten(0)])
+def test_a_grey_network_with_one_output(tmp_path, ending):
+    network = nn.Sequential(*by_brightness([200]), ending)
+    network[1].weight.data.fill_(10 / 64)
+    network[1].bias.data.fill_(-5)
+    model = demur.wrap(network, greys(tmp_path, {"bad": 50, "good": 200}), mean=0, std=1)
+    logit = 10 * 150 / 255 - 5
+    (row,) = model.predict(np.full((8, 8), 150, np.uint8))
+    assert row.best_guess == "good"
+    assert row.confidence == pytest.approx(1 / (1 + np.exp(-logit / model.parts.temperature)), 1e-3)
+
+
+def test_the_networks_own_names_are_taken(tmp_path, capsys):
+    network, data = by_brightness([200, 50, 120]), greys(tmp_path, {"a": 50, "b": 120, "c": 200})
+    with pytest.raises(DemurError, match=r"100% with classes=\['c', 'a', 'b'\]"):
+        demur.wrap(network, data)
+    network.config = SimpleNamespace(id2label={2: "b", 0: "c", 1: "a"})
+    assert demur.wrap(network, data).classes == ["c", "a", "b"]
+    network = by_brightness([50, 120, 200])
+    network.class_to_idx = {"x": 0, "y": 1, "z": 2}
+    assert demur.wrap(network, data).classes == ["a", "b", "c"]
+    assert "class_to_idx ('x', 'y', 'z') does not name" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("order", [["1", "2", "10"], ["1", "10", "2"]])
+def test_numbered_classes_take_the_order_that_fits(tmp_path, order):
+    data = greys(tmp_path, dict(zip(order, [50, 120, 200], strict=True)))
+    model = demur.wrap(by_brightness([50, 120, 200]), data)
+    assert (model.classes, model.info()["accuracy"]) == (order, 1)
+
+
+def test_deep_images_reach_it_on_the_scale_given(theirs):
+    deep = (DATA[0].astype(np.uint16) * 4, DATA[1])
+    model = demur.wrap(theirs, deep, mean=0.5, std=0.2, levels=(0, 1020))
+    assert np.array_equal(model.parts.preprocess(deep[0][0]), DATA[0][0])
+
+
+@pytest.mark.parametrize(
+    ("network", "cause"),
+    [
+        (torch.jit.ScriptModule, "inside a TorchScript"),
+        (lambda: nn.Conv2d(5, 3, 16), "takes 5 channels"),
+        (lambda: Around(Theirs(), lambda z: {"a": z, "b": -z}), "dict in which"),
+        (lambda: nn.Conv2d(3, 3, 3), r"not the shape \(5, 3, 14, 14\)"),
+        (lambda: nn.Bilinear(1, 1, 1), "nothing else"),
+    ],
+)
+def test_a_network_that_cannot_be_used_is_refused_by_name(network, cause):
+    with pytest.raises(DemurError, match=cause):
+        wrapped(network())

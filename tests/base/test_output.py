@@ -1,13 +1,20 @@
 import errno
 import itertools
+import os
+import signal
 import sys
+from pathlib import Path
 
 import pytest
+import torch
+from support import in_process
 
+import demur
 from demur import DemurError
 from demur.base import messages, progress
+from demur.base.devices import explaining_out_of_memory
 from demur.base.errors import require
-from demur.base.files import check_writable, replacing
+from demur.base.files import check_writable, replacing, write_text
 from demur.base.text import printable, spreadsheet_safe
 
 
@@ -68,3 +75,45 @@ def test_a_log_gets_the_time_left(monkeypatch, capsys):
         advance(1)
         advance(1)
     assert capsys.readouterr().err == "Reading: 2/6, about 40 s left\n"
+
+
+STOPPED = """
+import os, sys
+from demur.base.files import replacing
+from demur.base.scratch import unwinding_on_sigterm
+
+with unwinding_on_sigterm(), replacing("m") as scratch:
+    scratch.write_text("half")
+    os.kill(os.getpid(), int(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize(("number", "left"), [(signal.SIGTERM, 0), (signal.SIGKILL, 1)])
+def test_a_stopped_run_leaves_no_litter_past_the_next_write(tmp_path, number, left):
+    source = {"PYTHONPATH": str(Path(demur.__file__).parents[1])}
+    result = in_process("-c", STOPPED, int(number), cwd=tmp_path, env=source)
+    assert result.returncode in (128 + number, -number), result.stderr
+    assert len(list(tmp_path.iterdir())) == left
+    write_text(tmp_path / "m", "whole")
+    assert list(tmp_path.iterdir()) == [tmp_path / "m"]
+
+
+def test_only_abandoned_scratch_files_are_cleared(tmp_path):
+    fresh, old = (tmp_path / f".demur-00000000-1-{digit * 12}.part" for digit in "01")
+    fresh.touch()
+    old.touch()
+    os.utime(old, (0, 0))
+    with replacing(tmp_path / "a") as running:
+        running.write_text("a")
+        write_text(tmp_path / "b", "b")
+    assert {path.name for path in tmp_path.iterdir()} == {fresh.name, "a", "b"}
+
+
+def test_running_out_of_main_memory_gives_advice():
+    with (
+        pytest.raises(DemurError, match=r"machine ran out.*Less"),
+        explaining_out_of_memory("Less"),
+    ):
+        torch.empty(2**60, dtype=torch.uint8)
+    with pytest.raises(RuntimeError, match="size"), explaining_out_of_memory("Less"):
+        torch.ones(2) @ torch.ones(3)

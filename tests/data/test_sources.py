@@ -177,7 +177,7 @@ def test_npz_is_mapped(tmp_path, save):
         ({"images": tinted(1)[0], "labels": [0, 1]}, "3 images but 2 labels"),
         ({"images": tinted(1)[0], "labels": [0, 1, 2], "classes": ["a"]}, "only 1 classes"),
         ({"images": tinted(1)[0], "labels": np.array([0, 1, None])}, "pickled"),
-        ({"images": tinted(1)[0], "labels": np.eye(3)}, "one whole number"),
+        ({"images": tinted(1)[0], "labels": np.eye(3) / 2}, "one whole number"),
     ],
 )
 def test_a_wrong_npz_names_the_cause(tmp_path, arrays, cause):

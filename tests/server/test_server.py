@@ -1,25 +1,26 @@
+import select
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
-import uvicorn
 from support import chequered, encoded, photo, tinted
 
+from demur.data.decode import Preprocess
+from demur.server import decoders
 from demur.server.app import create_app
 from demur.server.limits import Limits
+from demur.server.run import Server
 
 IMAGES = [encoded(image) for image in (*tinted(8, seed=3)[0], *chequered(8))]
 
 
 @contextmanager
 def serving(model, **limits):
-    server = uvicorn.Server(
-        uvicorn.Config(create_app(model, Limits(**limits)), log_level="critical")
-    )
+    server = Server(create_app(model, Limits(**limits)))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
@@ -29,7 +30,8 @@ def serving(model, **limits):
                 yield client
         finally:
             server.should_exit = True
-            thread.join()
+            thread.join(15)
+    assert not thread.is_alive(), "the server did not stop"
 
 
 def post(client, *contents):
@@ -51,12 +53,12 @@ def hold(model, monkeypatch):
     return go, sizes
 
 
-def wait_until_queued(client, count):
+def wait_until_queued(client, count, field="queued"):
     for _ in range(2000):
-        if client.get("/health").json()["queued"] == count:
+        if client.get("/health").json()[field] == count:
             return
         time.sleep(0.01)
-    pytest.fail(f"never had {count} images queued")
+    pytest.fail(f"never had {count} {field}")
 
 
 def test_concurrent_requests_are_batched_and_answered_as_predict_does(model, monkeypatch):
@@ -107,6 +109,80 @@ def test_a_full_queue_gives_503_and_recovers(model, monkeypatch):
         go.set()
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
         assert first.result().status_code == post(client, IMAGES[0]).status_code == 200
+
+
+def started(client, body=b"", length=100_000):
+    """A connection that has sent this much of a request."""
+    connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=30)
+    connection.sendall(
+        b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n"
+        b"Content-Type: multipart/form-data; boundary=x\r\n\r\n%s" % (length, body)
+    )
+    return connection
+
+
+PART = b'--x\r\nContent-Disposition: form-data; name="files"; filename="a"\r\n\r\n'
+
+
+def test_a_stalled_or_trickling_upload_gets_408(model):
+    with serving(model, upload_seconds=0.3) as client:
+        with started(client) as stalled:
+            assert b" 408 " in stalled.recv(100)
+        with started(client, PART) as trickling:
+            for _ in range(200):
+                if select.select([trickling], [], [], 0.05)[0]:
+                    break
+                trickling.send(b"a")
+            else:
+                pytest.fail("a byte now and then kept the upload alive")
+        wait_until_queued(client, 0, "requests")
+
+
+def test_stalled_uploads_give_way_to_others_and_to_a_shutdown(model):
+    with ExitStack() as open_until_the_end, serving(model, queue=2, upload_seconds=600) as client:
+        for _ in range(2):
+            open_until_the_end.enter_context(started(client))
+        wait_until_queued(client, 2, "requests")
+        assert client.get("/health").json()["status"] == "busy"
+        for _ in range(100):
+            if (reply := post(client, IMAGES[0])).status_code != 503:
+                break
+            time.sleep(0.1)
+        assert reply.status_code == 200
+
+
+def test_the_work_of_a_client_that_left_is_dropped(model, monkeypatch):
+    go, sizes = hold(model, monkeypatch)
+    monkeypatch.setattr(type(model), "batch_size", 1)
+    body = b"".join(PART + image + b"\r\n" for image in IMAGES) + b"--x--\r\n"
+    with serving(model) as client:
+        with started(client, body, len(body)):
+            wait_until_queued(client, len(IMAGES))
+        wait_until_queued(client, 0)
+        go.set()
+        assert post(client, IMAGES[0]).status_code == 200
+    assert sum(sizes) <= 2
+
+
+def test_large_images_are_decoded_in_turn(model, monkeypatch):
+    threads, prepare = set(), Preprocess.__call__
+
+    def slowly(self, source):
+        threads.add(threading.get_ident())
+        time.sleep(0.02)
+        return prepare(self, source)
+
+    monkeypatch.setattr(decoders, "MOST_PIXELS_SIDE_BY_SIDE", 100)
+    monkeypatch.setattr(Preprocess, "__call__", slowly)
+    with serving(model) as client:
+        assert post(client, *IMAGES[:6]).status_code == 200
+    assert len(threads) == 1
+
+
+def test_a_queue_may_hold_more_than_a_thousand(model):
+    with serving(model, queue=1100) as client:
+        assert len(post(client, *[b""] * 1100).json()["predictions"]) == 1100
+        assert post(client, *[b""] * 1101).status_code == 413
 
 
 def test_the_page_takes_chosen_and_dropped_files(model, page):

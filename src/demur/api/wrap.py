@@ -65,7 +65,10 @@ def wrap(
         resize, score, false_alarm, flips, device, seed: as for `train`.
     """
     if not isinstance(network, nn.Module):
-        raise DemurError(f"wrap takes a torch.nn.Module, not a {type(network).__name__}.")
+        raise DemurError(
+            f"wrap takes a torch.nn.Module, not a {type(network).__name__}. For a state_dict, or "
+            "a TorchScript or exported network, build the module and load the weights into it."
+        )
     started, network = time.monotonic(), unwrapped(network)
     options = TrainOptions(
         score=score, false_alarm=false_alarm, flips=flips, resize=resize, seed=seed

@@ -79,7 +79,16 @@ def decode_text(raw: bytes, name: str) -> Text:
             return Text(raw.decode(chosen).removeprefix("\ufeff"), None)
         except UnicodeError as error:
             raise DemurError(f"{name} is not {chosen} text ({error}). Check --encoding.") from error
-    found = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1).best()
+    matches = from_bytes(
+        raw,
+        cp_isolation=_ENCODINGS,
+        threshold=1,
+        language_threshold=0.5,
+        preemptive_behaviour=False,
+    )
+    # A few words of UTF-8 can rank below a code page, but nothing else is valid UTF-8 by chance.
+    utf8 = (one for one in matches if one.encoding == "utf_8" and "\0" not in str(one))
+    found = next(utf8, matches.best())
     if found is None:
         raise DemurError(f"Cannot tell the encoding of {name}. Give --encoding, or use UTF-8.")
     content = str(found)

@@ -51,7 +51,8 @@ def sources_of(images: Any) -> Any:
     sources: list[Source] = []
     for image, _ in examples(images):
         name = f"image {len(sources)}"
-        sources += arrays.as_batch(image, name) if _is_batch(image) else [source_of(image, name)]
+        found = arrays.as_batch(image, name) if _is_batch(image) else [source_of(image, name)]
+        sources.extend(found)
     if not sources:
         raise DemurError("The list of images is empty.")
     return sources

@@ -113,32 +113,31 @@ def _stripped(cell: str) -> str:
 
 
 def _rows(path: Path, text: str, delimiter: str, first: int) -> Iterator[Row]:
-    lines = itertools.chain(itertools.islice(io.StringIO(text), first - 1, None), [_LAST_LINE])
+    lines = [*io.StringIO(text).readlines()[first - 1 :], _LAST_LINE]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    line, width = first, 0
+    start, width = 0, 0
     try:
         for cells in reader:
-            if cells == [_LAST_LINE]:
+            spanned = lines[start : reader.line_num]
+            if spanned == [_LAST_LINE]:
                 return
-            if any(_swallowed_rows(cell, delimiter, width) for cell in cells):
+            if len(spanned) > 1 and _are_rows(spanned, delimiter, width):
                 raise csv.Error("a cell runs on over the rows below it")
             if any(stripped := [_stripped(cell) for cell in cells]):
-                yield line, stripped
-            line, width = first + reader.line_num, width or len(cells)
+                yield first + start, stripped
+            start, width = reader.line_num, width or len(cells)
     except csv.Error as error:
-        raise DemurError(f"{path}, line {line}: {error}. Is a quote open?") from error
+        raise DemurError(f"{path}, line {first + start}: {error}. Is a quote open?") from error
 
 
-def _swallowed_rows(cell: str, delimiter: str, width: int) -> bool:
-    """A note may span lines, but not lines that look like rows. A later stray quote ends those."""
-    for line in cell.split("\n")[1:]:
-        parts = [part.strip() for part in line.split(delimiter)]
-        names_file = len(parts) > 1 and any(
-            Path(part).suffix.lower() in IMAGE_SUFFIXES for part in parts
-        )
-        if names_file or (len(parts) == width and " " not in line.strip().split(delimiter)[0]):
-            return True
-    return cell.endswith(_LAST_LINE)
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Whether the lines of one record are several rows between stray quotes, and not a note."""
+    split = [[cell.strip('" \n') for cell in line.split(delimiter)] for line in lines]
+    with_files = sum(
+        any(cell.lower().endswith(tuple(IMAGE_SUFFIXES)) for cell in cells) for cells in split
+    )
+    count = with_files or sum(len(cells) >= width for cells in split)
+    return count > 1 or lines[-1] == _LAST_LINE
 
 
 def _best_header(rows: Iterable[Row]) -> tuple[tuple[int, int], int] | None:
