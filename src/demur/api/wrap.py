@@ -95,8 +95,8 @@ def wrap(
     strategy, chosen = WrappedStrategy(network, spec, score, flips), choose_device(device)
     images = decode_all(dataset, preprocess).among(names)
     sample = images.subset(splits.spread_sample(images.labels, _CHECKED_PER_CLASS * len(names)))
-    guesses = strategy.guesses(sample, chosen)
-    names = class_order.checked_order(names, sample.labels, guesses, declared is not None)
+    probabilities = strategy.probabilities(sample, chosen)
+    names = class_order.checked_order(names, sample.labels, probabilities, declared is not None)
     images = images.among(names)
     validation = None if held is None else decode_all(held, preprocess).among(names)
     if validation is None:

@@ -98,7 +98,8 @@ class Explorer:
             return self.layout(inner[0])
         read = partial(folders.read_classes, folder, folder.name, self.group_by_folder)
         if places := _parts_inside_classes(inner):
-            return Layout(str(folder), {part: partial(read, places[part]) for part in places})
+            readers = {part: partial(read, places[part]) for part in places}
+            return Layout(str(folder), readers, _beside_the_parts(inner, places))
         return Layout(str(folder), {WHOLE: read})
 
     def _folder_readers(self, parts: dict[str, list[Path]]) -> dict[str, Callable[[], Dataset]]:
@@ -157,6 +158,17 @@ def _parts_inside_classes(class_folders: list[Path]) -> dict[str, dict[Path, Pat
                 _refuse_tie(part, paths)
             places.setdefault(part, {})[class_folder] = paths[0]
     return places if len(places) > 1 else {}
+
+
+def _beside_the_parts(class_folders: list[Path], places: dict[str, dict[Path, Path]]) -> list[str]:
+    used = {path for place in places.values() for path in place.values()}
+    unused = [
+        str(path)
+        for class_folder in class_folders
+        for path in folders.entries(class_folder)
+        if path not in used and (path.is_dir() or looks_like_image(path))
+    ]
+    return [f"Left out what is in no split of its class: {listing(unused, 4)}."] if unused else []
 
 
 def _manifests_in(

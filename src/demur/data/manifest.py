@@ -48,7 +48,7 @@ class Manifest:
             raise DemurError(f"{table.name} lists no images.")
         self.named_part = table.path and part_names.part_of(table.path.stem)
 
-    @property
+    @cached_property
     def has_labels(self) -> bool:
         return any(self.labels)
 
@@ -73,17 +73,25 @@ class Manifest:
     @cached_property
     def rows_by_part(self) -> dict[str, list[int]]:
         """By the split column, if it names several parts."""
+        rows = self._rows_by_split
+        if WHOLE in rows and len(rows) > 1:
+            row = rows[WHOLE][0]
+            raise DemurError(
+                f"{self.table.place(row)}: the split '{self._texts('split')[row]}' is not train, "
+                "val or test."
+            )
+        return rows
+
+    @cached_property
+    def _rows_by_split(self) -> dict[str, list[int]]:
+        """Rows of no known part are under WHOLE."""
         values = self._texts("split")
-        named = {value: part_names.part_of(value) for value in set(values)}
-        if len(named) < 2 or not any(named.values()):
+        parts = {value: part_names.part_of(value) for value in set(values)}
+        if len(parts) < 2:
             return {WHOLE: list(range(len(self.table.numbers)))}
         rows: dict[str, list[int]] = {}
         for row, value in enumerate(values):
-            if (part := named[value]) is None:
-                raise DemurError(
-                    f"{self.table.place(row)}: the split '{value}' is not train, val or test."
-                )
-            rows.setdefault(part, []).append(row)
+            rows.setdefault(parts[value] or WHOLE, []).append(row)
         return rows
 
     @cached_property
@@ -95,7 +103,7 @@ class Manifest:
         names = [columns.text(_unwrapped(cell)) for cell in cells]
         folder = self.table.path.parent if self.table.path else Path()
         found: dict[int, Path] = {}
-        for part, rows in self.rows_by_part.items():
+        for part, rows in self._rows_by_split.items():
             own = part or self.named_part or ("train" if self.has_labels else "test")
             may_search = self.table.path is not None
             paths = locate(self.table.name, folder, [names[row] for row in rows], own, may_search)

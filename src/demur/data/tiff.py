@@ -16,6 +16,7 @@ _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _PREMULTIPLIED, _ALPHA = 1, 2
 _UNSIGNED = 1
 _JPEG_COMPRESSIONS = (6, 7)
+_WEBP_COMPRESSION = 50001  # Pillow opens it, but is built without the decoder
 
 
 def best_reader(stream: IO[bytes], by_pillow: Any, whole: bool) -> "Image.Image | TiffImage | None":
@@ -55,7 +56,8 @@ class TiffImage:
 
         sizes = dict(zip(self.series.axes, self.series.shape, strict=True))
         self.channel_pages = sizes.get("C", 1) if page.samplesperpixel == 1 else 1
-        alike = [one for one in file.series if one.keyframe.shape == page.shape]
+        pictures = [one for one in file.series if not one.keyframe.is_mask]
+        alike = [one for one in pictures if one.keyframe.shape == page.shape]
         self.pages = sum(one.size for one in alike) // math.prod(page.shape)
         self.is_stack = sizes.get("Z", 1) * sizes.get("T", 1) > 1
 
@@ -75,7 +77,9 @@ class TiffImage:
         is_unsigned = page.sampleformat == _UNSIGNED
         # libtiff has already swapped these bytes when Pillow swaps them.
         swapped_twice = self.is_big_endian and page.compression != 1 and not is_unsigned
-        return (self.is_deep and is_planar) or swapped_twice
+        return (
+            (self.is_deep and is_planar) or swapped_twice or page.compression == _WEBP_COMPRESSION
+        )
 
     @property
     def misread_by_pillow(self) -> bool:

@@ -15,6 +15,7 @@ from demur.data.labels import positions_among
 
 _LEAST_IMAGES = 10
 _PLAINLY_RIGHT, _PLAINLY_WRONG = 0.9, 0.1
+_SURE = 0.7  # an untrained network can tell easy classes apart by chance, but is not sure of them
 
 
 def declared_names(
@@ -49,11 +50,11 @@ def usual_order(dataset: Dataset) -> list[str]:
 
 
 def checked_order(
-    names: list[str], labels: np.ndarray, guesses: np.ndarray, is_declared: bool
+    names: list[str], labels: np.ndarray, probabilities: np.ndarray, is_declared: bool
 ) -> list[str]:
     """The order that the network's guesses bear out. `labels` are positions in `names`."""
     counts = np.zeros((len(names), len(names)))
-    np.add.at(counts, (guesses, labels), 1)
+    np.add.at(counts, (probabilities.argmax(axis=1), labels), 1)
     unmoved = np.arange(len(names))
     # In a tie, a class stays where it is.
     best = linear_sum_assignment(counts + 0.5 * np.eye(len(names)), maximize=True)[1]
@@ -84,7 +85,8 @@ def checked_order(
             f"images correctly, and would name {after:.0%} with "
             f"classes={[names[index] for index in best]}. Check classes= against its training."
         )
-        if not is_declared and after >= _PLAINLY_RIGHT and before <= _PLAINLY_WRONG:
+        is_plain = after >= _PLAINLY_RIGHT and before <= _PLAINLY_WRONG
+        if is_plain and not is_declared and probabilities.max(axis=1).mean() >= _SURE:
             raise DemurError(message)
         warn(message)
     return names

@@ -38,10 +38,10 @@ class WrappedStrategy:
                 "Use flatten(1) in place of squeeze()."
             )
 
-    def guesses(self, images: DecodedImages, device: torch.device) -> np.ndarray:
-        """For each image, the network's highest output."""
+    def probabilities(self, images: DecodedImages, device: torch.device) -> np.ndarray:
+        """The network's own, (images, classes)."""
         outputs = Extractor([self.classifier.to(device)]).all(images, Needs(), "Checking classes")
-        return outputs.logits.argmax(dim=1).cpu().numpy()
+        return outputs.logits.softmax(dim=1).cpu().numpy()
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
         extractor, split = Extractor([self.classifier.to(inputs.device)]), inputs.held_out_split()

@@ -51,10 +51,10 @@ def _is_compiled(module: nn.Module) -> bool:
 
 def _check_usable(network: nn.Module) -> None:
     for module in network.modules():
-        if isinstance(module, torch.jit.ScriptModule):
+        if isinstance(module, torch.jit.ScriptModule) or hasattr(module, "range_constraints"):
             raise DemurError(
-                "demur cannot read the features inside a TorchScript network. Give the "
-                "torch.nn.Module that it was scripted or traced from, with its state_dict loaded."
+                "demur cannot read the features inside a TorchScript or torch.export network. Give "
+                "the torch.nn.Module that it was made from, with its state_dict loaded."
             )
         if ".quantized" in type(module).__module__:
             raise DemurError("demur cannot store a quantized network. Give the float one.")
