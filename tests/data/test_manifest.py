@@ -111,7 +111,7 @@ def test_a_given_encoding_is_obeyed(tmp_path, capsys):
     [
         (["1", "1.0", "01", "10", "1.5"], ["1", "1", "1", "10", "1.5"]),
         (["Cat", "cat ", "cat", "cat", "dog"], ["cat"] * 4 + ["dog"]),
-        (["big cat", "big  cat", "big\xa0cat", "dog"], ["big cat"] * 3 + ["dog"]),
+        (["big cat", "big  cat", "big\xa0cat", "big cat\0"], ["big cat"] * 4),
         (["A", "a", "1.1", "1.10"], ["A", "a", "1.1", "1.10"]),
     ],
 )

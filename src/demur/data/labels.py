@@ -14,7 +14,7 @@ from demur.base.text import canonical, listing, natural_key
 from demur.data.arrays import is_array, to_numpy
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?)0*([0-9]+)(?:[.,]0{1,2}|\.0{4,})?")
-_INVISIBLE = re.compile("[\ufeff\u200b]")
+_INVISIBLE = re.compile("[\0\ufeff\u200b]")
 # Case is the meaning of a letter, an element or a genotype.
 _LONGEST_SYMBOL = 2
 
