@@ -3,9 +3,14 @@ import io
 import json
 import shutil
 import socket
+import subprocess
+import sys
 
+import numpy as np
 import pytest
-from support import TINY_FLAGS, in_process, write_classes
+from support import TINY_FLAGS, chequered, in_process, write_classes
+
+import demur
 
 FIELDS = ["path", "label", "best_guess", "confidence", "score", "p_value", "unknown", "error"]
 
@@ -109,6 +114,30 @@ def test_a_wrong_call_exits_2_with_a_message(
     code, out, err = run(*(model_file if part == "MODEL" else part for part in arguments))
     assert (code, out) == (2, "")
     assert message in err
+
+
+def test_a_reader_that_stops_early_is_no_error(model_file, tmp_path):
+    np.savez(tmp_path / "many.npz", images=chequered(3000))
+    command = [sys.executable, "-m", "demur", "predict", model_file, tmp_path / "many.npz"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as predict:
+        assert predict.stdout.readline().startswith(b"label")
+        predict.stdout.close()
+        assert b"Error" not in predict.stderr.read()
+        assert predict.wait(120) == 0
+
+
+def test_the_encoding_reaches_every_command(run, tmp_path):
+    folder, model = write_classes(tmp_path / "d", 20, ("ключ", "болт")), tmp_path / "m.demur"
+    write_classes(tmp_path / "e", 20, ("ключ", "болт"), seed=1)
+    for name in "de":
+        rows = [f"{path},{path.parent.name}" for path in (tmp_path / name).glob("*/*")]
+        (tmp_path / f"{name}.csv").write_bytes("\n".join(["path,label", *rows]).encode("koi8-r"))
+    fresh, encoding = tmp_path / "e.csv", ("--encoding", "koi8-r")
+    assert run("train", folder.with_suffix(".csv"), "-o", model, *TINY_FLAGS, *encoding)[0] == 0
+    assert demur.load(model).classes == ["болт", "ключ"]
+    assert run("predict", model, fresh, *encoding)[0] == 0
+    assert run("evaluate", model, "--known", fresh, "--score", "knn", *encoding)[0] == 0
+    assert run("calibrate", model, fresh, "-o", model, *encoding)[0] == 0
 
 
 def test_a_port_in_use_is_named(run, model_file):

@@ -13,7 +13,7 @@ from support import chequered, encoded, scores_of, tinted
 
 import demur
 from demur import DemurError
-from demur.model.file import FORMAT_VERSION
+from demur.model.state import FORMAT_VERSION
 from demur.training import checkpoints
 
 STORED = Path(__file__).parent / "stored"
@@ -105,7 +105,10 @@ def test_bf16_changes_at_most_half_a_percent_of_verdicts(model):
 @pytest.mark.parametrize("kind", ["scratch", "frozen"])
 def test_a_file_of_every_format_version_still_gives_its_answers(version, kind):
     expected = json.loads((STORED / f"v{version}.json").read_text())[kind]
-    rows = demur.load(STORED / f"v{version}-{kind}.demur").predict(STORED / "images.npz")
+    model = demur.load(
+        STORED / f"v{version}-{kind}.demur", precision="float32" if version > 1 else None
+    )
+    rows = model.predict(STORED / "images.npz")
     assert [row.label for row in rows] == expected["labels"]
     assert scores_of(rows) == pytest.approx(expected["scores"], rel=1e-3, abs=5e-3)
 
@@ -173,3 +176,13 @@ def test_a_checkpoint_of_every_format_version_resumes(version, tmp_path, capsys)
     )
     assert "Resuming stage 1 at step 4" in capsys.readouterr().err
     assert len((tmp_path / "log").read_text().splitlines()) == 12
+
+
+def test_a_first_release_checkpoint_of_deep_near_copies_resumes_with_its_images(tmp_path, capsys):
+    """Today these images would be scaled and split otherwise."""
+    path = shutil.copy(STORED / "v1-checkpoint-deep.demur", tmp_path)
+    options = {"recipe": "scratch", "width": 0.02, "epochs": 12, "false_alarm": 0.2}
+    for _ in range(2):  # the second time from a checkpoint that this release wrote
+        model = demur.train(STORED / "training-deep.npz", checkpoint=path, resume=True, **options)
+        assert "Resuming stage 1" in capsys.readouterr().err
+        assert model.parts.preprocess.levels.integer == (0, 65535)

@@ -9,7 +9,7 @@ from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.messages import warn
 from demur.base.options import check_rate
-from demur.base.text import listing
+from demur.base.text import listing, reading_as
 from demur.calibration.conformal import images_needed
 from demur.calibration.temperature import fit_temperature
 from demur.data.sources import Data, open_labelled
@@ -30,6 +30,7 @@ def calibrate(
     per_class: bool = False,
     confidence: float | None = None,
     data_root: str | None = None,
+    encoding: str | None = None,
 ) -> Model:
     """A new Model, calibrated on labelled images that the old one was not trained on.
 
@@ -42,6 +43,7 @@ def calibrate(
         confidence: make the rate hold for this one set of images with this probability, rather
             than on average over such sets.
         data_root: where benchmark sets lie.
+        encoding: of tables, if not detected.
     """
     model = model if isinstance(model, Model) else load(model)
     state = model.parts
@@ -49,7 +51,8 @@ def calibrate(
     check_rate("The false-alarm rate", rate)
     if confidence is not None:
         check_rate("confidence", confidence)
-    dataset = open_labelled(data, "val", data_root)
+    with reading_as(encoding):
+        dataset = open_labelled(data, "val", data_root, classes=state.classes)
     images = _usable(decode_all(dataset, state.preprocess), state)
     if len(images) < (needed := images_needed(rate, confidence)):
         raise DemurError(
@@ -79,7 +82,7 @@ def calibrate(
 
 
 def _usable(images: DecodedImages, state: ModelState) -> DecodedImages:
-    if strangers := [name for name in images.dataset.classes if name not in state.classes]:
+    if strangers := images.dataset.classes_not_among(state.classes):
         warn(f"Left out classes that the model lacks: {listing(strangers)}.")
     images = images.among(state.classes)
     was_fitted = state.was_fitted_on(images.keys)

@@ -11,7 +11,7 @@ from demur.base.errors import DemurError
 from demur.base.files import PathLike, check_writable
 from demur.base.host import sparing_the_host
 from demur.base.messages import warn
-from demur.base.text import listing
+from demur.base.text import listing, reading_as
 from demur.data.dataset import Dataset
 from demur.data.sources import Data, open_labelled, open_unlabelled
 from demur.data.store import DecodedImages, decode_all
@@ -21,6 +21,8 @@ from demur.metrics.records import Figures, known_figures, skipped_files, unknown
 from demur.model.model import Model, load
 from demur.model.rule import DecisionRule
 from demur.runtime.verdicts import Verdicts
+
+_FEWER = "Ask for fewer scores at once"
 
 
 @sparing_the_host()
@@ -34,6 +36,7 @@ def evaluate(
     false_alarm: float | None = None,
     report: PathLike | None = None,
     data_root: str | None = None,
+    encoding: str | None = None,
 ) -> Figures:
     """Measure accuracy, calibration and detection.
 
@@ -46,6 +49,7 @@ def evaluate(
         false_alarm: in place of the model's rate.
         report: where to write an HTML report.
         data_root: where benchmark sets lie.
+        encoding: of tables, if not detected.
 
     Returns:
         The figures of `demur evaluate --json`.
@@ -55,10 +59,9 @@ def evaluate(
     own, rule = state.score, state.rule.at_rate(false_alarm, state.classes)
     check_writable(report)
     names = refit.names_for(state, score)
-    known_set, unknown_sets = (
-        open_labelled(known, "test", data_root),
-        _named_sets(unknown, data_root),
-    )
+    with reading_as(encoding):
+        known_set = open_labelled(known, "test", data_root, classes=state.classes)
+        unknown_sets = _named_sets(unknown, data_root)
     if (known_set.labels_among(state.classes) < 0).all():
         raise DemurError(
             f"None of the known set's classes ({listing(list(known_set.classes))}) is one of "
@@ -66,7 +69,7 @@ def evaluate(
         )
 
     extractor, rules = Extractor.of(model), {own: rule}
-    with explaining_out_of_memory("Ask for fewer scores at once, or use --device cpu."):
+    with explaining_out_of_memory(f"{_FEWER}, or use --device cpu.", on_cpu=f"{_FEWER}."):
         if others := [name for name in names if name != own]:
             training = refit.training_images(state, fit, data_root)
             rules |= refit.fit_scores(state, extractor, others, training, rule.false_alarm)

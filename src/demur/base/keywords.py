@@ -63,6 +63,7 @@ class TrainKwargs(RunKwargs, total=False):
     score: str | None
     seed: int | None
     data_root: PathLike | None
+    encoding: str | None
     checkpoint: PathLike | None
     resume: bool | None
 

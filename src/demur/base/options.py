@@ -129,6 +129,7 @@ class TrainOptions:
     )
     cache: bool = _option("output", "Keep a frozen backbone's features for the next run.", True)
     data_root: str | None = _option("machine", "Where benchmark sets lie, if not in $DEMUR_DATA.")
+    encoding: str | None = _option("machine", "Of tables, such as cp1251, if not detected.")
     checkpoint: str | None = _option("output", "The checkpoint's path, if not MODEL.checkpoint.")
     resume: bool = _option("output", "Continue from the checkpoint.", False)
     log: str | None = _option("output", "A JSONL file of each epoch's metrics.")

@@ -22,6 +22,7 @@ ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A .demur f
 Config = Annotated[Path | None, typer.Option(help="A TOML file of these options; flags win.")]
 DataRoot = Annotated[str | None, typer.Option(help="Where benchmark sets lie. [$DEMUR_DATA]")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Encoding = Annotated[str | None, typer.Option(help="Of tables, such as cp1251, if not detected.")]
 FalseAlarm = Annotated[
     float | None, typer.Option(help="The share of known images to call unknown. [the model's]")
 ]

@@ -1,7 +1,6 @@
 """The `demur` command."""
 
 import io
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +11,8 @@ from demur.base.allocator import keep_freed_memory
 from demur.base.errors import DemurError, look_up, require
 from demur.base.files import check_writable, write_json
 from demur.base.options import parse_assignments
-from demur.base.text import printable
+from demur.base.scratch import unwinding_on_sigterm
+from demur.base.text import printable, reading_as
 from demur.base.version import VERSION
 from demur.cli import printing, rows
 from demur.cli.arguments import (
@@ -20,6 +20,7 @@ from demur.cli.arguments import (
     DataArgument,
     DataRoot,
     Device,
+    Encoding,
     FalseAlarm,
     Json,
     ModelArgument,
@@ -112,6 +113,7 @@ def predict(
     device: Device = "auto",
     precision: Precision = None,
     data_root: DataRoot = None,
+    encoding: Encoding = None,
 ) -> None:
     """Name each image's class, or answer unknown."""
     writer = look_up("format", form, rows.WRITERS)
@@ -122,7 +124,8 @@ def predict(
     predictions = loaded.stream(
         inputs, false_alarm, data_root, show_progress=not sys.stdout.isatty(), top=top, cache=cache
     )
-    _finish(rows.write_all(predictions, writer(loaded.classes)))
+    with reading_as(encoding):
+        _finish(rows.write_all(predictions, writer(loaded.classes)))
 
 
 @app.command()
@@ -144,6 +147,7 @@ def evaluate(
     device: Device = "auto",
     precision: Precision = None,
     data_root: DataRoot = None,
+    encoding: Encoding = None,
 ) -> None:
     """Measure accuracy, calibration and detection."""
     from demur.api.evaluate import evaluate as run
@@ -159,6 +163,7 @@ def evaluate(
         false_alarm=false_alarm,
         report=report,
         data_root=data_root,
+        encoding=encoding,
     )
     printing.evaluation(figures)
     _write(json_file, figures)
@@ -202,6 +207,7 @@ def calibrate(
     ] = None,
     device: Device = "auto",
     data_root: DataRoot = None,
+    encoding: Encoding = None,
 ) -> None:
     """Set a new threshold and temperature from known images, without training."""
     from demur.api.calibrate import calibrate as run
@@ -215,6 +221,7 @@ def calibrate(
         per_class=per_class,
         confidence=confidence,
         data_root=data_root,
+        encoding=encoding,
     )
     calibrated.save(output)
     printing.model_summary(info := calibrated.info())
@@ -257,6 +264,7 @@ def serve(
     max_megabytes: Annotated[float, typer.Option(min=0, help="Of one request.")] = 128,
     max_megapixels: Annotated[float, typer.Option(min=0, help="Of one image.")] = 300,
     max_queue: Annotated[int, typer.Option(min=1, help="Images that may wait.")] = 256,
+    upload_seconds: Annotated[float, typer.Option(min=0.1, help="That an upload may stall.")] = 10,
     device: Device = "auto",
     precision: Precision = None,
 ) -> None:
@@ -268,7 +276,7 @@ def serve(
     from demur.server.run import run
 
     keep_freed_memory()
-    limits = Limits(int(max_megabytes * 1e6), int(max_megapixels * 1e6), max_queue)
+    limits = Limits(int(max_megabytes * 1e6), int(max_megapixels * 1e6), max_queue, upload_seconds)
     run(load(model, device=device, precision=precision), host, port, limits)
 
 
@@ -341,9 +349,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="demur")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with unwinding_on_sigterm():
+            app(prog_name="demur")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except (DemurError, OSError) as error:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
@@ -61,8 +62,11 @@ WRITERS: dict[str, Callable[[list[str]], Writer]] = {"table": _table, "csv": _cs
 def write_all(predictions: Iterable["Prediction"], write: Writer) -> int:
     """Returns how many inputs could not be read."""
     unreadable = 0
-    for index, row in enumerate(predictions):
-        write(row, index == 0)
-        unreadable += row.error is not None
-    sys.stdout.flush()
+    try:
+        for index, row in enumerate(predictions):
+            write(row, index == 0)
+            unreadable += row.error is not None
+        sys.stdout.flush()
+    except BrokenPipeError:  # a reader such as `head` has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return unreadable

@@ -83,6 +83,10 @@ class Dataset:
             )
         return self.labels
 
+    def classes_not_among(self, classes: Sequence[str]) -> list[str]:
+        positions = positions_among(self.classes, classes)
+        return [name for name, found in zip(self.classes, positions, strict=True) if found < 0]
+
     def labels_among(self, classes: Sequence[str]) -> np.ndarray:
         """Each label's position in another list of classes, matched by name; -1 if absent."""
         return positions_among(self.classes, classes)[self.required_labels()]

@@ -56,6 +56,15 @@ class Levels:
             _scale([one for one in spreads if one.is_float], _FLOAT_WHITES),
         )
 
+    @classmethod
+    def enclosing(cls, spreads: Sequence[Spread]) -> "Levels":
+        """Release 0.1's scale, which takes in every value. Its checkpoints resume with it."""
+        ends = [(one.is_float, end) for one in spreads for end in (one.lowest, one.highest)]
+        return cls(
+            _enclosing([end for is_float, end in ends if not is_float], _INTEGER_WHITES),
+            _enclosing([end for is_float, end in ends if is_float], _FLOAT_WHITES),
+        )
+
     @property
     def own_range(self) -> Range | None:
         """The scale, if it follows the set's values and not a bit depth."""

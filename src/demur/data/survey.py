@@ -1,6 +1,7 @@
 """A look at the training images before they are decoded: their sizes and their depth."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,7 +38,7 @@ class ImageStats:
         return max(self.height, self.width)
 
 
-def survey(dataset: Dataset) -> ImageStats:
+def survey(dataset: Dataset, scale: Callable[[list[Spread]], Levels] = Levels.of) -> ImageStats:
     items = dataset.items
     if isinstance(items, np.ndarray) and items.dtype == np.uint8:
         return ImageStats(items.shape[1], items.shape[2], Levels())
@@ -60,7 +61,7 @@ def survey(dataset: Dataset) -> ImageStats:
     (height, width), count = sizes.most_common(1)[0]
     if count < 0.8 * sizes.total():
         height = width = int(np.median([max(size) for size in sizes.elements()]))
-    levels = Levels.of(spreads)
+    levels = scale(spreads)
     _describe_scale(levels.integer, [one for one in spreads if not one.is_float])
     _describe_scale(levels.floating, [one for one in spreads if one.is_float])
     return ImageStats(height, width, levels)

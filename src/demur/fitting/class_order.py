@@ -26,13 +26,13 @@ def declared_names(
         names = _in_order(classes)
         if len(set(names)) < len(names):
             raise DemurError("classes= names a class twice.")
-        if strangers := _strangers(dataset, names):
+        if strangers := dataset.classes_not_among(names):
             raise DemurError(
                 f"The data has classes that are not in classes=: {listing(strangers)}."
             )
         return names
     for attribute, names in _own_names(network).items():
-        if not _strangers(dataset, names) and len(set(names)) == len(names):
+        if not dataset.classes_not_among(names) and len(set(names)) == len(names):
             say(f"The classes are in the order of the network's {attribute}.")
             return names
         if not (names[0] == "LABEL_0" or all(name.isdecimal() for name in dataset.classes)):
@@ -90,11 +90,6 @@ def checked_order(
             raise DemurError(message)
         warn(message)
     return names
-
-
-def _strangers(dataset: Dataset, names: list[str]) -> list[str]:
-    positions = positions_among(dataset.classes, names)
-    return [name for name, place in zip(dataset.classes, positions, strict=True) if place < 0]
 
 
 def _own_names(network: nn.Module) -> dict[str, list[str]]:

@@ -124,7 +124,7 @@ def _decode_known(
     if empty := [name for name in data.images.classes if name not in classes]:
         warn(f"Left out classes with no usable training image: {listing(empty)}.")
     if validation is not None:
-        if strangers := [name for name in validation.dataset.classes if name not in classes]:
+        if strangers := validation.dataset.classes_not_among(classes):
             warn(f"Left out classes that are in val/ but not in train/: {listing(strangers)}.")
         validation = validation.among(classes)
     return images.among(classes), validation

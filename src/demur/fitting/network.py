@@ -31,7 +31,7 @@ from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
 from demur.training import distributed
 from demur.training.batches import BatchSource
-from demur.training.checkpoints import Checkpoints, options_of
+from demur.training.checkpoints import NOT_IN_FIRST_RELEASE, Checkpoints
 from demur.training.history import History
 from demur.training.loop import Loop, diverged
 from demur.training.recipes import RECIPES
@@ -46,10 +46,8 @@ class NetworkStrategy:
         self.plan = plan
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
-        if not _resumes_without_groups(inputs.options):
+        if not self.plan.resumes_first_release:
             inputs = with_near_copies_grouped(inputs, self._describer(inputs))
-        else:
-            inputs = replace(inputs, options=replace(inputs.options, near_copies=False))
         return _Run(self.plan, inputs).train()
 
     def _describer(self, inputs: TrainingInputs) -> Describe | None:
@@ -58,14 +56,6 @@ class NetworkStrategy:
             return None
         spec = NetworkSpec("", 2, inputs.preprocess.shape[:2])
         return Extractor([Network.from_timm(self.plan.source, spec).to(inputs.device)]).features
-
-
-def _resumes_without_groups(options: TrainOptions) -> bool:
-    """A run that began without looking for near copies must go on with the split that it had."""
-    if not options.resume or options.checkpoint is None:
-        return False
-    began_with = distributed.from_first(lambda: options_of(Path(str(options.checkpoint))))
-    return began_with is not None and not began_with.get("near_copies")
 
 
 class _Run:
@@ -97,6 +87,8 @@ class _Run:
         # A resumed run may change the options that leave the trained weights as they are.
         run = options.as_dict(without=("scoring", "machine", "output"))
         run |= {"images": self.split.fit.fingerprint(), "processes": distributed.world_size()}
+        if self.plan.resumes_first_release:
+            del run[NOT_IN_FIRST_RELEASE]
         checkpoints = Checkpoints(path, run, options.resume)
         schedule = checkpoints.plan = checkpoints.plan or self._schedule()
         stages = [

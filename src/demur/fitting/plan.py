@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -9,6 +10,7 @@ from demur.base.errors import DemurError, UnavailableError, unknown_name
 from demur.base.messages import warn
 from demur.base.options import TrainOptions, names_in
 from demur.data.decode import Preprocess
+from demur.data.depth import Levels
 from demur.data.survey import ImageStats, survey
 from demur.fitting import backbones, budget
 from demur.fitting.inputs import TrainingData
@@ -16,6 +18,8 @@ from demur.networks import pretrained
 from demur.networks.network import BACKBONES
 from demur.networks.pretrained import PHOTO_SIDE, TimmSource
 from demur.networks.resnet import LARGEST_SMALL_SIDE
+from demur.training import distributed
+from demur.training.checkpoints import is_of_first_release
 from demur.training.recipes import RECIPES
 
 FROZEN = "frozen"
@@ -36,6 +40,7 @@ class Plan:
     backbone: str
     sources: dict[str, TimmSource]  # by name; none for one of our own backbones
     why: str
+    resumes_first_release: bool = False
 
     @property
     def source(self) -> TimmSource | None:
@@ -58,9 +63,14 @@ def check_recipe(name: str) -> None:
 def make_plan(
     data: TrainingData, options: TrainOptions, device: torch.device
 ) -> tuple[Plan, Preprocess]:
-    stats = survey(data.images)
+    checkpoint = Path(options.checkpoint) if options.resume and options.checkpoint else None
+    is_old = distributed.from_first(
+        lambda: checkpoint is not None and is_of_first_release(checkpoint)
+    )
+    stats = survey(data.images, Levels.enclosing if is_old else Levels.of)
     plan = choose(options, stats, len(data.images), device)
-    preprocess = _preprocess(plan, options, stats)
+    plan = replace(plan, resumes_first_release=is_old)
+    preprocess = replace(_preprocess(plan, options, stats), whole_tiffs=not is_old)
     if plan.recipe == FROZEN and options.minutes is not None and options.size is None:
         assert plan.source is not None
         count = budget.frozen_passes(len(data.images), options) + len(data.validation or ())

@@ -7,6 +7,7 @@ import numpy as np
 
 from demur.base.errors import DemurError
 from demur.base.messages import warn
+from demur.base.text import reading_as
 from demur.calibration.conformal import images_needed
 from demur.data import splits
 from demur.data.sources import Data, open_labelled, open_validation
@@ -41,7 +42,9 @@ def training_images(
     if data is None:
         raise DemurError("The model was trained on images in memory; give them again as fit.")
     try:
-        dataset = open_labelled(data, "train", data_root or options.data_root, by_folder)
+        with reading_as(options.encoding):
+            dataset = open_labelled(data, "train", data_root or options.data_root, by_folder)
+            held = open_validation(data, by_folder)
     except DemurError as error:
         if recorded:
             raise DemurError(f"The model's training data has moved; give --fit. {error}") from error
@@ -49,7 +52,6 @@ def training_images(
     images = decode_all(dataset, state.preprocess).among(state.classes)
     if not len(images):
         raise DemurError(f"{dataset.name} has none of the model's classes.")
-    held = open_validation(data, by_folder)
     return images, None if held is None else decode_all(held, state.preprocess).among(state.classes)
 
 

@@ -13,6 +13,7 @@ from demur.data.store import DecodedImages
 from demur.fitting.detectors import fit_detectors
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
+from demur.fitting.near_copies import with_near_copies_grouped
 from demur.fitting.strategy import FitResult
 from demur.networks import probing, wrapped
 from demur.networks.foreign import own_copy, unwrapped
@@ -44,6 +45,7 @@ class WrappedStrategy:
         return outputs.logits.softmax(dim=1).cpu().numpy()
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
+        inputs = with_near_copies_grouped(inputs, describe=None)
         extractor, split = Extractor([self.classifier.to(inputs.device)]), inputs.held_out_split()
         fitted = fit_detectors(extractor, [self.score], self.views, split, inputs.options)
         result = FitResult(inputs, extractor, split, fitted[self.score], _RECORD)

@@ -1,6 +1,5 @@
 """The model file. docs/formats.md describes it."""
 
-import copy
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -18,6 +17,7 @@ from demur.data.decode import Preprocess
 from demur.model.rule import DecisionRule
 from demur.model.state import FORMAT_VERSION, ModelState
 from demur.networks import packing, timm_backbone
+from demur.networks.foreign import own_copy
 from demur.networks.network import Classifier, Network, NetworkSpec
 from demur.networks.wrapped import Wrapped
 from demur.scores.detector import TestViews
@@ -133,7 +133,7 @@ def _network(
 ) -> Classifier:
     network: Classifier
     if given is not None:
-        network = Wrapped(spec, copy.deepcopy(given).float().cpu())
+        network = Wrapped(spec, own_copy(given))
     elif spec.eight_bit:
         with torch.device("meta"):  # a plain transformer, all of which is in the file
             network = Network(spec)

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,9 @@ from demur.scores import runner
 from demur.scores.outputs import Needs
 from demur.scores.registry import frozen_count
 
-_OUT_OF_MEMORY = "Use --device cpu."
+
+def _explaining_out_of_memory() -> AbstractContextManager[None]:
+    return explaining_out_of_memory("Use --device cpu.", on_cpu="Free some memory.")
 
 
 class Model:
@@ -150,7 +152,7 @@ class Model:
     def _stacked(self, inputs: Data, compute: Callable[[Tensor], Tensor]) -> np.ndarray:
         """A row for each image. An unreadable one is an error, since it would shift the rest."""
         preprocess, rows = self.parts.preprocess, []
-        with torch.no_grad(), explaining_out_of_memory(_OUT_OF_MEMORY):
+        with torch.no_grad(), _explaining_out_of_memory():
             for batch in decoded_batches(open_inputs(inputs), preprocess, self.batch_size):
                 for path, error in zip(batch.paths, batch.errors, strict=True):
                     if error:
@@ -171,7 +173,7 @@ class Model:
         inputs = list(zip(batch.paths, batch.errors, strict=True))
         answers: Iterator[Prediction] = iter([])
         if readable := [path for path, error in inputs if not error]:
-            with torch.no_grad(), explaining_out_of_memory(_OUT_OF_MEMORY):
+            with torch.no_grad(), _explaining_out_of_memory():
                 verdicts = judge(torch.from_numpy(batch.pixels)).numpy()
             answers = iter(predictions(readable, verdicts, self.parts.classes, top))
         row = Prediction if top is None else RankedPrediction

@@ -15,6 +15,7 @@ from demur.training import distributed
 from demur.training.optimisers import Optimisers
 
 FORMAT_VERSION = 1
+NOT_IN_FIRST_RELEASE = "near_copies"
 SECONDS_WITHIN_EPOCH = 120
 _MOST_TIME_SAVING = 0.03
 
@@ -34,11 +35,14 @@ class Saved:
             _set_generator_state(state, device)
 
 
-def options_of(path: Path) -> dict[str, Any] | None:
-    """Those that the checkpoint's run was started with, if there is one."""
+def is_of_first_release(path: Path) -> bool:
+    """Release 0.1 did not look for near copies, and scaled deep images otherwise. A run that it
+    began must go on with the same images, and its later checkpoints keep this mark."""
     if not path.exists():
-        return None
-    return tensor_file.read(path, "checkpoint", FORMAT_VERSION)[1]["run"]
+        return False
+    return (
+        NOT_IN_FIRST_RELEASE not in tensor_file.read(path, "checkpoint", FORMAT_VERSION)[1]["run"]
+    )
 
 
 class Checkpoints:
