@@ -1,8 +1,9 @@
-"""The GPU measurements, in parts of under ten minutes.
+"""The GPU measurements, in parts of under ten minutes, the most telling first.
 
-Each call runs the next unfinished part and prints what is known so far; --all runs the rest. A
-part that overruns is stopped. The papers' rows then resume from their checkpoints on the next
-call; a timed training cannot, and is recorded as over its time.
+Each call runs the next unfinished part and prints what is known so far; --all runs the rest, and
+--only runs the parts named, again if need be. A part that fails is recorded with its output, and
+the others go on. Nothing is downloaded. The papers' rows resume from their checkpoints on the next
+call if they overrun; a timed training cannot, and is recorded as failed.
 """
 
 import argparse
@@ -16,70 +17,128 @@ from pathlib import Path
 from common import print_table
 
 HERE = Path(__file__).parent
-PART_SECONDS = 590
 DEMUR = [sys.executable, "-m", "demur"]
-TRAININGS = {
-    **{f"auto, seed {seed}": ["--seed", str(seed)] for seed in range(3)},
-    "auto in 2 minutes": ["--minutes", "2"],
-    "auto in 2 minutes, compiled": ["--minutes", "2", "--compile"],
-    "best": ["--recipe", "best"],
-    "best with PuzzleShuffle": ["--recipe", "best", "--puzzle", "0.15"],
-    "pretrained": ["--recipe", "frozen", "--no-cache"],
+STEPS = [sys.executable, HERE / "training_step.py"]
+OFFLINE = {"DEMUR_OFFLINE": "1", "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
+_OUTPUT_KEPT = 4000
+
+
+class PartFailedError(Exception):
+    pass
+
+
+class Part:
+    """Runs commands against one deadline, and keeps what they print."""
+
+    def __init__(self, arguments):
+        self.arguments, self.deadline = arguments, time.monotonic() + arguments.seconds
+
+    def run(self, *command):
+        environment = {"CUDA_VISIBLE_DEVICES": "0", **os.environ, **OFFLINE}
+        done = subprocess.run(
+            list(map(str, command)),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env=environment,
+            timeout=max(1, self.deadline - time.monotonic()),
+        )
+        if done.returncode:
+            raise PartFailedError(f"{done.stdout[-_OUTPUT_KEPT:]}\nExit code {done.returncode}.")
+        return done.stdout[-_OUTPUT_KEPT:]
+
+    def captured_step(self):
+        tests = HERE.parent / "tests/training/test_step.py"
+        output = self.run(sys.executable, "-m", "pytest", "-q", tests, "-k", "captured")
+        if "skipped" in output:
+            raise PartFailedError(f"{output}\nThese tests need a GPU.")
+        return {"output": output}
+
+    def training(self, *flags):
+        given = self.arguments
+        model, figures = given.output / "latest.demur", given.output / "latest.json"
+        start = time.perf_counter()
+        output = self.run(*DEMUR, "train", given.train, "-o", model, *flags, *given.also)
+        seconds = time.perf_counter() - start
+        unknown = [part for data in given.unknown for part in ("--unknown", data)]
+        self.run(*DEMUR, "evaluate", model, "--known", given.known, *unknown, "--json", figures)
+        warnings = [line for line in output.splitlines() if line.startswith("Warning")]
+        return {
+            "seconds": seconds,
+            "output": "\n".join(warnings),
+            **json.loads(figures.read_text()),
+        }
+
+    def papers(self):
+        given, figures = self.arguments, self.arguments.output / "papers.json"
+        roles = {
+            "cifar10:train": given.train,
+            "cifar10:test": given.known,
+            "cifar100": given.unknown[0],
+        }
+        bound = [part for role, data in roles.items() for part in ("--data", f"{role}={data}")]
+        settings = [part for setting in given.set for part in ("--set", setting)]
+        command = [*DEMUR, "reproduce", "headline", "--epochs", "30", "--seeds", "1", *bound]
+        try:
+            self.run(*command, *settings, "-o", given.output / "papers", "--json", figures)
+        except subprocess.TimeoutExpired:
+            return None
+        result = json.loads(figures.read_text())
+        if result["missing"]:
+            raise PartFailedError(result["markdown"])
+        return {"output": result["markdown"]}
+
+
+PARTS = {
+    "captured-step": Part.captured_step,
+    "auto": lambda part: part.training(),
+    "papers": Part.papers,
+    "two-minutes": lambda part: part.training("--minutes", "2"),
+    "best": lambda part: part.training("--recipe", "best"),
+    "steps": lambda part: {"output": part.run(*STEPS)},
+    "auto-seed-1": lambda part: part.training("--seed", "1"),
+    "auto-seed-2": lambda part: part.training("--seed", "2"),
+    "two-minutes-compiled": lambda part: part.training("--minutes", "2", "--compile"),
+    "steps-compiled": lambda part: {
+        "output": part.run(*STEPS, "--compile", "--recipes", "scratch")
+    },
+    "best-puzzle": lambda part: part.training("--recipe", "best", "--puzzle", "0.15"),
+    "pretrained": lambda part: part.training("--recipe", "frozen", "--no-cache"),
 }
 
 
-def commands(arguments):
-    step = [sys.executable, HERE / "training_step.py"]
-    papers = [*DEMUR, "reproduce", "headline", "--epochs", "30", "--seeds", "1"]
-    return {
-        "graph tests": [sys.executable, "-m", "pytest", HERE.parent / "tests", "-k", "captured"],
-        "steps": step,
-        "steps, compiled": [*step, "--compile", "--recipes", "scratch"],
-        "papers": [*papers, "-o", arguments.output / "papers"],
-    }
-
-
-def run_training(name, arguments):
-    model, figures = (arguments.output / f"latest.{suffix}" for suffix in ("demur", "json"))
-    train = [*DEMUR, "train", arguments.train, "-o", model, *TRAININGS[name], *arguments.also]
-    start = time.perf_counter()
-    subprocess.run(train, check=True, timeout=PART_SECONDS - 60)
-    seconds = time.perf_counter() - start
-    unknown = [part for data in arguments.unknown for part in ("--unknown", data)]
-    evaluate = [*DEMUR, "evaluate", model, "--known", arguments.known, *unknown, "--json", figures]
-    subprocess.run(evaluate, check=True, timeout=PART_SECONDS - seconds)
-    return {"seconds": seconds, **json.loads(figures.read_text())}
-
-
 def run_part(name, arguments):
-    """Its result, or None if it should run again."""
+    """Its result, or None if it should go on in the next call."""
     try:
-        if name in TRAININGS:
-            return run_training(name, arguments)
-        visible = {"CUDA_VISIBLE_DEVICES": "0", **os.environ}
-        command = commands(arguments)[name]
-        output = subprocess.check_output(command, text=True, timeout=PART_SECONDS, env=visible)
-        return {"output": output}
-    except subprocess.TimeoutExpired:
-        return None if name == "papers" else {"output": f"{name}: over {PART_SECONDS} s"}
+        return PARTS[name](Part(arguments))
+    except PartFailedError as error:
+        return {"failed": True, "output": str(error)}
+    except subprocess.TimeoutExpired as error:
+        output = (error.output or b"").decode(errors="replace")[-_OUTPUT_KEPT:]
+        return {"failed": True, "output": f"{output}\nStopped after {arguments.seconds:g} s."}
 
 
 def show(results):
+    for name, found in results.items():
+        if found["output"]:
+            print(f"== {name}{': FAILED' if found.get('failed') else ''}\n{found['output']}\n")
     trained = {name: found for name, found in results.items() if "seconds" in found}
-    for found in results.values():
-        print(found.get("output", ""))
     if trained:
-        sets = list(next(iter(trained.values()))["unknown"])
-        rows = [
-            [
-                name,
-                f"{found['seconds']:.0f}",
-                *(f"{100 * found[key]:.1f}" for key in ("accuracy", "ece")),
-                *(f"{100 * found['unknown'][one]['auroc']:.1f}" for one in sets),
-            ]
-            for name, found in trained.items()
-        ]
-        print_table(["Run", "Seconds", "Accuracy", "ECE", *sets], rows)
+        sets = list(dict.fromkeys(one for found in trained.values() for one in found["unknown"]))
+        print_table(
+            ["Run", "Seconds", "Accuracy", "ECE", *sets],
+            [row_of(*one, sets) for one in trained.items()],
+        )
+
+
+def row_of(name, found, sets):
+    aurocs = [found["unknown"].get(one, {}).get("auroc") for one in sets]
+    shares = [found["accuracy"], found["ece"], *aurocs]
+    return [
+        name,
+        f"{found['seconds']:.0f}",
+        *("" if s is None else f"{100 * s:.1f}" for s in shares),
+    ]
 
 
 def main():
@@ -89,21 +148,25 @@ def main():
     parser.add_argument("--known", default="cifar10:test")
     parser.add_argument("--unknown", nargs="+", default=["cifar100:test", "uniform-noise"])
     parser.add_argument("--all", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--seconds", type=float, default=570, help="that a part may take")
+    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="for `papers`")
     parser.add_argument("--also", nargs=argparse.REMAINDER, default=[], help="flags for `train`")
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
     path = arguments.output / "results.json"
     results = json.loads(path.read_text()) if path.exists() else {}
-    first, *later = commands(arguments)
-    parts = [first, *TRAININGS, *later]
-    while left := [name for name in parts if name not in results]:
-        print(f"Part {len(parts) - len(left) + 1} of {len(parts)}: {left[0]}", flush=True)
-        if (found := run_part(left[0], arguments)) is not None:
-            results[left[0]] = found
+    left = [name for name in PARTS if name not in results]
+    chosen = arguments.only or (left if arguments.all else left[:1])
+    for name in chosen:
+        print(f"Part {list(PARTS).index(name) + 1} of {len(PARTS)}: {name}", flush=True)
+        if (found := run_part(name, arguments)) is None:
+            print(f"{name} is unfinished; the next call goes on with it.")
+        else:
+            results[name] = found
             path.write_text(json.dumps(results, indent=2))
-        if not arguments.all:
-            break
     show(results)
+    sys.exit(any(results.get(name, {}).get("failed") for name in chosen))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ def main():
     parser.add_argument("model")
     parser.add_argument("data")
     parser.add_argument("--images", type=int, default=64)
-    parser.add_argument("--bf16-images", type=int, default=0, help="also compare bf16 verdicts")
     arguments = parser.parse_args()
     describe_machine()
     keep_freed_memory()
@@ -53,12 +52,6 @@ def main():
         [f"{len(views)} views", "Images a second", "Time against bare"],
         [[name, f"{len(dataset) / s:.1f}", f"{s / bare:.2f}"] for name, s in seconds.items()],
     )
-    if arguments.bf16_images:
-        sample = everything.subset(np.arange(arguments.bf16_images))
-        exact = model.predict(sample)
-        model.bf16 = True  # forced, so that a processor without bf16 emulates it
-        changed = sum(a.label != b.label for a, b in zip(exact, model.predict(sample), strict=True))
-        print(f"bf16 changes {changed} of {len(sample)} verdicts.")
 
 
 if __name__ == "__main__":

@@ -73,3 +73,16 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     with pytest.raises(DemurError, match="disagrees with PyTorch"):
         model.export(tmp_path / "m.onnx")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_graph_casts_its_pixels_first_and_one_too_large_is_refused(
+    model, tmp_path, monkeypatch
+):
+    import onnx
+
+    model.export(tmp_path / "m.onnx")
+    nodes = onnx.load(tmp_path / "m.onnx").graph.node
+    assert {node.op_type for node in nodes if "images" in node.input} <= {"Cast", "Shape"}
+    monkeypatch.setattr(export, "MOST_BYTES", 100)
+    with pytest.raises(DemurError, match="above 2 GB"):
+        model.export(tmp_path / "large.onnx")

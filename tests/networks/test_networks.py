@@ -85,3 +85,25 @@ def test_a_readout_holds_timms_own_tokens(weights):
     expected = [prefix[:, 0] for _, prefix in tokens[-4:]] + [tokens[-5][0].mean(1)]
     expected = torch.cat([part / part.norm(dim=1, keepdim=True) for part in expected], dim=1)
     assert torch.allclose(network.variant(WITH_PATCHES, 2).backbone(images), expected, atol=1e-5)
+
+
+def test_a_folder_that_timm_saved_and_timms_own_cache_are_read(tmp_path, monkeypatch):
+    import huggingface_hub
+    import timm
+    from timm.models._hub import save_for_hf
+
+    theirs, images = (
+        timm.create_model("test_resnet", num_classes=5).eval(),
+        torch.rand(2, 3, 32, 32),
+    )
+    save_for_hf(
+        theirs, tmp_path, model_args={"in_chans": 3, "num_classes": 5}, safe_serialization=True
+    )
+    sources = [pretrained.find(str(tmp_path), True)]
+    cached = {"model.safetensors": str(tmp_path / "model.safetensors")}
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda _, file: cached.get(file))
+    sources.append(pretrained.find("test_resnet", True))
+    expected = theirs.forward_head(theirs.forward_features(images), pre_logits=True)
+    for source in sources:
+        ours = Network.from_timm(source, NetworkSpec("", 2, (32, 32))).eval()
+        assert torch.allclose(ours.backbone(images), expected, atol=1e-5)

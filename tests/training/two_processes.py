@@ -42,6 +42,12 @@ with distributed.joined(torch.device("cpu")):
         np.save(folder / "together.npy", together)
         np.savez(folder / "d.npz", images=images, labels=labels)
     torch.distributed.barrier()
+    try:  # only the first process finds the weights
+        demur.train(folder / "d.npz", backbone=weights if rank == 0 else "dinov2-small")
+    except demur.DemurError as error:
+        assert "not on this machine" in str(error)
+    else:
+        raise AssertionError("a process went on alone")
     demur.train(folder / "d.npz", folder / "frozen.demur", backbone=weights, cache=False)
     demur.train(folder / "d.npz", folder / "unbroken.demur", **TINY)
 

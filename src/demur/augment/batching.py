@@ -11,7 +11,7 @@ Operation = Callable[[Tensor], Tensor]
 
 def to_float(pixels: Tensor) -> Tensor:
     """uint8 NHWC to NCHW from 0 to 1, which is then channels-last in memory."""
-    return pixels.permute(0, 3, 1, 2).float() / 255
+    return pixels.float().permute(0, 3, 1, 2) / 255  # TensorRT cannot transpose uint8
 
 
 def uniform(like: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -44,6 +45,22 @@ def use_bf16(precision: str, device: torch.device) -> bool:
     if precision == "bf16" and not native:
         warn(f"This {device.type} has no bf16 instructions; using float32.")
     return native and precision != "float32"
+
+
+@contextmanager
+def exact_float32(device: torch.device) -> Iterator[None]:
+    """A GPU may round float32 to TF32, and scores would then move with the batch size."""
+    if device.type != "cuda":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    before = matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark
+    matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark = "ieee", "ieee", False
+    try:
+        yield
+    finally:
+        matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark = before
 
 
 @contextmanager

@@ -50,6 +50,7 @@ class RunKwargs(TypedDict, total=False):
     device: "str | torch.device | None"
     precision: str | None
     compile: bool | None
+    capture: bool | None
     cache: bool | None
     log: PathLike | None
     tensorboard: PathLike | None

@@ -50,7 +50,9 @@ BENCHMARKS = {
         "SVHN", "SVHN", "{part}_32x32.mat", "ufldl.stanford.edu/housenumbers", True
     ),
     "mnist": _from_torchvision("MNIST", "MNIST", "MNIST", "the MNIST database", True),
-    "textures": _from_torchvision("Textures", "DTD", "dtd", "robots.ox.ac.uk/~vgg/data/dtd", False),
+    "textures": _from_torchvision(
+        "Textures", "DTD", "dtd/dtd", "robots.ox.ac.uk/~vgg/data/dtd", False
+    ),
     "food101": _from_torchvision("Food-101", "Food101", "food-101", "ETH Zurich", False),
     "caltech256": Benchmark(
         "Caltech-256",

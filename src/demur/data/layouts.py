@@ -23,7 +23,9 @@ def torchvision_set(kind: str, root: Path, part: str, download: bool = False) ->
 
 
 def read_torchvision(kind: str, place: Path, part: str) -> Dataset:
-    found = torchvision_set(kind, place.parent, part)
+    if kind == "Food101" and part == "test":  # as an unknown set, the paper takes all 101,000
+        return read_images(place / "images", part)
+    found = torchvision_set(kind, place.parents[kind == "DTD"], part)
     if hasattr(found, "data"):
         labels = found.targets if hasattr(found, "targets") else found.labels
         return Dataset.of(kind, as_batch(found.data, kind), labels, getattr(found, "classes", None))

@@ -216,5 +216,5 @@ def _prune(folder: Path) -> None:
     with suppress(OSError):
         newest_first = sorted(folder.glob("*.u8"), key=lambda path: -path.stat().st_mtime)
         for path in newest_first[CACHE_FILES_KEPT - 1 :]:
+            path.unlink()  # first, since Windows refuses this for a file that is in use
             path.with_suffix(".json").unlink(missing_ok=True)
-            path.unlink()

@@ -21,7 +21,7 @@ from demur.metrics.records import Figures
 from demur.report.charts import to_png
 
 USUAL_SEEDS = 3
-_CHANGE_NOTHING = ("device", "quiet", "cache", "compile")
+_CHANGE_NOTHING = ("device", "quiet", "cache", "compile", "capture")
 
 
 @listing_options

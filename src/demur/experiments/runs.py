@@ -27,7 +27,16 @@ from demur.scores.registry import make_detector
 # No table depends on the threshold; a high rate lets small substitutes hold out few images.
 RATE = 0.25
 _STORES_KEPT = 6
-_NOT_PART_OF_A_RUN = ("device", "quiet", "cache", "compile", "data_root", "log", "tensorboard")
+_NOT_PART_OF_A_RUN = (
+    "device",
+    "quiet",
+    "cache",
+    "compile",
+    "capture",
+    "data_root",
+    "log",
+    "tensorboard",
+)
 Arrays = dict[str, np.ndarray]
 
 

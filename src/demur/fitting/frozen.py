@@ -2,7 +2,7 @@
 
 import torch
 
-from demur.base.devices import use_bf16
+from demur.base.devices import exact_float32, use_bf16
 from demur.base.errors import DemurError
 from demur.base.messages import say
 from demur.fitting import backbones, search
@@ -49,6 +49,10 @@ class FrozenStrategy:
         return Candidate(tuple(members[:1] if self.searches else members), score)
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
+        with exact_float32(inputs.device):
+            return self._fit(inputs)
+
+    def _fit(self, inputs: TrainingInputs) -> FitResult:
         usual = self.usual
         extractor = self._extractor(usual.members, inputs)
         detector = make_detector(usual.score, self.views, extractor.networks)

@@ -78,6 +78,7 @@ class _Run:
             Step,
             bf16=use_bf16(options.precision, device),
             compiled=options.compile,
+            capture=options.capture,
             similarity=_feature_similarity(options, device) if wants_features else None,
         )
 
@@ -139,7 +140,8 @@ class _Run:
 
     def _trial_steps(self, width: float) -> list[Step]:
         def step(stage: Stage) -> Step:
-            return self.make_step(self._networks(width)[stage.network], stage)
+            # Compiling each width would use up the time that is being planned.
+            return self.make_step(self._networks(width)[stage.network], stage, compiled=False)
 
         return [step(stage) for stage in self.stages]
 

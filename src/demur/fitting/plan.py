@@ -68,7 +68,10 @@ def make_plan(
         lambda: checkpoint is not None and is_of_first_release(checkpoint)
     )
     stats = survey(data.images, Levels.enclosing if is_old else Levels.of)
-    plan = choose(options, stats, len(data.images), device)
+    plan = distributed.agreed(
+        lambda: choose(options, stats, len(data.images), device),
+        gist=lambda plan: f"{plan.recipe} with {plan.backbone}",
+    )
     plan = replace(plan, resumes_first_release=is_old)
     preprocess = replace(_preprocess(plan, options, stats), whole_tiffs=not is_old)
     if plan.recipe == FROZEN and options.minutes is not None and options.size is None:

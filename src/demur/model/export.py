@@ -29,6 +29,7 @@ from demur.scores import runner
 OPSET = 20
 TOLERANCE = 1e-3
 MOST_CHECKED = 1000
+MOST_BYTES = 2_100_000_000  # protobuf's limit, less room for the graph
 
 
 class _Graph(nn.Module):
@@ -57,6 +58,8 @@ def export(state: ModelState, path: PathLike, check_on: Data = None) -> dict[str
     proto = _convert(judge, state.preprocess.shape)
     for key, value in _metadata(state).items():
         proto.metadata_props.add(key=key, value=value)
+    if sum(len(tensor.raw_data) for tensor in proto.graph.initializer) > MOST_BYTES:
+        raise DemurError("The model is above 2 GB, the most that one ONNX file can hold.")
     with replacing(path) as scratch:
         onnx.save_model(proto, str(scratch), format="protobuf")
         return _compare(scratch, judge, state, batches)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from demur.base.devices import exact_float32
 from demur.calibration.allowance import Allowance
 from demur.calibration.conformal import WORST_SCORE, Calibration, finite
 from demur.model.feature_cache import FeatureCache, outputs_from
@@ -28,7 +29,8 @@ class Evidence(NamedTuple):
     @classmethod
     def of(cls, detector: Detector, outputs: Outputs) -> "Evidence":
         logits = detector.logits(outputs)
-        return cls(finite(detector.score(outputs), logits), logits)
+        with exact_float32(logits.device):
+            return cls(finite(detector.score(outputs), logits), logits)
 
     def less(self, allowance: Allowance | None) -> "Evidence":
         if allowance is None:

@@ -116,7 +116,9 @@ def find(
             raise unknown_name("backbone", name, timm.list_pretrained()) from None
         if published is None or not published.hf_hub_id:
             raise UnavailableError(f"timm has no weights for '{name}'. Add --no-pretrained.")
-        return _from_folder(_fetch(published.hf_hub_id, name, download), pretrained)
+        # timm itself downloads no config, so its cache may hold the weights alone.
+        folder = _fetch(published.hf_hub_id, name, download, files=(_WEIGHTS,))
+        return _of_timm(short.partition(".")[0], folder, published.to_dict(), {})
     if Path(name).is_dir():
         raise DemurError(f"The weights folder {name} needs a {_CONFIG} and a {_WEIGHTS}.")
     if name.startswith("hf-hub:"):
@@ -124,13 +126,15 @@ def find(
     raise unknown_name("backbone", name, [*other_names, *_REPOSITORIES, *timm.list_models()])
 
 
-def _fetch(repository: str, name: str, download: bool) -> Path:
+def _fetch(
+    repository: str, name: str, download: bool, files: tuple[str, ...] = (_CONFIG, _WEIGHTS)
+) -> Path:
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 
-    cached = [try_to_load_from_cache(repository, file) for file in (_CONFIG, _WEIGHTS)]
+    cached = [try_to_load_from_cache(repository, file) for file in files]
     if all(isinstance(path, str) for path in cached):
-        return Path(str(cached[1])).parent
+        return Path(str(cached[-1])).parent
     missing = (
         f"The weights of '{name}' are not on this machine and could not be downloaded. "
         f"Copy {_CONFIG} and {_WEIGHTS} from huggingface.co/{repository} into a folder and "
@@ -140,11 +144,35 @@ def _fetch(repository: str, name: str, download: bool) -> Path:
         raise UnavailableError(missing)
     say(f"Downloading {repository} from huggingface.co.")
     try:
-        hf_hub_download(repository, _CONFIG)
-        return Path(hf_hub_download(repository, _WEIGHTS)).parent
+        fetched = [hf_hub_download(repository, file) for file in files]
+        return Path(fetched[-1]).parent
+    except GatedRepoError as error:
+        raise RefusedError(
+            f"The weights of '{name}' are gated. Accept the terms at huggingface.co/{repository}, "
+            "and log in with `hf auth login`."
+        ) from error
     except Exception as error:  # the hub's client lets its HTTP library's errors through
+        if "EntryNotFound" in type(error).__name__ and isinstance(error, HfHubHTTPError):
+            raise RefusedError(
+                f"huggingface.co/{repository} lacks {' or '.join(files)}. demur reads no pickled "
+                "weights, such as a .bin file."
+            ) from error
         was_answered = any(isinstance(one, HfHubHTTPError) for one in (error, error.__cause__))
         raise (RefusedError if was_answered else UnavailableError)(missing) from error
+
+
+def _of_timm(
+    architecture: str, folder: Path | None, published: dict[str, Any], arguments: dict[str, Any]
+) -> TimmSource:
+    native_side = published.get("input_size", [PHOTO_SIDE])[-1]
+    return TimmSource(
+        architecture,
+        folder,
+        {name: value for name, value in arguments.items() if name not in _SET_BY_DEMUR},
+        tuple(published.get("mean", IMAGENET_MEAN)),
+        tuple(published.get("std", IMAGENET_STD)),
+        PHOTO_SIDE if "dinov2" in architecture else native_side,
+    )
 
 
 def _from_folder(folder: Path, pretrained: bool) -> TimmSource:
@@ -169,16 +197,8 @@ def _from_folder(folder: Path, pretrained: bool) -> TimmSource:
                 side,
                 siglip.to_timm,
             )
-        published = config.get("pretrained_cfg", config)
-        native_side = published.get("input_size", [PHOTO_SIDE])[-1]
-        return TimmSource(
-            config["architecture"],
-            weights,
-            {k: v for k, v in config.get("model_args", {}).items() if k not in _SET_BY_DEMUR},
-            tuple(published.get("mean", IMAGENET_MEAN)),
-            tuple(published.get("std", IMAGENET_STD)),
-            PHOTO_SIDE if "dinov2" in config["architecture"] else native_side,
-        )
+        published, arguments = config.get("pretrained_cfg", config), config.get("model_args", {})
+        return _of_timm(config["architecture"], weights, published, arguments)
     except (json.JSONDecodeError, KeyError, AttributeError) as error:
         raise DemurError(
             f"{folder / _CONFIG} describes no timm model, DINOv2 or SigLIP."

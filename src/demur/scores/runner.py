@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from demur.augment.batching import to_float
 from demur.augment.fixed_views import PLAIN, View
+from demur.base.devices import exact_float32
 from demur.networks import eight_bit
 from demur.networks.network import Classifier, NetworkOutput
 from demur.networks.wrapped import pooled, watching
@@ -37,7 +38,18 @@ def batch_size_for(networks: Sequence[Classifier], needs: Needs) -> int:
 def run(
     networks: Sequence[Classifier], pixels: Tensor, needs: Needs, bf16: bool = False
 ) -> Outputs:
-    """`pixels` are uint8 NHWC. Everything that comes back is float32."""
+    """`pixels` are uint8 NHWC. Everything that comes back is float32. A batch that the GPU has no
+    room for, as with gradients or Gram matrices, is run in halves."""
+    try:
+        return _run(networks, pixels, needs, bf16)
+    except torch.OutOfMemoryError:
+        if len(pixels) < 2:
+            raise
+    # Outside the handler, whose traceback still holds the failed pass's tensors.
+    return Outputs.cat([run(networks, half, needs, bf16) for half in pixels.chunk(2)])
+
+
+def _run(networks: Sequence[Classifier], pixels: Tensor, needs: Needs, bf16: bool) -> Outputs:
     images = to_float(pixels.to(networks[0].mean.device))
     wanted = passes_for(needs)
     passes: dict[Pass, NetworkOutput] = {}
@@ -66,12 +78,9 @@ def _precision(device: torch.device, bf16: bool) -> Iterator[None]:
     if bf16:
         with torch.autocast(device.type, torch.bfloat16):
             yield
-    elif device.type == "cuda":
-        # cuDNN otherwise rounds float32 to TF32, and scores would move with the batch size.
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
-            yield
     else:
-        yield
+        with exact_float32(device):
+            yield
 
 
 @torch.no_grad()

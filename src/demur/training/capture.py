@@ -53,12 +53,18 @@ class CapturedStep:
     def _capture(self, batch: TrainingBatch) -> None:
         graph, inputs = torch.cuda.CUDAGraph(), TrainingBatch(*(part.clone() for part in batch))
         self.step.optimisers.zero_grad()
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        stream, draws = torch.cuda.current_stream(), generator.clone_state()
         try:
-            with torch.cuda.graph(graph, stream=self.stream):
+            # In the global mode, any other thread that pins memory would break the capture.
+            with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
                 losses = self.step(inputs)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
+            # A failed capture can leave torch on the side stream, with its generator capturing.
+            torch.cuda.set_stream(stream)
+            generator.graphsafe_set_state(draws)
             warn(f"The step runs without a CUDA graph: {first_line(error)}")
         else:
             self.captured = graph, inputs, losses

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from demur.base.errors import DemurError
+
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=6)  # the other processes wait while the first decodes or fits scores
 
@@ -57,6 +59,20 @@ def gathered(value: T) -> list[T]:
 def from_first(make: Callable[[], T]) -> T:
     """What the first process makes, on all of them, so that they decide alike."""
     return gathered(make() if rank() == 0 else None)[0]  # type: ignore[return-value]
+
+
+def agreed(make: Callable[[], T], gist: Callable[[T], object]) -> T:
+    """What each process makes for itself. If one fails, or their gists differ, all of them stop:
+    the others would wait for it for ever."""
+    try:
+        made = make()
+    except DemurError as error:
+        gathered(f"Process {rank()}: {error}")
+        raise
+    gists = gathered(gist(made))
+    if differing := [one for one in gists if one != gist(made)]:
+        raise DemurError(f"The processes disagree: {gist(made)}, against: {differing[0]}")
+    return made
 
 
 def mean(values: Tensor) -> Tensor:

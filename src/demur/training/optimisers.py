@@ -28,7 +28,7 @@ def rate_factor(schedule: str, step: int, steps: int) -> float:
 class Optimisers:
     """Rates live in tensors on the device, so that a captured step follows the schedule."""
 
-    def __init__(self, network: Network, settings: Optimiser) -> None:
+    def __init__(self, network: Network, settings: Optimiser, bf16: bool = False) -> None:
         self.device = network.mean.device
         self.rates: list[tuple[Tensor, float]] = []
         self.named = {name: p for name, p in network.named_parameters() if p.requires_grad}
@@ -36,7 +36,8 @@ class Optimisers:
         self.parts: list[torch.optim.Optimizer] = []
         if settings.kind == "muon":
             if filters := [rest.pop(name) for name, p in self.named.items() if p.ndim == 4]:
-                self.parts.append(Muon(filters, self._rate(rate)))
+                on_gpu = self.device.type == "cuda"
+                self.parts.append(Muon(filters, self._rate(rate), bf16=bf16 and on_gpu))
             rate *= _SGD_RATE_PER_MUON_RATE
         groups = self._groups(rest, rate, settings)
         if settings.kind == "adamw":

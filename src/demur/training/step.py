@@ -26,11 +26,12 @@ class Step:
         bf16: bool = False,
         compiled: bool = False,
         similarity: Similarity | None = None,
+        capture: bool = True,
     ) -> None:
         self.stage, self.bf16, self.device = stage, bf16, network.mean.device
-        self.size = network.spec.size
+        self.size, self.backbone, self.capture = network.spec.size, network.spec.backbone, capture
         _choose_what_trains(network, stage)
-        self.optimisers = Optimisers(network, stage.optimiser)
+        self.optimisers = Optimisers(network, stage.optimiser, bf16)
         self.make_views = maker = ViewMaker(stage.augmentation, network, similarity)
         count = len(stage.augmentation.transforms) + 1
         self.reads = {
@@ -48,6 +49,10 @@ class Step:
 
     @property
     def obstacle_to_capture(self) -> str | None:
+        if not self.capture:
+            return "--no-capture was given"
+        if "dinov3" in self.backbone:
+            return "DINOv3 copies its positions from the host in each pass"
         if self.stage.augmentation.augment == "puzzle-mix":
             return "Puzzle Mix solves its masks on the host"
         return "several processes share it" if distributed.is_active() else None

@@ -1,6 +1,7 @@
 """The random views of one training batch."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -41,6 +42,16 @@ class Targets(NamedTuple):
     transform: Tensor  # which one each image of the turned view got
 
 
+@dataclass
+class _Drawn:
+    """One batch, and the views made of it so far."""
+
+    images: Tensor
+    outliers: Tensor
+    targets: Targets
+    views: dict[tuple[str, int], Tensor]
+
+
 def _randaugment_and_cutout(images: Tensor) -> Tensor:
     return crop_flip.cutout(randaugment(images))
 
@@ -77,33 +88,32 @@ class ViewMaker:
     @torch.no_grad()
     def __call__(self, batch: TrainingBatch, keys: Iterable[Key]) -> tuple[Tensor, Targets]:
         """All the views, one after another, as one batch."""
-        images = to_float(batch.pixels)
         targets = Targets(batch.labels, one_hot(batch.labels, self.classes), batch.labels)
-        made: dict[tuple[str, int], Tensor] = {}
-
-        def view(kind: str, draw: int = 0) -> Tensor:
-            nonlocal targets
-            if (kind, draw) in made:
-                return made[kind, draw]
-            if kind == "labelled":
-                result, soft = self._labelled(view("weak"), targets.soft)
-                targets = targets._replace(soft=soft)
-            elif kind == "turned":
-                result, which = one_of(view("strong"), self.transforms)
-                targets = targets._replace(transform=which)
-            elif kind == "augmix":
-                result = augmix(view("weak"))
-            elif kind == "strong":
-                result = self.strengthen(self._weak(images))
-            elif kind == "contrast":
-                result = colour_jitter(self._flip(crop_flip.resized_crop(images, 0.08)))
-            else:
-                result = self._weak(to_float(batch.outliers) if kind == "outlier" else images)
-            return made.setdefault((kind, draw), result)
-
-        views = [self.transforms[key.transform](view(key.kind, key.draw)) for key in keys]
+        drawn = _Drawn(to_float(batch.pixels), batch.outliers, targets, {})
+        views = [
+            self.transforms[key.transform](self._view(drawn, key.kind, key.draw)) for key in keys
+        ]
         joined = torch.cat([part.permute(0, 2, 3, 1) for part in views]).permute(0, 3, 1, 2)
-        return joined, targets
+        return joined, drawn.targets
+
+    def _view(self, drawn: _Drawn, kind: str, draw: int = 0) -> Tensor:
+        if (kind, draw) in drawn.views:
+            return drawn.views[kind, draw]
+        if kind == "labelled":
+            result, soft = self._labelled(self._view(drawn, "weak"), drawn.targets.soft)
+            drawn.targets = drawn.targets._replace(soft=soft)
+        elif kind == "turned":
+            result, which = one_of(self._view(drawn, "strong"), self.transforms)
+            drawn.targets = drawn.targets._replace(transform=which)
+        elif kind == "augmix":
+            result = augmix(self._view(drawn, "weak"))
+        elif kind == "strong":
+            result = self.strengthen(self._weak(drawn.images))
+        elif kind == "contrast":
+            result = colour_jitter(self._flip(crop_flip.resized_crop(drawn.images, 0.08)))
+        else:
+            result = self._weak(to_float(drawn.outliers) if kind == "outlier" else drawn.images)
+        return drawn.views.setdefault((kind, draw), result)
 
     def _flip(self, images: Tensor) -> Tensor:
         return crop_flip.flip(images) if self.settings.flips else images
