@@ -60,7 +60,11 @@ def test_a_class_with_two_looks_is_not_two_bursts():
 def telling(monkeypatch):
     """The random test transformer sees little but colour. This backbone sees the whole pattern."""
     projection = torch.randn(3 * 32 * 32, 96, generator=torch.Generator().manual_seed(0))
-    monkeypatch.setattr(TimmBackbone, "forward", lambda _, images: images.flatten(1) @ projection)
+
+    def forward(backbone, images):
+        return images.flatten(1) @ projection[:, : backbone.num_features]
+
+    monkeypatch.setattr(TimmBackbone, "forward", forward)
 
 
 @pytest.mark.usefixtures("telling")

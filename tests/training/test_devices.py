@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -33,9 +34,10 @@ class OneDevice(torch.overrides.TorchFunctionMode):
 
 
 def test_a_verdict_is_reached_on_the_models_device_without_asking_it_anything(
-    model, photos, weights
+    model, photos, weights, monkeypatch
 ):
     adjusted = demur.train(photos, backbone=weights, outliers=tinted(5, 4)[0][15:], quiet=True)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # meta has none
     for one in (model, adjusted):
         judge = one.judge().to("meta")
         pixels = torch.zeros(2, *one.parts.preprocess.shape, dtype=torch.uint8, device="meta")
