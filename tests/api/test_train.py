@@ -110,7 +110,7 @@ def test_minutes_buy_a_wider_network_and_more_epochs(monkeypatch):
     def seconds(step, images):
         return 0.05 * step.forward.spec.width**2
 
-    monkeypatch.setattr(budget, "_step_seconds_per_image", seconds)
+    monkeypatch.setattr(budget, "step_seconds_per_image", seconds)
     monkeypatch.setattr("demur.training.loop.Loop.run", lambda loop: loop.networks[0].eval())
     for minutes, width in ((0.5, 0.5), (3, 1.0)):
         info = demur.train(DATA, recipe="scratch", minutes=minutes, quiet=True).info()

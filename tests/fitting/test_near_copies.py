@@ -50,6 +50,12 @@ def test_a_large_set_is_searched_in_blocks_and_loses_few_pairs(monkeypatch):
     assert np.bincount(group).max() == 2
 
 
+def test_a_style_that_all_classes_share_joins_nothing():
+    points = torch.randn(180, 64)
+    points[:18] = 0.4 * points[:18] + torch.randn(64)
+    assert np.bincount(near_copies.search(points, np.arange(180) % 3).group).max() == 1
+
+
 def test_a_class_with_two_looks_is_not_two_bursts():
     looks = 10 * torch.randn(4, 64)[np.arange(200) % 4]
     group = near_copies.search(looks + torch.randn(200, 64), np.arange(200) % 2).group

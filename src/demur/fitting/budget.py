@@ -85,7 +85,7 @@ def fit_schedule(
         if width != widths[0] and epochs_at(*cost) < wanted * 1.5:
             break  # a wider network is never nearly as fast, so it is not worth timing
         steps = make_steps(width)
-        per_image = [_step_seconds_per_image(step, images) for step in steps]
+        per_image = [step_seconds_per_image(step, images) for step in steps]
         shares = [step.stage.epochs / steps[0].stage.epochs for step in steps]
         epoch = images * sum(a * b for a, b in zip(per_image, shares, strict=True))
         # A forward pass is about a third of a training step's work on one view.
@@ -99,7 +99,7 @@ def fit_schedule(
     return chosen, max(1, int(epochs))
 
 
-def _step_seconds_per_image(step: Step, images: int) -> float:
+def step_seconds_per_image(step: Step, images: int) -> float:
     stage: Stage = step.stage
     height, width = step.size
     count = max(2, min(stage.batch_size, images) // distributed.world_size())

@@ -20,6 +20,7 @@ from demur.fitting.inputs import TrainingInputs
 RELATED = 0.4  # of the class's median: shots of one scene, in a pretrained backbone's features
 COPIED = 0.2  # versions of one photo
 ALIKE = 0.25  # thumbnails, which show copies but not other shots of a scene
+_CLOSER_THAN_OTHER_CLASSES = 0.7  # or what two images share is a style, as sketches do
 _NEIGHBOURS = 12
 _LARGEST_BLOCK, _CUTS = 2048, 4
 _LARGEST_SHARE_OF_CLASS, _ALWAYS_SMALL = 1 / 3, 8
@@ -97,7 +98,10 @@ def close_pairs(points: Tensor, labels: np.ndarray | None) -> Pairs:
         distances = _distances(points[rows]).fill_diagonal_(torch.inf)
         nearest = distances.topk(min(_NEIGHBOURS, len(rows) - 1), largest=False)
         distance, others = nearest.values.cpu().numpy(), nearest.indices.cpu().numpy()
-        usual = distance[:, -1] if medians is None else medians[rows]
+        usual = distance[:, -1]
+        if labels is not None and medians is not None:
+            to_others = _distance_to_other_classes(distances, labels[rows])
+            usual = np.minimum(medians[rows], to_others * _CLOSER_THAN_OTHER_CLASSES / RELATED)
         share = distance / np.minimum(usual[:, None], usual[others]).clip(min=1e-6)
         own, rank = np.nonzero(share < RELATED)
         ends = np.sort([rows[own], rows[others[own, rank]]], axis=0)
@@ -105,6 +109,13 @@ def close_pairs(points: Tensor, labels: np.ndarray | None) -> Pairs:
         found.append((*ends, distance[own, rank], share[own, rank], stands_out[own, rank]))
     pairs = Pairs(*map(np.concatenate, zip(*found, strict=True)))
     return pairs.where(np.unique(pairs.first * len(points) + pairs.second, return_index=True)[1])
+
+
+def _distance_to_other_classes(distances: Tensor, labels: np.ndarray) -> np.ndarray:
+    """To the fourth nearest, since the first few may be the image's own copies, misfiled."""
+    classes = torch.from_numpy(labels).to(distances.device)
+    to_others = distances.masked_fill(classes[:, None] == classes, torch.inf)
+    return to_others.kthvalue(min(4, len(labels))).values.cpu().numpy()
 
 
 def _reach_of_chance(nearest: np.ndarray) -> np.ndarray:
