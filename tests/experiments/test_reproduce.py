@@ -65,6 +65,7 @@ def test_every_experiment_runs(name, data, shared_runs, weights):
     result = demur.reproduce(name, shared_runs, data=data, **options)
     assert result["missing"] == []
     assert result["tables"] or result["figure"]
+    assert all(claim["gap"] is not None for claim in result["claims"])
     assert all(cell["mean"] >= 0 for cell in cells(result))
     if EXPERIMENTS[name].figure:
         assert np.asarray(Image.open(result["figure"]).convert("L")).std() > 5
@@ -122,6 +123,22 @@ def test_without_any_data_nothing_is_made_up(name, tmp_path):
     result = demur.reproduce(name, tmp_path, data_root=str(tmp_path), quiet=True)
     assert result["missing"] and result["figure"] is None
     assert all(cell["mean"] is None for cell in cells(result))
+
+
+def test_the_small_scale_says_how_long_and_yields_to_options(data, tmp_path, capsys):
+    options = {"data": data, "scale": "small", "seeds": 2, "width": 0.02, "epochs": 1}
+    result = demur.reproduce("consistency-table8", tmp_path, **options)
+    assert "2 networks to train: about" in capsys.readouterr().err.split("Training on")[0]
+    info = demur.load(next(tmp_path.glob("runs/*/model.demur"))).info()
+    assert (info["backbone"], info["options"]["optimiser"], info["epochs"]) == (
+        "shallow",
+        "muon",
+        1,
+    )
+    assert "| Four views beat one |" in result["markdown"]
+    demur.reproduce("consistency-table8", tmp_path, **options)
+    assert "to train" not in capsys.readouterr().err
+    assert "backbone" not in demur.reproduce("puzzle-table7", tmp_path, scale="small")["changes"]
 
 
 def test_selectors_keep_known_and_unknown_apart(data):

@@ -293,6 +293,7 @@ def reproduce(
         Path, typer.Option("--output", "-o", help="Where runs and results are kept.")
     ] = Path("demur-runs"),
     epochs: Annotated[int | None, typer.Option(min=1, help="Instead of the paper's.")] = None,
+    scale: Annotated[str, typer.Option(help="paper, or small for a laptop.")] = "paper",
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each cell.")] = 3,
     limit: Annotated[int | None, typer.Option(min=1, help="Images of each set at most.")] = None,
     backbone: Annotated[str | None, typer.Option(help="Instead of the paper's.")] = None,
@@ -328,6 +329,7 @@ def reproduce(
         data_root=data_root,
         seeds=seeds,
         limit=limit,
+        scale=scale,
         **overrides,
     )
     printing.lines(result["markdown"])

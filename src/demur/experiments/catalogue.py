@@ -9,9 +9,9 @@ from typing import Any
 from demur.base.errors import DemurError, look_up
 from demur.base.options import read_config
 from demur.base.text import natural_key
+from demur.experiments.claims import Claim, Settings
 
 _DECLARED = Path(__file__).parent / "declared"
-Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Experiment:
     panels: list[Panel]
     figure: str | None = None
     notes: list[str] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    keeps: list[str] = field(default_factory=list)  # settings that are its subject, at any scale
 
 
 def shipped() -> list[Experiment]:
@@ -68,8 +70,13 @@ def read(path: Path) -> Experiment:
         panels = [_panel(declared, panel) for panel in declared.get("panel", [{}])]
     except (TypeError, AttributeError) as error:
         raise DemurError(f"{path}: rows, columns and measures must be lists of tables.") from error
-    title = declared.get("title", path.stem)
-    return Experiment(path.stem, title, panels, declared.get("figure"), declared.get("notes", []))
+    try:
+        claims = [Claim(**claim) for claim in declared.get("claims", [])]
+    except TypeError as error:
+        raise DemurError(f"{path}: a claim takes text, ahead, behind, among and margin.") from error
+    title, notes = declared.get("title", path.stem), declared.get("notes", [])
+    keeps = declared.get("keeps", [])
+    return Experiment(path.stem, title, panels, declared.get("figure"), notes, claims, keeps)
 
 
 def _panel(experiment: Mapping[str, Any], panel: Mapping[str, Any]) -> Panel:

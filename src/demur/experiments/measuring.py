@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,16 @@ class Bench:
             options["epochs"] = round(options["epochs"] * longer)
         outliers = self.roles.open(cell["outliers"], "train") if "outliers" in cell else None
         return self.runs.run(self.roles.open(cell["known"], "train", True), outliers, options)
+
+    def runs_for(self, cells: Sequence[Settings], seed: int) -> list[Run]:
+        """Each run that these cells need and have the data for, once."""
+        runs = {}
+        for cell in cells:
+            with suppress(UnavailableError):
+                run = self.run_for(cell, seed)
+                self.sets_for(cell)
+                runs[run.folder] = run
+        return list(runs.values())
 
     def sets_for(self, cell: Settings) -> list[Dataset]:
         """The known test set, then any unknown sets that the metric reads."""

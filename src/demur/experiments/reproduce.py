@@ -12,11 +12,13 @@ from demur.base.host import sparing_the_host
 from demur.base.keywords import RunKwargs, listing_options
 from demur.base.messages import quiet, say
 from demur.base.options import TrainOptions
+from demur.base.text import duration
 from demur.data.sources import Data
 from demur.experiments import catalogue, figures, tables
 from demur.experiments.measuring import Bench
 from demur.experiments.roles import Roles
 from demur.experiments.runs import Runs
+from demur.experiments.scales import SCALES, seconds_to_train
 from demur.metrics.records import Figures
 from demur.report.charts import to_png
 
@@ -34,6 +36,7 @@ def reproduce(
     data_root: str | None = None,
     seeds: int = USUAL_SEEDS,
     limit: int | None = None,
+    scale: str = "paper",
     **options: Unpack[RunKwargs],
 ) -> Figures:
     """Run a table or figure of either paper. Any option replaces the paper's in every run.
@@ -45,12 +48,18 @@ def reproduce(
         data_root: where benchmark sets lie.
         seeds: runs of each cell.
         limit: images of each set at most.
+        scale: `paper`, or `small`: a narrow network and a short schedule, for a laptop.
 
     Returns:
         The figures of `demur reproduce --json`.
     """
     declared = catalogue.find(str(experiment))
-    overrides = {name: value for name, value in options.items() if value is not None}
+    overrides = {
+        k: v for k, v in look_up("scale", scale, SCALES).items() if k not in declared.keeps
+    }
+    if options.get("minutes") is not None:
+        overrides.pop("epochs", None)
+    overrides |= {name: value for name, value in options.items() if value is not None}
     if seeds < 1 or (limit is not None and limit < 1):
         raise DemurError("seeds and limit must be at least 1.")
     if fixed := overrides.keys() & {"seed", "score", "outliers", "checkpoint", "resume"}:
@@ -60,7 +69,10 @@ def reproduce(
     bench = Bench(Roles(data or {}, data_root, limit), Runs(Path(output) / "runs"), overrides)
     picture, has_tables = None, declared.figure in figures.WITH_TABLES
     with quiet(TrainOptions.gather(overrides).quiet):
-        results = tables.run_tables(declared.panels, bench, seeds) if has_tables else []
+        panels = declared.panels if has_tables else []
+        if scale == "small" and panels:
+            _say_how_long(panels, bench, seeds)
+        results, cells = tables.run_tables(panels, bench, seeds)
         if declared.figure is not None:
             picture = _draw(declared, bench, results, Path(f"{stem}.png"))
         changes = {k: v for k, v in overrides.items() if k not in _CHANGE_NOTHING}
@@ -70,11 +82,13 @@ def reproduce(
         result = Figures(
             experiment=declared.name,
             title=declared.title,
+            scale=scale,
             seeds=seeds,
             changes=changes,
             substitutes=[bench.roles.name(role) for role in bound],
             notes=[*bench.roles.notes, *([] if bound else declared.notes)],
             missing=list(bench.missing),
+            claims=[claim.check(cells) for claim in declared.claims],
             tables=results,
             figure=picture,
         )
@@ -83,6 +97,19 @@ def reproduce(
         write_text(markdown, result["markdown"])
         say(f"Wrote {markdown} and {stem}.json.")
     return result
+
+
+def _say_how_long(panels: list[catalogue.Panel], bench: Bench, seeds: int) -> None:
+    cells = tables.settings_of(panels, bench.roles)
+    timed: dict[int, float] = {}  # by the run's place, which is the same for every seed
+    left = []
+    for seed in range(seeds):
+        for place, run in enumerate(bench.runs_for(cells, seed)):
+            if not run.is_trained:
+                timed[place] = timed.get(place) or seconds_to_train(run)
+                left.append(timed[place])
+    if left:
+        say(f"{len(left)} networks to train: about {duration(sum(left))} here, and then scoring.")
 
 
 def _draw(declared: catalogue.Experiment, bench: Bench, results: Any, path: Path) -> str | None:
@@ -117,6 +144,8 @@ def _markdown(result: Figures) -> str:
     lines = [f"# {tables.escaped(result['experiment'])}: {tables.escaped(result['title'])}", ""]
     for remark in (*remarks, *result["notes"]):
         lines += [tables.escaped(remark), ""]
+    if result["claims"]:
+        lines += tables.claims_to_markdown(result["claims"])
     for table in result["tables"]:
         lines += tables.to_markdown(table)
     if result["figure"]:

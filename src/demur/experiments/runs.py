@@ -81,10 +81,14 @@ class Run:
         self.runs, self.folder, self.known = runs, folder, known
         self.outliers, self.options = outliers, options
 
+    @property
+    def is_trained(self) -> bool:
+        return (self.folder / "model.demur").exists()
+
     @cached_property
     def model(self) -> Model:
         path = self.folder / "model.demur"
-        if path.exists():
+        if self.is_trained:
             say(f"Reusing {path}.")
         else:
             resume = Path(f"{path}.checkpoint").exists()

@@ -3,12 +3,13 @@
 import itertools
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from demur.base.text import printable
 from demur.experiments.catalogue import Panel, Settings
+from demur.experiments.claims import Measured
 from demur.experiments.measuring import Bench, selectors
 from demur.experiments.roles import DOMAINS, Roles
 
@@ -88,9 +89,24 @@ class _Table:
         }
 
 
-def run_tables(panels: list[Panel], bench: Bench, seeds: int) -> list[dict[str, Any]]:
-    panels = [with_own_domains(panel, bench.roles) for panel in panels]
-    tables = [_Table(panel, index) for panel in panels for index in range(len(panel.measures))]
+class Results(NamedTuple):
+    tables: list[dict[str, Any]]
+    cells: list[Measured]
+
+
+def _tables_of(panels: list[Panel], roles: Roles) -> list[_Table]:
+    panels = [with_own_domains(panel, roles) for panel in panels]
+    return [_Table(panel, index) for panel in panels for index in range(len(panel.measures))]
+
+
+def settings_of(panels: list[Panel], roles: Roles) -> list[Settings]:
+    """Of every cell that is measured."""
+    rows = [row for table in _tables_of(panels, roles) for row in table.rows]
+    return [cell.settings for row in rows for cell in row if not cell.is_mean]
+
+
+def run_tables(panels: list[Panel], bench: Bench, seeds: int) -> Results:
+    tables = _tables_of(panels, bench.roles)
     rows = [row for table in tables for row in table.rows]
     measured = [cell for row in rows for cell in row if not cell.is_mean]
     for seed in range(seeds):
@@ -99,7 +115,8 @@ def run_tables(panels: list[Panel], bench: Bench, seeds: int) -> list[dict[str, 
             cell.values.append(value)
         for row in rows:
             _add_means(row)
-    return [table.as_dict(bench.roles) for table in tables]
+    cells = [Measured(cell.settings, cell.paper, cell.values) for cell in measured]
+    return Results([table.as_dict(bench.roles) for table in tables], cells)
 
 
 def _add_means(row: list[_Cell]) -> None:
@@ -119,6 +136,15 @@ def to_markdown(table: dict[str, Any]) -> list[str]:
     header = ["", *map(escaped, table["columns"])]
     rows = [[escaped(row["label"]), *map(_cell_text, row["cells"])] for row in table["rows"]]
     lines += [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+    return [*lines, ""]
+
+
+def claims_to_markdown(claims: list[dict[str, Any]]) -> list[str]:
+    lines = ["| The paper's claim | Our lead (the paper's) | Verdict |", "| --- | --- | --- |"]
+    for claim in claims:
+        paper = claim["paper"] and round(claim["paper"], 1)
+        lead = _cell_text({"mean": claim["gap"], "spread": claim["spread"], "paper": paper})
+        lines.append(f"| {escaped(claim['text'])} | {lead} | {claim['verdict']} |")
     return [*lines, ""]
 
 
