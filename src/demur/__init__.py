@@ -10,8 +10,11 @@ from demur.base.version import VERSION
 if TYPE_CHECKING:
     from demur.api.audit import audit
     from demur.api.calibrate import calibrate
+    from demur.api.compare import compare
     from demur.api.estimator import DemurClassifier
     from demur.api.evaluate import evaluate
+    from demur.api.load import load
+    from demur.api.review import review
     from demur.api.train import train
     from demur.api.wrap import wrap
     from demur.augment.fixed_views import View
@@ -19,9 +22,10 @@ if TYPE_CHECKING:
     from demur.base.keywords import TrainKwargs
     from demur.experiments.reproduce import reproduce
     from demur.metrics.records import Figures
-    from demur.model.model import Model, load
+    from demur.model.model import Model
     from demur.networks.network import NetworkOutput
-    from demur.runtime.verdicts import Prediction, RankedPrediction
+    from demur.runtime.exported import ExportedModel
+    from demur.runtime.verdicts import FullPrediction, Prediction
     from demur.scores.detector import Detector, TestViews
     from demur.scores.outputs import Needs, Outputs
     from demur.scores.registry import register_score
@@ -38,7 +42,9 @@ __all__ = [
     "DemurClassifier",
     "DemurError",
     "Detector",
+    "ExportedModel",
     "Figures",
+    "FullPrediction",
     "Key",
     "Model",
     "Needs",
@@ -47,7 +53,6 @@ __all__ = [
     "Outputs",
     "Prediction",
     "PuzzleShuffle",
-    "RankedPrediction",
     "Recipe",
     "Stage",
     "Targets",
@@ -57,10 +62,12 @@ __all__ = [
     "View",
     "audit",
     "calibrate",
+    "compare",
     "evaluate",
     "load",
     "register_score",
     "reproduce",
+    "review",
     "train",
     "wrap",
 ]
@@ -69,8 +76,11 @@ __all__ = [
 _HOMES = {
     "api.audit": ("audit",),
     "api.calibrate": ("calibrate",),
+    "api.compare": ("compare",),
     "api.estimator": ("DemurClassifier",),
     "api.evaluate": ("evaluate",),
+    "api.load": ("load",),
+    "api.review": ("review",),
     "api.train": ("train",),
     "api.wrap": ("wrap",),
     "augment.fixed_views": ("View",),
@@ -78,9 +88,10 @@ _HOMES = {
     "base.keywords": ("TrainKwargs",),
     "experiments.reproduce": ("reproduce",),
     "metrics.records": ("Figures",),
-    "model.model": ("Model", "load"),
+    "model.model": ("Model",),
     "networks.network": ("NetworkOutput",),
-    "runtime.verdicts": ("Prediction", "RankedPrediction"),
+    "runtime.exported": ("ExportedModel",),
+    "runtime.verdicts": ("Prediction", "FullPrediction"),
     "scores.detector": ("Detector", "TestViews"),
     "scores.outputs": ("Needs", "Outputs"),
     "scores.registry": ("register_score",),

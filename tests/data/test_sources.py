@@ -242,3 +242,9 @@ def test_noise_sets():
     uniform, gaussian = (open_unlabelled(f"{kind}-noise").items for kind in ("uniform", "gaussian"))
     assert uniform.std() == pytest.approx(256 / 12**0.5, rel=0.01)
     assert (gaussian == 0).mean() == pytest.approx(0.309, abs=0.005)  # P(N(0.5, 1) < 0)
+
+
+def test_the_images_of_a_mapped_array_each_have_their_own_path(tmp_path):
+    np.savez(tmp_path / "set.npz", images=np.zeros((2, 8, 8, 3), np.uint8))
+    dataset = open_unlabelled(tmp_path / "set.npz")
+    assert [dataset.path(row) for row in (0, 1)] == [f"{tmp_path}/set.npz[{row}]" for row in (0, 1)]

@@ -48,7 +48,7 @@ class Round:
         threshold = whole.fitted.rule.thresholds[0]
         above = np.nextafter(np.float32(threshold), np.float32(np.inf))
         moved = np.where(self.verdicts.unknown, moved.clip(min=above), moved.clip(max=threshold))
-        return self.verdicts._replace(score=moved)
+        return self.verdicts.changed(score=moved)
 
 
 def with_room_in_val(inputs: TrainingInputs) -> TrainingInputs:
@@ -86,5 +86,5 @@ def _round(strategy: Strategy, inputs: TrainingInputs, label: int) -> Round:
     images = inputs.images.among([name])
     verdicts = result.judge(images)
     ranked = result.judge_like_held_out(images) if result.is_approximate else verdicts
-    renumbered = verdicts._replace(probabilities=np.insert(verdicts.probabilities, label, 0, 1))
+    renumbered = verdicts.changed(probabilities=np.insert(verdicts.probabilities, label, 0, 1))
     return Round(name, images, renumbered, result.held_out.score, ranked.score)

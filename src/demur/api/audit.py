@@ -14,9 +14,10 @@ from demur.base.errors import DemurError
 from demur.base.files import PathLike, check_writable
 from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
+from demur.base.options import TrainOptions
 from demur.data.sources import Data
-from demur.fitting.inputs import TrainingInputs
-from demur.fitting.run import gather_options, prepared
+from demur.fitting.inputs import TooFewClassesError, TrainingInputs
+from demur.fitting.run import OnOneClass, gather_options, prepared
 from demur.metrics.records import Figures, known_figures, skipped_files
 
 
@@ -44,13 +45,30 @@ def audit(
         raise DemurError("most_classes must be at least 1.")
     check_writable(report)
     settings = replace(settings, checkpoint=None, resume=False, log=None, tensorboard=None)
+    # These change no figure of an audit. Of two classes, the one that is left is one-class anyway.
+    settings = replace(settings, max_error=None, coverage=None, pictures=False, one_class=False)
+    try:
+        return _audit(data, settings, outliers, most_classes, report)
+    except TooFewClassesError as error:
+        raise DemurError(
+            "An audit leaves a class out, so it needs two classes. To measure a one-class model, "
+            "run `demur evaluate` with some faulty images."
+        ) from error
+
+
+def _audit(
+    data: Data,
+    settings: TrainOptions,
+    outliers: Data,
+    most_classes: int | None,
+    report: PathLike | None,
+) -> Figures:
     with prepared(data, settings, outliers) as (strategy, inputs):
-        if len(inputs.classes) < 3:
-            raise DemurError("An audit needs three classes: one to leave out, two to train on.")
         inputs = with_room_in_val(inputs)
         whole = strategy.fit(inputs)
         whole.warn_of_rare_classes()
-        rounds = leave_out(strategy, inputs, most_classes)
+        on_the_rest = OnOneClass() if len(inputs.classes) == 2 else strategy
+        rounds = leave_out(on_the_rest, inputs, most_classes)
         refolder = Refolder(whole)
         suspects = find_suspects(whole.inputs.images, refolder.cross_fit(in_file_order=False))
         by_order = robustness.false_alarms_by_order(refolder)

@@ -11,6 +11,7 @@ from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
 from demur.base.options import TrainOptions
 from demur.data.sources import Data
+from demur.fitting.one_class import with_heat_maps
 from demur.fitting.run import gather_options, prepared
 from demur.model.model import Model
 from demur.training import distributed
@@ -46,6 +47,8 @@ def train(
     _check_outputs(settings, output, report)
     with prepared(data, settings, outliers) as (strategy, inputs):
         result = strategy.fit(inputs)
+        if settings.heat_maps and result.heat is None:
+            result = with_heat_maps(result)
         result.warn_of_rare_classes()
         model = result.model
         if distributed.rank() == 0 and output is not None:

@@ -13,6 +13,10 @@ class DemurError(ValueError):
     """A wrong call or unusable input. The command prints the message and exits with 2."""
 
 
+class NoLabelsError(DemurError):
+    """The images have no labels at all, which some commands can do without."""
+
+
 class UnreadableImageError(DemurError):
     """One image cannot be read; the others can go on."""
 

@@ -62,6 +62,11 @@ class TrainKwargs(RunKwargs, total=False):
 
     outliers: Any
     score: str | None
+    max_error: float | None
+    coverage: float | None
+    one_class: bool | None
+    heat_maps: bool | None
+    pictures: bool | None
     seed: int | None
     data_root: PathLike | None
     encoding: str | None

@@ -114,6 +114,17 @@ class TrainOptions:
     false_alarm: float = _option(
         "scoring", "The share of known images that may be called unknown.", 0.05
     )
+    max_error: float | None = _option(
+        "scoring", "The share of answers on known images that may be wrong; the rest are unsure."
+    )
+    coverage: float | None = _option(
+        "scoring", "Give each image a set of labels that holds the true one this often."
+    )
+    one_class: bool = _option("scoring", "Learn from good images alone; flag all else.", False)
+    heat_maps: bool = _option("scoring", "Also learn to show where an image is strange.", False)
+    pictures: bool = _option(
+        "scoring", "Keep small pictures of training images in the model file, for reports.", True
+    )
     folds: str = _option(
         "model", "How images are held out.", "random", among=("random", "ordered", "group")
     )
@@ -141,6 +152,11 @@ class TrainOptions:
         for option in fields(self):
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
         check_rate("false_alarm", self.false_alarm)
+        for name in ("max_error", "coverage"):
+            if getattr(self, name) is not None:
+                check_rate(name, getattr(self, name))
+        if self.one_class and (given := self.flags_given("max_error", "coverage", "outliers")):
+            raise DemurError(f"{given[0]} is for models of several classes, not for --one-class.")
         if self.epochs is not None and self.minutes is not None:
             raise DemurError("Give epochs or minutes, not both: each sets the length of training.")
 

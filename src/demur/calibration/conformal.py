@@ -73,12 +73,14 @@ class Calibration(nn.Module):
         for name, values in (("starts", starts), ("table", np.concatenate(tables))):
             self.register_buffer(name, torch.from_numpy(values).to(scores.device), persistent=False)
 
-    def forward(self, scores: Tensor, guesses: Tensor) -> Tensor:
+    def p_values(self, scores: Tensor, guesses: Tensor) -> Tensor:
         """p-values in float64, where 1/20 <= 0.05 holds."""
         pool = guesses if self.per_class else torch.zeros_like(guesses)
         higher = (self.scores >= scores[:, None]) & (self.pools == pool[:, None])
         p_values = self.table[self.starts[pool] + higher.long().sum(dim=1)]
-        return p_values * (scores < WORST_SCORE).double()
+        return p_values * (scores < WORST_SCORE).to(p_values.dtype)
+
+    forward = p_values
 
     def thresholds(self, false_alarm: float) -> list[float]:
         """The score above which an image is unknown: one, or one for each class."""
@@ -89,6 +91,20 @@ class Calibration(nn.Module):
             descending = self.scores[self.pools == pool].sort(descending=True).values
             found.append(float(descending[allowed - 1]) if allowed else WORST_SCORE)
         return found
+
+    @property
+    def least_false_alarm(self) -> float:
+        return float(self.table[self.starts].max())
+
+    def most_false_alarms(self, false_alarm: float) -> float:
+        """What the true rate exceeds for one calibration set in 200."""
+        from scipy.special import betaincinv
+
+        bounds = []
+        for count in filter(None, self.counts):
+            allowed = int((p_values_by_rank(count, self.confidence) <= false_alarm).sum())
+            bounds.append(betaincinv(max(1, allowed), count - max(1, allowed) + 1, 0.995))
+        return float(max(bounds))
 
     def check(self, false_alarm: float, classes: Sequence[str]) -> None:
         check_rate("The false-alarm rate", false_alarm)

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, NoLabelsError
 from demur.data.archives import Archive
 from demur.data.decode import Source
 from demur.data.labels import encode, positions_among
@@ -58,7 +59,8 @@ class Dataset:
             return str(source)
         is_alone = len(self.items) == 1 and self.origin is None
         place = self.name if is_alone else f"{self.origin or self.name}[{self.rows[index]}]"
-        return str(getattr(source, "filename", "") or place)
+        opened_from = getattr(source, "filename", "") if isinstance(source, Image.Image) else ""
+        return str(opened_from or place)
 
     def subset(self, indices: np.ndarray) -> "Dataset":
         return replace(
@@ -77,7 +79,7 @@ class Dataset:
 
     def required_labels(self) -> np.ndarray:
         if self.labels is None:
-            raise DemurError(
+            raise NoLabelsError(
                 f"{self.origin or self.name} has no labels. Put each class in its own folder, "
                 "or give a CSV with a label column or an .npz with `labels`."
             )

@@ -48,6 +48,13 @@ class Preprocess:
             return np.asarray(ImageOps.fit(image, size, Image.Resampling.BICUBIC))
         return np.asarray(image.resize(size, Image.Resampling.BICUBIC))
 
+    def upright(self, source: Source, longest_side: int | None = None) -> Image.Image:
+        """The image as the model sees it, but in its true shape: whole, or no larger than this."""
+        image = decode(source, self.levels, longest_side, self.whole_tiffs)
+        if longest_side is not None:
+            image.thumbnail((longest_side, longest_side))
+        return image
+
     def fits(self, pixels: object) -> bool:
         """Whether an image, or a batch of them, needs no work."""
         return (
@@ -111,7 +118,7 @@ def _to_rgb(source: Image.Image, levels: Levels, is_ours: bool = False) -> Image
     else:
         image, alpha = _split_alpha(source)
     # Read after the pixels: loading a TIFF turns it and drops the tag.
-    return _finished(image, alpha, source.info.get("icc_profile"), _orientation(source))
+    return _finished(image, alpha, source.info.get("icc_profile"), orientation_of(source))
 
 
 def _finished(
@@ -126,7 +133,7 @@ def _finished(
     return image
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, TypeError, OSError):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, NoLabelsError
 from demur.data import arrays, columns
 from demur.data.dataset import Dataset
 from demur.data.decode import Source
@@ -74,7 +74,7 @@ def read_examples(data: Any) -> Dataset:
     labels: list[Any] = []
     for image, label in examples(data):
         if label is None:
-            raise DemurError(
+            raise (DemurError if labels else NoLabelsError)(
                 f"Item {len(images)} of the data has no label. Give (images, labels), or a data "
                 "set that yields an image and its label."
             )

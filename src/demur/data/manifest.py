@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, NoLabelsError
 from demur.base.messages import warn
 from demur.base.text import canonical, listing
 from demur.data import arrays, columns, part_names
@@ -127,7 +127,7 @@ class Manifest:
 
     def label(self, row: int) -> str:
         if not self.has_labels and "label" not in self.columns:
-            raise DemurError(
+            raise NoLabelsError(
                 f"{self.table.name} has no 'label' column; its header is: "
                 f"{', '.join(self.table.header)}."
             )

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, NoLabelsError
 from demur.base.messages import warn
 from demur.data import archives, arrays, benchmarks, folders, in_memory, part_names, tables
 from demur.data.archives import Archive
@@ -41,6 +41,20 @@ def open_labelled(
         dataset = _layout(data, Explorer(group_by_folder, classes)).read(part)
     dataset.required_labels()
     return dataset
+
+
+def open_perhaps_labelled(
+    data: Data,
+    part: Part,
+    data_root: str | None = None,
+    group_by_folder: bool = False,
+    classes: Collection[str] = (),
+) -> Dataset:
+    """As `open_labelled`, but DATA with no labels at all gives all its images."""
+    try:
+        return open_labelled(data, part, data_root, group_by_folder, classes)
+    except NoLabelsError:
+        return open_unlabelled(data, data_root, part)
 
 
 def open_validation(data: Data, group_by_folder: bool = False) -> Dataset | None:
@@ -127,7 +141,7 @@ def _read_objects(data: Data) -> Dataset:
         images = open_unlabelled(data[0]).items if tables.is_table(data[0]) else None
         return Dataset.of("images", images or in_memory.sources_of(data[0]), *data[1:])
     if in_memory.is_pixels(data) or isinstance(data, Mapping) or not in_memory.is_collection(data):
-        raise DemurError(
+        raise (NoLabelsError if in_memory.is_pixels(data) else DemurError)(
             "Labelled data is a folder, a table, an .npz, a name, (images, labels) or a data set "
             "that yields an image and its label."
         )

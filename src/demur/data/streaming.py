@@ -4,7 +4,7 @@ import itertools
 import mmap
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,7 +13,7 @@ import numpy as np
 
 from demur.base.errors import UnreadableImageError
 from demur.data.dataset import Dataset
-from demur.data.decode import Preprocess
+from demur.data.decode import Preprocess, Source
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -27,6 +27,7 @@ class Batch:
     paths: list[str]
     errors: list[str | None]
     pixels: np.ndarray
+    sources: Sequence[Source] = ()  # of those pixels
 
 
 def ahead(work: Callable[[T], U], items: Iterable[T], threads: int = THREADS) -> Iterator[U]:
@@ -66,18 +67,20 @@ def decoded_batches(
     def read(chunk: list[tuple[Dataset, int]]) -> Batch:
         pixels = np.empty((len(chunk), *preprocess.shape), np.uint8)
         errors: list[str | None] = []
-        count = 0
+        sources: list[Source] = []
         for dataset, index in chunk:
             try:
-                pixels[count] = preprocess(dataset.source(index))
+                source = dataset.source(index)
+                pixels[len(sources)] = preprocess(source)
             except UnreadableImageError as error:
                 errors.append(str(error))
             else:
                 errors.append(None)
-                count += 1
+                sources.append(source)
         for dataset in {dataset for dataset, _ in chunk}:
             release(dataset.items)
-        return Batch([dataset.path(index) for dataset, index in chunk], errors, pixels[:count])
+        paths = [dataset.path(index) for dataset, index in chunk]
+        return Batch(paths, errors, pixels[: len(sources)], sources)
 
     images = ((dataset, index) for dataset in datasets for index in range(len(dataset)))
     return ahead(read, chunks(images, batch_size))

@@ -14,7 +14,7 @@ from demur.base.messages import say, warn
 from demur.base.progress import progress
 from demur.base.text import listing
 from demur.data.dataset import Dataset
-from demur.data.decode import Source
+from demur.data.decode import Source, orientation_of
 from demur.data.depth import Levels, Range, Spread
 from demur.data.image_files import Opened, deep_pixels, is_deep, using
 from demur.data.streaming import ahead, chunks
@@ -25,6 +25,7 @@ class _Look(NamedTuple):
     size: tuple[int, int]
     spread: Spread | None  # of a deep image
     left_out: str | None = None  # what of the file is not read
+    is_turned: bool = False  # it is stored on its side
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class ImageStats:
     height: int  # the commonest size if most images have it; else a square of the median side
     width: int
     levels: Levels
+    upright: tuple[float, float] | None = None  # the median height and width, as they are shown
 
     @property
     def side(self) -> int:
@@ -43,6 +45,7 @@ def survey(dataset: Dataset, scale: Callable[[list[Spread]], Levels] = Levels.of
     if isinstance(items, np.ndarray) and items.dtype == np.uint8:
         return ImageStats(items.shape[1], items.shape[2], Levels())
     sizes: Counter[tuple[int, int]] = Counter()
+    upright: list[tuple[int, int]] = []
     spreads: list[Spread] = []
     partly_read: dict[str, list[str]] = {}
     with progress("Looking at the images", len(dataset)) as advance:
@@ -50,6 +53,7 @@ def survey(dataset: Dataset, scale: Callable[[list[Spread]], Levels] = Levels.of
             for index, look in looks.items():
                 if look is not None:
                     sizes[look.size] += 1
+                    upright.append(look.size[::-1] if look.is_turned else look.size)
                     spreads += [look.spread] if look.spread else []
                     if look.left_out:
                         partly_read.setdefault(look.left_out, []).append(dataset.path(index))
@@ -64,7 +68,7 @@ def survey(dataset: Dataset, scale: Callable[[list[Spread]], Levels] = Levels.of
     levels = scale(spreads)
     _describe_scale(levels.integer, [one for one in spreads if not one.is_float])
     _describe_scale(levels.floating, [one for one in spreads if one.is_float])
-    return ImageStats(height, width, levels)
+    return ImageStats(height, width, levels, tuple(np.median(upright, axis=0).tolist()))
 
 
 def _describe_scale(scale: Range | None, spreads: list[Spread]) -> None:
@@ -103,5 +107,9 @@ def _look_at_file(image: Opened) -> _Look:
     size, left_out = (image.height, image.width), image.info.get(LEFT_OUT)
     if isinstance(image, TiffImage):
         colour = image.pixels()[0]
-        return _Look(size, None if colour.dtype == np.uint8 else Spread.of(colour), left_out)
-    return _Look(size, Spread.of(deep_pixels(image)) if is_deep(image) else None, left_out)
+        spread = None if colour.dtype == np.uint8 else Spread.of(colour)
+        return _Look(size, spread, left_out, image.orientation > 4)
+    # A PNG would have to be decoded to find its tag, and a TIFF's size is upright already.
+    is_turned = image.format not in ("PNG", "TIFF") and orientation_of(image) > 4
+    spread = Spread.of(deep_pixels(image)) if is_deep(image) else None
+    return _Look(size, spread, left_out, is_turned)

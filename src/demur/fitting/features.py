@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from demur.base.progress import progress
 from demur.base.text import duration
 from demur.data.store import DecodedImages
 from demur.model.feature_cache import FeatureCache, caches_for, outputs_from
+from demur.model.heat import HeatMaps
 from demur.model.model import Model
 from demur.model.rule import DecisionRule, Evidence
 from demur.networks.network import Classifier
@@ -22,6 +24,7 @@ from demur.runtime.verdicts import Verdicts
 from demur.scores import runner
 from demur.scores.detector import Detector
 from demur.scores.outputs import Needs, Outputs
+from demur.scores.registry import plain_needs
 from demur.training import distributed
 from demur.training.loop import SHORTEN
 
@@ -37,6 +40,12 @@ class FeatureMemory:
         self.memory: dict[tuple[View, bool], dict[bytes, np.ndarray]] = {}
 
     def features(self, images: DecodedImages, view: View = PLAIN, is_worn: bool = False) -> Tensor:
+        stacked = np.stack(self.vectors(images, view, is_worn))
+        return torch.from_numpy(stacked).to(self.cache.network.mean.device)
+
+    def vectors(
+        self, images: DecodedImages, view: View = PLAIN, is_worn: bool = False
+    ) -> list[np.ndarray]:
         known = self.memory.setdefault((view, is_worn), {})
         rows = {key: row for row, key in enumerate(images.keys) if key not in known}
         if rows:
@@ -49,8 +58,7 @@ class FeatureMemory:
             share = np.array(missing[distributed.rank() :: distributed.world_size()], int)
             for found in distributed.gathered(self._computed(images.subset(share), view, is_worn)):
                 known |= found
-        stacked = np.stack([known[key] for key in images.keys])
-        return torch.from_numpy(stacked).to(self.cache.network.mean.device)
+        return [known[key] for key in images.keys]
 
     def _computed(
         self, images: DecodedImages, view: View, is_worn: bool
@@ -67,6 +75,14 @@ class FeatureMemory:
                 if index == 1 and seconds > _WORTH_ANNOUNCING:  # the first batch warms up
                     say(f"The features of {len(images):,} {what} take about {duration(seconds)}.")
         return found
+
+
+class Observed(NamedTuple):
+    """From one pass over some images."""
+
+    evidence: Evidence
+    descriptions: Tensor  # (N, features)
+    distances: Tensor | None  # (N, rows, columns), for a model with heat maps
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,30 @@ class Extractor:
     def features(self, images: DecodedImages) -> Tensor:
         """The first network's, of length 1."""
         return self.all(images, Needs(), "Extracting features").unit_features
+
+    @torch.no_grad()
+    def descriptions(self, detector: Detector, images: DecodedImages) -> Tensor:
+        plain = plain_needs(self.networks)
+        needs = Needs.union([plain, detector.needs]) if detector.needs.patches else plain
+        batches = self.batches(images, needs, "Extracting features")
+        return torch.cat([detector.description(outputs.select(plain)) for outputs, _ in batches])
+
+    @torch.no_grad()
+    def observed(
+        self, detector: Detector, images: DecodedImages, heat: HeatMaps | None
+    ) -> Observed:
+        plain, for_heat = plain_needs(self.networks), [heat.patches.needs] if heat else []
+        needs = Needs.union([detector.needs, plain, *for_heat])
+        evidence, descriptions, distances = [], [], []
+        for outputs, _ in self.batches(images, needs, f"Scoring {images.dataset.name}"):
+            evidence.append(Evidence.of(detector, outputs))
+            descriptions.append(detector.description(outputs.select(plain)))
+            distances += [heat.patches.distances(outputs)] if heat else []
+        return Observed(
+            Evidence(*map(torch.cat, zip(*evidence, strict=True))),
+            torch.cat(descriptions),
+            torch.cat(distances) if heat else None,
+        )
 
     def remembered(self, images: DecodedImages, needs: Needs, is_worn: bool = False) -> Outputs:
         """Of frozen networks, whose cached readout may hold more than theirs."""

@@ -1,5 +1,7 @@
 """Frozen backbones: features extracted once, then a head for each and one score."""
 
+from dataclasses import replace
+
 import torch
 
 from demur.base.devices import exact_float32, use_bf16
@@ -11,6 +13,7 @@ from demur.fitting.detectors import fit_detectors, makers_of
 from demur.fitting.features import Extractor, FeatureMemory
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.near_copies import with_near_copies_grouped
+from demur.fitting.patch_bank import blocks_for_patches
 from demur.fitting.plan import Plan
 from demur.fitting.search import Candidate, Member
 from demur.fitting.strategy import FitResult
@@ -18,8 +21,7 @@ from demur.model.feature_cache import FeatureCache
 from demur.networks.network import Network, NetworkSpec
 from demur.networks.pretrained import TimmSource
 from demur.scores.detector import TestViews
-from demur.scores.outputs import Needs
-from demur.scores.registry import make_detector
+from demur.scores.registry import make_detector, plain_needs
 
 CANDIDATE_SCORES = (backbones.WIDE_SCORE, backbones.NARROW_SCORE, "axis-distance-logit-knn")
 
@@ -82,8 +84,8 @@ class FrozenStrategy:
         extractor = self._extractor(chosen.members, inputs)
         can_cross_fit = make_detector(chosen.score, self.views).can_cross_fit
         split = inputs.cross_fitted_split() if can_cross_fit else inputs.held_out_split()
-        plain = Needs.union([Needs(network=index) for index in range(len(chosen.members))])
-        outputs, labels = extractor.remembered(split.fit, plain), extractor.labels(split.fit.labels)
+        outputs = extractor.remembered(split.fit, plain_needs(extractor.networks))
+        labels = extractor.labels(split.fit.labels)
         heads = fit_heads(outputs, labels, len(inputs.classes))
         for network, head in zip(extractor.networks, heads, strict=True):
             network.head = head
@@ -113,6 +115,8 @@ class FrozenStrategy:
     def _memory(self, source: TimmSource, side: int, inputs: TrainingInputs) -> FeatureMemory:
         precision = self.options.precision
         network = Network.from_timm(source, NetworkSpec("", 2, (side, side), frozen=True))
+        if self.options.heat_maps and network.pooling:
+            network.spec = replace(network.spec, patch_blocks=blocks_for_patches(network))
         widest, usual = backbones.readouts(network)[0], backbones.usual_readout(network)
         network = network.variant(widest if self.searches else usual, 2)
         if precision == "int8" or (precision != "float32" and source.suits_eight_bits):

@@ -1,27 +1,35 @@
 """Training data: opened, checked and decoded."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, NoLabelsError
 from demur.base.messages import say, warn
 from demur.base.options import TrainOptions
 from demur.base.text import listing
 from demur.calibration.conformal import images_needed
-from demur.data import splits
+from demur.data import good_images, splits
 from demur.data.dataset import Dataset
 from demur.data.decode import Preprocess
+from demur.data.in_memory import is_path
 from demur.data.sources import Data, open_labelled, open_unlabelled, open_validation
 from demur.data.splits import LEAST_TUNE, Split
 from demur.data.store import DecodedImages, decode_all
+from demur.fitting.promises import Promises
 from demur.training import distributed
 
 _FEW_IN_A_CLASS = 5
 _HEAVY_IMBALANCE = 20
+_IF_ALL_GOOD = "To learn from good images alone, add --one-class."
+
+
+class TooFewClassesError(DemurError):
+    """Only --one-class learns from one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +68,21 @@ class TrainingInputs:
         validation = self.validation and self.validation.among(classes)
         return replace(self, images=self.images.among(classes), validation=validation)
 
+    @property
+    def promises(self) -> Promises:
+        return Promises(self.options.false_alarm, self.options.max_error, self.options.coverage)
+
     def held_out_split(self) -> Split:
         rate, seed = self.options.false_alarm, self.options.seed
         needed = images_needed(rate)
+        to_calibrate = max([needed, *self.promises.needs.values()])
         if self.validation is not None:
             _check_enough(len(self.validation), needed + LEAST_TUNE, rate, " in val/")
-            return splits.split_held_out(self.images, self.validation, needed, seed)
+            self.promises.check(len(self.validation) - LEAST_TUNE, "images in val/ to calibrate")
+            return splits.split_held_out(self.images, self.validation, to_calibrate, seed)
         _check_enough(len(self.images), needed + LEAST_TUNE + 2 * len(self.classes), rate)
-        return splits.hold_out(self.images, needed, self.options.folds, seed)
+        self.promises.check(len(self.images) // 2, "images to calibrate, of the half to spare")
+        return splits.hold_out(self.images, to_calibrate, self.options.folds, seed)
 
     def cross_fitted_split(self) -> Split:
         held = self.images if self.validation is None else self.validation
@@ -75,14 +90,14 @@ class TrainingInputs:
         where = "" if self.validation is None else " in val/"
         where += " (copies count once)" if distinct < len(held) else ""
         _check_enough(distinct, images_needed(rate), rate, where)
+        self.promises.check(distinct, f"images{where}")
         return Split(self.images, self.images, held)
 
 
 def open_data(data: Data, options: TrainOptions, outliers: Data = None) -> TrainingData:
     started, by_folder = time.monotonic(), options.folds == "group"
-    dataset = open_labelled(data, "train", options.data_root, by_folder)
-    validation = open_validation(data, by_folder)
-    _check_two_classes(dataset)
+    dataset, validation = open_known(data, options)
+    _check_classes(dataset, options)
     if by_folder and (dataset.groups is None or not any(dataset.groups)):
         raise DemurError(
             "--folds group needs groups: a 'group' column in a CSV, `groups` in an .npz, or "
@@ -91,6 +106,23 @@ def open_data(data: Data, options: TrainOptions, outliers: Data = None) -> Train
     if outliers is not None:
         outliers = open_unlabelled(outliers, options.data_root, "train")
     return TrainingData(dataset, validation, outliers, origin_of(data, dataset), started)
+
+
+def open_known(data: Data, options: TrainOptions) -> tuple[Dataset, Dataset | None]:
+    """The training images, and any in val/."""
+    root, by_folder = options.data_root, options.folds == "group"
+    if not options.one_class:
+        try:
+            return open_labelled(data, "train", root, by_folder), open_validation(data, by_folder)
+        except NoLabelsError as error:
+            raise NoLabelsError(f"{error} {_IF_ALL_GOOD}") from error
+    dataset = good_images.open_good(data, "train", root, by_folder)
+    if (held := good_images.part_of(data, "val")) is not None:
+        return dataset, good_images.open_for(dataset.classes[0], held, "val")
+    with suppress(NoLabelsError):
+        if is_path(data) and Path(data).is_file():  # a table with a split column
+            return dataset, open_validation(data)
+    return dataset, None
 
 
 def origin_of(data: Data, dataset: Dataset) -> str | None:
@@ -105,9 +137,10 @@ def decode_inputs(
     with distributed.first_on_each_machine_first():
         images, validation = _decode_known(data, preprocess)
         outliers = None if data.outliers is None else decode_all(data.outliers, preprocess)
-    _check_two_classes(images.dataset)
+    _check_classes(images.dataset, options)
     _warn_of_thin_classes(images)
-    say(f"{len(images):,} images in {len(images.dataset.classes)} classes.")
+    kinds = "of one class" if options.one_class else f"in {len(images.dataset.classes)} classes"
+    say(f"{len(images):,} images {kinds}.")
     return TrainingInputs(
         options, device, preprocess, images, validation, outliers, data.origin, data.started
     )
@@ -139,12 +172,13 @@ def _check_enough(count: int, needed: int, false_alarm: float, where: str = "") 
         )
 
 
-def _check_two_classes(dataset: Dataset) -> None:
+def _check_classes(dataset: Dataset, options: TrainOptions) -> None:
     present = [dataset.classes[label] for label in np.unique(dataset.required_labels())]
-    if len(present) < 2:
-        raise DemurError(
+    if len(present) < 2 and not options.one_class:
+        raise TooFewClassesError(
             f"Training needs at least two classes, but {dataset.name} has only one class "
-            f"with images: {listing(present)}. Is this the folder that holds the class folders?"
+            f"with images: {listing(present)}. Is this the folder that holds the class folders? "
+            + _IF_ALL_GOOD
         )
 
 

@@ -76,6 +76,12 @@ def with_near_copies_grouped(inputs: TrainingInputs, describe: Describe | None) 
     return replace(inputs, images=images, validation=validation, near_copies=found)
 
 
+def with_copies_grouped(images: DecodedImages, features: Tensor | None) -> DecodedImages:
+    """For one labelled set: by a pretrained backbone's features, or else by thumbnails."""
+    described = _thumbnails(images) if features is None else features
+    return grouped(images, search(described, images.labels).group)
+
+
 def search(described: Tensor, labels: np.ndarray) -> Found:
     """In images x features, or in thumbnails, which are images x 3 x 8 x 8."""
     if described.ndim == 2:

@@ -1,5 +1,6 @@
 """Which recipe `auto` and `best` stand for, on which backbone, at which size, and why."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,8 @@ from demur.training.recipes import RECIPES
 
 FROZEN = "frozen"
 MANY_IMAGES = 5000
+ONE_CLASS_SCRATCH = "scratch-rotation"
+_MOST_ONE_CLASS_SIDE = 2048
 _CPU = torch.device("cpu")
 _LEAST_SIDE = 16
 _LARGEST_FALLBACK_SIDE = 128
@@ -74,7 +77,7 @@ def make_plan(
     )
     plan = replace(plan, resumes_first_release=is_old)
     preprocess = replace(_preprocess(plan, options, stats), whole_tiffs=not is_old)
-    if plan.recipe == FROZEN and options.minutes is not None and options.size is None:
+    if plan.recipe == FROZEN and options.minutes and not (options.size or options.one_class):
         assert plan.source is not None
         count = budget.frozen_passes(len(data.images), options) + len(data.validation or ())
         count *= len(plan.sources)
@@ -87,6 +90,8 @@ def _preprocess(plan: Plan, options: TrainOptions, images: ImageStats) -> Prepro
     adapts = plan.recipe not in RECIPES or RECIPES[plan.recipe].adapts
     if options.size is not None:
         size = options.size, options.size
+    elif options.one_class and plan.recipe == FROZEN and plan.source is not None:
+        size = _size_for_patches(images.upright or (images.height, images.width), plan.source.side)
     elif plan.source is not None and plan.is_pretrained:
         size = plan.source.side, plan.source.side
     elif images.side <= LARGEST_SMALL_SIDE:
@@ -97,6 +102,16 @@ def _preprocess(plan: Plan, options: TrainOptions, images: ImageStats) -> Prepro
     # The benchmarks crop other sets to their centre; a user's photo is better seen whole.
     resize = options.resize or ("squash" if adapts or plan.is_pretrained else "crop")
     return Preprocess(*size, resize, images.levels)
+
+
+def _size_for_patches(shape: tuple[float, float], usual_side: int) -> tuple[int, int]:
+    """The images' own proportions and size, between the backbone's usual area and four times
+    that. The steps are coarse, so that a few more images seldom change it."""
+    area, step = shape[0] * shape[1], usual_side // 4
+    scale = math.sqrt(min(max(area, usual_side**2), 4 * usual_side**2) / area)
+    most = _MOST_ONE_CLASS_SIDE // step
+    height, width = (step * min(most, math.ceil(side * scale / step - 0.1) or 1) for side in shape)
+    return height, width
 
 
 def choose(
@@ -138,13 +153,34 @@ def _frozen(options: TrainOptions, count: int, device: torch.device, why: str) -
             f"{given[0]} changes how a network trains, but a frozen backbone does not train. "
             "Add --recipe fine-tune or --recipe scratch."
         )
+    if options.one_class:
+        _check_for_patches(options)
+        options = replace(options, recipe="fast")
     sources = dict(backbones.find_backbones(options, count, device))
     if given := options.flags_given(*names_in("schedule"), "log", "tensorboard"):
         warn(f"A frozen backbone does not train, so {', '.join(given)} will have no effect.")
     return Plan(FROZEN, " and ".join(sources), sources, why)
 
 
+def _check_for_patches(options: TrainOptions) -> None:
+    if options.score not in (None, "patch-distance"):
+        raise DemurError(f"--one-class compares patches, so it cannot use '{options.score}'.")
+    if len(pretrained.names_in(options.backbone or pretrained.DEFAULT)) > 1:
+        raise DemurError("--one-class takes one backbone.")
+    if given := options.flags_given("minutes", "views"):
+        warn(f"With --one-class, {given[0]} has no effect. Its time follows --size.")
+
+
 def _trained(recipe: str, options: TrainOptions, why: str) -> Plan:
+    if options.one_class and recipe in ("scratch", "scratch-pair"):
+        recipe = ONE_CLASS_SCRATCH
+    if options.one_class and recipe not in (ONE_CLASS_SCRATCH, "self-supervised"):
+        raise DemurError(
+            f"The recipe '{recipe}' learns from classes. With --one-class, choose auto, scratch "
+            "or self-supervised."
+        )
+    if recipe == ONE_CLASS_SCRATCH and not options.one_class:
+        raise DemurError(f"The recipe '{recipe}' learns no classes; add --one-class.")
     backbone = options.backbone or RECIPES[recipe].backbone
     if options.precision == "int8" or len(pretrained.names_in(backbone)) > 1:
         raise DemurError("Several backbones, and --precision int8, are for --recipe frozen alone.")

@@ -10,12 +10,13 @@ from demur.base.messages import warn
 from demur.base.text import reading_as
 from demur.calibration.conformal import images_needed
 from demur.data import splits
-from demur.data.sources import Data, open_labelled, open_validation
+from demur.data.sources import Data
 from demur.data.splits import Split
 from demur.data.store import DecodedImages, decode_all
 from demur.fitting.detectors import FittedDetector, fit_detectors
 from demur.fitting.features import Extractor
-from demur.fitting.near_copies import grouped, search
+from demur.fitting.inputs import open_known
+from demur.fitting.near_copies import with_copies_grouped
 from demur.model.rule import DecisionRule
 from demur.model.state import ModelState
 from demur.scores.adjusted import WEAR
@@ -25,10 +26,15 @@ from demur.scores.registry import make_detector, usable_scores
 def names_for(state: ModelState, asked: str | Sequence[str] | None) -> list[str]:
     listed = [asked] if isinstance(asked, str) else asked or []
     names = [name.strip() for entry in listed for name in entry.split(",")]
+    if "all" in names and state.is_one_class:
+        names = [state.score if name == "all" else name for name in names]
     if "all" in names:
         names = [*usable_scores(state.views, state.networks), *(n for n in names if n != "all")]
     for name in names:
-        make_detector(name, state.views, state.networks)
+        if name != state.score:
+            make_detector(name, state.views, state.networks)
+    if state.is_one_class and set(names) - {state.score}:
+        raise DemurError("A one-class model has no other score than its own.")
     return list(dict.fromkeys(names))
 
 
@@ -37,14 +43,15 @@ def training_images(
 ) -> tuple[DecodedImages, DecodedImages | None]:
     """The images and any val/ images of `data`, or else of the DATA that the model recorded."""
     options = state.options
-    recorded, by_folder = data is None, options.folds == "group"
+    recorded = data is None
     data = state.record.get("data") if recorded else data
     if data is None:
         raise DemurError("The model was trained on images in memory; give them again as fit.")
     try:
         with reading_as(options.encoding):
-            dataset = open_labelled(data, "train", data_root or options.data_root, by_folder)
-            held = open_validation(data, by_folder)
+            dataset, held = open_known(
+                data, replace(options, data_root=data_root or options.data_root)
+            )
     except DemurError as error:
         if recorded:
             raise DemurError(f"The model's training data has moved; give --fit. {error}") from error
@@ -79,7 +86,7 @@ def _grouped_as_trained(
 ) -> DecodedImages:
     if not state.record.get("near_copies"):
         return images
-    return grouped(images, search(extractor.features(images), images.labels).group)
+    return with_copies_grouped(images, extractor.features(images))
 
 
 def fit_scores(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,13 +15,15 @@ from demur.base.options import TrainOptions
 from demur.base.text import reading_as
 from demur.data.sources import Data
 from demur.fitting.frozen import FrozenStrategy
-from demur.fitting.inputs import TrainingInputs, decode_inputs, open_data
+from demur.fitting.inputs import TrainingData, TrainingInputs, decode_inputs, open_data
 from demur.fitting.network import NetworkStrategy
-from demur.fitting.plan import FROZEN, check_recipe, make_plan
-from demur.fitting.strategy import Strategy
+from demur.fitting.one_class import OneClassStrategy
+from demur.fitting.plan import FROZEN, Plan, check_recipe, make_plan
+from demur.fitting.strategy import FitResult, Strategy
 from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
 from demur.training import distributed
+from demur.training.recipes import RECIPES
 
 _OUT_OF_MEMORY = "Lower --batch-size; if that is not enough, --size or --width."
 
@@ -47,10 +50,28 @@ def prepared(
         plan, preprocess = make_plan(opened, options, device)
         inputs = decode_inputs(opened, preprocess, options, device)
         say(f"Recipe {plan.recipe} with {plan.backbone}. {plan.why}".strip())
-        yield (
-            FrozenStrategy(plan, inputs) if plan.recipe == FROZEN else NetworkStrategy(plan),
-            inputs,
-        )
+        yield strategy_for(plan, inputs), inputs
+
+
+def strategy_for(plan: Plan, inputs: TrainingInputs) -> Strategy:
+    if plan.recipe != FROZEN:
+        return NetworkStrategy(plan)
+    return OneClassStrategy(plan) if inputs.options.one_class else FrozenStrategy(plan, inputs)
+
+
+class OnOneClass:
+    """For what is left of two classes. It plans afresh, since patches want another size."""
+
+    refits_quickly = False
+
+    def fit(self, inputs: TrainingInputs) -> FitResult:
+        recipe = "scratch" if inputs.options.recipe in RECIPES else inputs.options.recipe
+        options = replace(inputs.options, one_class=True, recipe=recipe, score=None, outliers=None)
+        validation = inputs.validation and inputs.validation.dataset
+        data = TrainingData(inputs.images.dataset, validation, None, None)
+        plan, preprocess = make_plan(data, options, inputs.device)
+        inputs = decode_inputs(data, preprocess, options, inputs.device)
+        return strategy_for(plan, inputs).fit(inputs)
 
 
 @contextmanager

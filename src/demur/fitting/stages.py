@@ -32,7 +32,10 @@ def plan_stages(
     plan: Plan, options: TrainOptions, size: tuple[int, int], count: int, device: torch.device
 ) -> list[Stage]:
     first, *later = RECIPES[plan.recipe].stages
-    first = replace(first, losses=_losses(first, options))
+    losses = _losses(first, options)
+    if plan.resumes_first_release:  # it goes on with the terms that it began with
+        losses.pop("shuffled", None)
+    first = replace(first, losses=losses)
     epochs = options.epochs or _usual_epochs(plan, count * size[0] * size[1], device)
     batch_size = options.batch_size or _usual_batch_size(plan, size, count, device)
     stages = [

@@ -2,10 +2,11 @@
 
 import time
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
+from torch import Tensor
 
 from demur.base.messages import warn
 from demur.base.text import listing
@@ -16,7 +17,9 @@ from demur.data.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
+from demur.fitting.remembering import examples_of, held_out_of
 from demur.metrics.records import known_figures
+from demur.model.heat import HeatMaps
 from demur.model.model import Model
 from demur.model.state import ModelState, short_keys
 from demur.runtime.verdicts import Verdicts
@@ -37,6 +40,7 @@ class FitResult:
     split: Split
     fitted: FittedDetector
     description: dict[str, Any]  # for the model's record
+    heat: HeatMaps | None = None
 
     @cached_property
     def held_out(self) -> Verdicts[np.ndarray]:
@@ -49,18 +53,29 @@ class FitResult:
 
     @cached_property
     def model(self) -> Model:
+        fit, held, options = self.split.fit, self.split.calibrate, self.inputs.options
+        examples = None
+        if options.pictures:
+            examples = examples_of(fit, self.inputs.preprocess, partial(self.describe, fit))
         state = ModelState(
             self.extractor.networks,
             self.inputs.classes,
             self.inputs.preprocess,
             self.fitted.views,
             self.fitted.score,
-            self.fitted.rule,
+            self.inputs.promises.added_to(self.fitted.rule, self.held_out, held),
             self.is_approximate,
-            short_keys(self.split.fit.keys),
+            short_keys(fit.keys),
             self._record(),
+            held_out=held_out_of(held, self.held_out, partial(self.describe, held)),
+            examples=examples,
+            heat=self.heat,
         )
         return Model(state)
+
+    def describe(self, images: DecodedImages, rows: np.ndarray) -> Tensor:
+        """What `review` compares these rows of the fitted or held-out images by."""
+        return self.extractor.descriptions(self.fitted.rule.detector, images.subset(rows))
 
     @property
     def too_few(self) -> list[str]:
@@ -82,7 +97,7 @@ class FitResult:
             )
 
     def judge(self, images: DecodedImages) -> Verdicts[np.ndarray]:
-        return self.extractor.verdicts(self.fitted.rule, images)
+        return self.extractor.verdicts(self.fitted.rule, images.at(self.inputs.preprocess))
 
     def judge_like_held_out(
         self, images: DecodedImages, rows: np.ndarray | None = None

@@ -34,6 +34,8 @@ _TABLE = (
 class FeatureCache:
     """All backbones share one file. Past its size cap, the longest unused features go."""
 
+    dtype: type = np.float32
+
     def __init__(self, network: Network, on_disk: bool, bf16: bool = False) -> None:
         self.network, self.bf16 = network, bf16
         self.path: Path | None = None
@@ -42,6 +44,8 @@ class FeatureCache:
             spec, arithmetic = network.spec, (bf16, network.runs_in_eight_bits)
             how = spec.backbone, spec.arguments, spec.size, spec.mean, spec.std, spec.readout
             self.identity = repr((how, arithmetic)) + digest(network.backbone.state_dict())
+            if self.dtype is not np.float32:
+                self.identity += repr((self.dtype, spec.patch_blocks))
 
     def read(self, keys: Sequence[bytes], view: View, is_worn: bool) -> dict[bytes, np.ndarray]:
         found = {}
@@ -53,7 +57,7 @@ class FeatureCache:
                     query, (time.time(), self._name(key, view, is_worn))
                 ).fetchone()
                 if row and isinstance(row[1], bytes) and zlib.crc32(row[1]) == row[0]:
-                    found[key] = np.frombuffer(row[1], np.float32)
+                    found[key] = np.frombuffer(row[1], self.dtype)
 
         self._on_disk(read)
         return found
@@ -63,8 +67,7 @@ class FeatureCache:
     ) -> dict[bytes, np.ndarray]:
         """The features of one batch, which are also written."""
         pixels = np.stack([worn(image) for image in pixels]) if is_worn else pixels
-        outputs = runner.run([self.network], torch.from_numpy(pixels), Needs((view,)), self.bf16)
-        found = dict(zip(keys, outputs.features.cpu().numpy(), strict=True))
+        found = dict(zip(keys, self.vectors(pixels, view), strict=True))
 
         def write(database: sqlite3.Connection) -> None:
             for key, values in found.items():
@@ -79,6 +82,10 @@ class FeatureCache:
 
         self._on_disk(write)
         return found
+
+    def vectors(self, pixels: np.ndarray, view: View) -> np.ndarray:
+        outputs = runner.run([self.network], torch.from_numpy(pixels), Needs((view,)), self.bf16)
+        return outputs.features.cpu().numpy()
 
     def of_batch(self, pixels: np.ndarray, view: View) -> Tensor:
         keys = [key.encode() for key in pixel_keys(pixels)]

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,16 +13,20 @@ from demur.base import tensor_file
 from demur.base.errors import DemurError, first_line
 from demur.base.files import PathLike
 from demur.base.version import VERSION
+from demur.calibration.abstention import ErrorBound, LabelSets
 from demur.calibration.allowance import Allowance
 from demur.calibration.conformal import Calibration
 from demur.data.decode import Preprocess
+from demur.model.heat import HeatMaps
+from demur.model.reference import Examples, HeldOut
 from demur.model.rule import DecisionRule
 from demur.model.state import FORMAT_VERSION, ModelState
 from demur.networks import packing, timm_backbone
 from demur.networks.foreign import own_copy
 from demur.networks.network import Classifier, Network, NetworkSpec
 from demur.networks.wrapped import Wrapped
-from demur.scores.detector import TestViews
+from demur.scores.detector import Detector, TestViews
+from demur.scores.patches import PatchDistance
 from demur.scores.registry import compose
 
 MAX_SIDE, MAX_VIEWS, MAX_NETWORKS, MAX_DEPTH = 2048, 64, 8, 256
@@ -40,9 +46,18 @@ def write(state: ModelState, path: PathLike) -> None:
         "approximate": state.approximate,
         "per_class": state.calibration.per_class,
         "confidence": state.calibration.confidence,
+        "error_bound": state.rule.error_bound and asdict(state.rule.error_bound),
+        "label_sets": state.rule.label_sets and asdict(state.rule.label_sets),
+        "heat": state.heat and {"calm": state.heat.calm, "hot": state.heat.hot},
+        "example_paths": state.examples and state.examples.paths,
         "record": state.record,
     }
     tensors = state.rule.state_dict()
+    if state.heat is not None and state.heat.patches is not state.detector:
+        tensors |= state.heat.patches.state_dict(prefix="heat.")
+    for prefix, kept in (("held_out", state.held_out), ("examples", state.examples)):
+        arrays = {} if kept is None else kept.as_arrays()
+        tensors |= {f"{prefix}.{name}": torch.from_numpy(array) for name, array in arrays.items()}
     for index, network in enumerate(state.networks):
         weights = network.state_dict(prefix=f"networks.{index}.")
         tensors |= packing.packed(weights) if network.spec.eight_bit else weights
@@ -70,6 +85,9 @@ def _state(
     def under(prefix: str) -> dict[str, Tensor]:
         return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
+    def arrays_under(prefix: str) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy() for name, tensor in under(prefix).items()}
+
     preprocess, views = (
         Preprocess.from_dict(header["preprocess"]),
         TestViews.from_dict(header["views"]),
@@ -94,18 +112,36 @@ def _state(
     )
     temperature, rate = float(header["temperature"]), float(header["false_alarm"])
     allowance = Allowance(**stored) if (stored := under("allowance.")) else None
+    bound = ErrorBound(**header["error_bound"]) if header.get("error_bound") else None
+    sets = LabelSets(**header["label_sets"]) if header.get("label_sets") else None
+    held_out, examples = arrays_under("held_out."), arrays_under("examples.")
     return ModelState(
         networks,
         classes,
         preprocess,
         views,
         header["score"],
-        DecisionRule(detector, temperature, calibration, rate, allowance),
+        DecisionRule(detector, temperature, calibration, rate, allowance, bound, sets),
         bool(header["approximate"]),
         tensors["fitted_on"].numpy(),
         dict(header["record"]),
         header["format_version"],
+        HeldOut(**held_out) if held_out else None,
+        Examples.from_arrays(examples, header["example_paths"]) if examples else None,
+        _heat(header.get("heat"), under("heat."), detector, views),
     )
+
+
+def _heat(
+    scale: dict[str, float] | None, bank: dict[str, Tensor], detector: Detector, views: TestViews
+) -> HeatMaps | None:
+    if scale is None:
+        return None
+    if isinstance(detector, PatchDistance):
+        return HeatMaps(detector, **scale)
+    patches = PatchDistance(views)
+    patches.restore(bank)
+    return HeatMaps(patches, **scale)
 
 
 def _check_claims(

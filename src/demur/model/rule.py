@@ -1,16 +1,19 @@
 """The one way from a network's outputs to a verdict."""
 
+import inspect
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from demur.base.devices import exact_float32
+from demur.calibration.abstention import ErrorBound, LabelSets
 from demur.calibration.allowance import Allowance
 from demur.calibration.conformal import WORST_SCORE, Calibration, finite
 from demur.model.feature_cache import FeatureCache, outputs_from
+from demur.model.heat import HeatMaps
 from demur.networks.network import Classifier
 from demur.runtime.verdicts import Verdicts
 from demur.scores import runner
@@ -55,17 +58,24 @@ class DecisionRule(nn.Module):
         calibration: Calibration,
         false_alarm: float,
         allowance: Allowance | None,
+        error_bound: ErrorBound | None = None,
+        label_sets: LabelSets | None = None,
     ) -> None:
         super().__init__()
         self.detector, self.calibration, self.allowance = detector, calibration, allowance
         self.temperature, self.false_alarm = temperature, false_alarm
-        rate = torch.tensor(false_alarm, dtype=torch.float64, device=calibration.scores.device)
+        self.error_bound, self.label_sets = error_bound, label_sets
+        rate = calibration.table.new_tensor(false_alarm)
         self.register_buffer("rate", rate, persistent=False)
+
+    def changed(self, **changes: Any) -> "DecisionRule":
+        parts = {name: getattr(self, name) for name in inspect.signature(DecisionRule).parameters}
+        return DecisionRule(**{**parts, **changes})
 
     def at_rate(self, false_alarm: float | None, classes: Sequence[str]) -> "DecisionRule":
         rate = self.false_alarm if false_alarm is None else false_alarm
         self.calibration.check(rate, classes)
-        return DecisionRule(self.detector, self.temperature, self.calibration, rate, self.allowance)
+        return self.changed(false_alarm=rate)
 
     @property
     def thresholds(self) -> list[float]:
@@ -75,13 +85,17 @@ class DecisionRule(nn.Module):
         scores = Evidence(scores, logits).less(self.allowance).scores
         p_value = self.calibration(scores, logits.argmax(dim=1))
         probabilities = (logits / self.temperature).softmax(dim=1)
-        return Verdicts(probabilities, scores, p_value, p_value <= self.rate)
+        verdicts = Verdicts(probabilities, scores, p_value, p_value <= self.rate)
+        if self.error_bound is not None:
+            verdicts.unsure = self.error_bound.doubts(probabilities, p_value) & ~verdicts.unknown
+        if self.label_sets is not None:
+            verdicts.label_set = self.label_sets(probabilities)
+        return verdicts
 
     def decide(self, evidence: Evidence) -> Verdicts[np.ndarray]:
         """As `forward`, for any number of images."""
         pieces = zip(*(column.split(_RANKED_AT_ONCE) for column in evidence), strict=True)
-        columns = zip(*(self(*piece) for piece in pieces), strict=True)
-        return Verdicts(*map(torch.cat, columns)).numpy()
+        return Verdicts.joined([self(*piece).numpy() for piece in pieces])
 
 
 class Judge(nn.Module):
@@ -93,16 +107,24 @@ class Judge(nn.Module):
         rule: DecisionRule,
         bf16: bool = False,
         caches: Sequence[FeatureCache] = (),
+        heat: HeatMaps | None = None,
     ) -> None:
         super().__init__()
         self.networks = cast(Sequence[Classifier], nn.ModuleList(networks))
-        self.rule, self.bf16, self.caches = rule, bf16, caches
+        self.rule, self.bf16, self.caches, self.heat = rule, bf16, caches, heat
 
     def forward(self, images: Tensor) -> Verdicts[Tensor]:
-        detector = self.rule.detector
-        return self.rule(*Evidence.of(detector, self._outputs(images, detector.needs)))
+        return self.verdicts(self.outputs(images))
 
-    def _outputs(self, images: Tensor, needs: Needs) -> Outputs:
+    def verdicts(self, outputs: Outputs) -> Verdicts[Tensor]:
+        verdicts = self.rule(*Evidence.of(self.rule.detector, outputs))
+        if self.heat is not None:
+            verdicts.heat_map = self.heat(outputs)
+        return verdicts
+
+    def outputs(self, images: Tensor, *also: Needs) -> Outputs:
+        for_heat = [] if self.heat is None else [self.heat.patches.needs]
+        needs = Needs.union([self.rule.detector.needs, *for_heat, *also])
         if not (self.caches and needs.features_suffice):
             return runner.run(list(self.networks), images, needs, self.bf16)
         pixels = images.cpu().numpy()

@@ -1,7 +1,7 @@
 """Everything that a model is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,14 @@ import numpy as np
 from demur.base.options import TrainOptions
 from demur.calibration.conformal import Calibration
 from demur.data.decode import Preprocess
+from demur.model.heat import HeatMaps
+from demur.model.reference import Examples, HeldOut
 from demur.model.rule import DecisionRule
 from demur.networks.network import Classifier
+from demur.scores import runner
 from demur.scores.adjusted import Adjusted
 from demur.scores.detector import Detector, TestViews
+from demur.scores.registry import frozen_count
 
 FORMAT_VERSION = 2
 
@@ -29,11 +33,18 @@ class ModelState:
     fitted_on: np.ndarray  # short hashes of the training images, to notice them if they return
     record: dict[str, Any]  # how it was made, and what it measured
     format_version: int = FORMAT_VERSION  # of the file that it came from
+    held_out: HeldOut | None = None  # version 1 has none of these three
+    examples: Examples | None = None
+    heat: HeatMaps | None = None
 
     @property
     def options(self) -> TrainOptions:
         """Those that it was trained with."""
         return TrainOptions.gather(self.record.get("options", {}))
+
+    @property
+    def is_one_class(self) -> bool:
+        return len(self.classes) == 1
 
     @property
     def adjustments(self) -> list[str]:
@@ -44,6 +55,48 @@ class ModelState:
         """The classes whose scores are lowered, and by how much."""
         offsets = [] if self.rule.allowance is None else self.rule.allowance.offsets.tolist()
         return {name: offset for name, offset in zip(self.classes, offsets, strict=False) if offset}
+
+    @property
+    def threshold(self) -> float | dict[str, float]:
+        found, per_class = self.rule.thresholds, self.calibration.per_class
+        return dict(zip(self.classes, found, strict=True)) if per_class else found[0]
+
+    def info(self) -> dict[str, Any]:
+        rule = self.rule
+        return {
+            "format_version": self.format_version,
+            "classes": list(self.classes),
+            "backbone": self.networks[0].spec.backbone or "custom",
+            "networks": [network.spec.as_dict() for network in self.networks],
+            "preprocess": self.preprocess.as_dict(),
+            "score": self.score,
+            "views": len(runner.passes_for(self.detector.needs))
+            // (frozen_count(self.networks) or 1),
+            "adjustments": self.adjustments,
+            "allowances": self.allowances,
+            "temperature": self.temperature,
+            "false_alarm": self.false_alarm,
+            "threshold": self.threshold,
+            "calibration_images": len(self.calibration.scores),
+            "approximate": self.approximate,
+            "confidence": self.calibration.confidence,
+            "least_false_alarm": self.calibration.least_false_alarm,
+            "error_bound": rule.error_bound and asdict(rule.error_bound),
+            "label_sets": rule.label_sets and asdict(rule.label_sets),
+            "heat_maps": self.heat is not None,
+            "pictures": 0 if self.examples is None else len(self.examples.pictures),
+            **self.record,
+        }
+
+    @property
+    def gives(self) -> tuple[str, ...]:
+        rule = self.rule
+        has = {
+            "unsure": rule.error_bound,
+            "label_set": rule.label_sets,
+            "heat_map": self.heat,
+        }
+        return tuple(name for name, part in has.items() if part is not None)
 
     def was_fitted_on(self, keys: np.ndarray) -> np.ndarray:
         return np.isin(short_keys(keys), self.fitted_on)

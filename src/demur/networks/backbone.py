@@ -3,6 +3,9 @@
 from collections import OrderedDict
 
 from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from demur.base.errors import DemurError
 
 
 class Backbone(nn.Module):
@@ -13,6 +16,21 @@ class Backbone(nn.Module):
     def stages(self) -> list[nn.Module]:
         """The modules whose outputs stand for the network's depths: a stem and its blocks."""
         raise NotImplementedError
+
+    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and those of each place: (N, rows, columns, channels), of length 1."""
+        stages, seen = self.stages(), []
+        if not stages:
+            raise DemurError("Heat maps need a backbone with stages or blocks.")
+        # The last stage of a CNN, or a transformer's last quarter, knows classes more than places.
+        stage = stages[-1 - max(1, len(stages) // 4)] if len(stages) > 1 else stages[0]
+        with stage.register_forward_hook(lambda module, inputs, output: seen.append(output)):
+            features = self(images)
+        return features, normalize(self.as_grid(seen[-1], stage).float(), dim=3)
+
+    def as_grid(self, output: Tensor, stage: nn.Module) -> Tensor:
+        """A stage's output, with its channels last."""
+        return output.permute(0, 2, 3, 1)
 
 
 class StagedBackbone(Backbone):

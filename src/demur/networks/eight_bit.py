@@ -16,7 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_OPSETS = {"": 20, "com.microsoft": 1}
+from demur.networks.block_graph import BlockGraph, PortableGraph, mixed, mixing_of
+
 _MIXED_CHANNELS = 128
 _PLAIN_LAYERS = frozenset(
     {"Block", "Attention", "Mlp", "Linear", "LayerNorm", "LayerScale", "GELU", "GELUTanh"}
@@ -63,7 +64,7 @@ class EightBitBlocks:
 
     def __init__(self, model: Any, wanted: Sequence[int], class_only: bool) -> None:
         self.model, self.wanted, self.class_only = model, sorted(wanted), class_only
-        self.mixing = _mixing(math.gcd(model.embed_dim, _MIXED_CHANNELS))
+        self.mixing = mixing_of(math.gcd(model.embed_dim, _MIXED_CHANNELS))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "session"}
@@ -72,11 +73,8 @@ class EightBitBlocks:
     def session(self) -> Any:
         import onnxruntime
 
-        graph, tokens, outputs = _Graph(self.mixing), "tokens", []
-        for index, block in enumerate(self.model.blocks[: self.wanted[-1] + 1]):
-            tokens = graph.block(tokens, block, self.class_only and index == self.wanted[-1])
-            if index in self.wanted:
-                outputs.append(tokens)
+        graph = BlockGraph(self.mixing)
+        outputs = graph.blocks("tokens", self.model.blocks, self.wanted, self.class_only)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         return onnxruntime.InferenceSession(
@@ -84,122 +82,41 @@ class EightBitBlocks:
         )
 
     def __call__(self, tokens: Tensor) -> dict[int, Tensor]:
+        by_block = zip(self.wanted, self.run(mixed(tokens, self.mixing)), strict=True)
+        return {index: mixed(found, self.mixing.T) for index, found in by_block}
+
+    def run(self, tokens: Tensor) -> Sequence[Tensor]:
         session = self.session
 
-        def run(image: Tensor) -> list[np.ndarray]:
+        def run_one(image: Tensor) -> list[np.ndarray]:
             return session.run(None, {"tokens": image.numpy()})
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            by_image = list(pool.map(run, _mixed(tokens, self.mixing).split(1)))
-        by_block = (torch.from_numpy(np.concatenate(one)) for one in zip(*by_image, strict=True))
-        return {
-            index: _mixed(found, self.mixing.T)
-            for index, found in zip(self.wanted, by_block, strict=True)
-        }
+            by_image = list(pool.map(run_one, tokens.split(1)))
+        return [torch.from_numpy(np.concatenate(one)) for one in zip(*by_image, strict=True)]
 
 
-def _mixing(size: int) -> Tensor:
-    """A rotation of the channels that spreads the few huge ones, which would use up the 8 bits,
-    over many (as in QuaRot, Ashkboos et al. 2024). It keeps the mean, so layer norm ignores it."""
-    columns = np.random.default_rng(0).standard_normal((2, size, size))
-    columns[:, :, 0] = 1
-    first, second = np.linalg.qr(columns).Q
-    return torch.from_numpy(first @ second.T).float()
+class ExportedBlocks(EightBitBlocks):
+    """Stands for the blocks while torch exports the rest: one node, which `nodes_for` replaces."""
 
+    DOMAIN = "demur"
 
-def _mixed(values: Tensor, mixing: Tensor) -> Tensor:
-    return (values.unflatten(-1, (-1, len(mixing))) @ mixing).flatten(-2)
+    def __init__(self, engine: EightBitBlocks, name: str) -> None:
+        super().__init__(engine.model, engine.wanted, engine.class_only)
+        self.name = name
 
-
-class _Graph:
-    """Builds the ONNX graph. Values are known by their names, and tokens are always mixed."""
-
-    def __init__(self, mixing: Tensor) -> None:
-        self.mixing = mixing
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def block(self, tokens: str, block: Any, class_only: bool) -> str:
-        normed = self.norm(tokens, block.norm1)
-        weight, bias = self.reading(block.norm1, block.attn.qkv)
-        query, key, value = (
-            self.linear(normed, *part) for part in zip(weight.chunk(3), bias.chunk(3), strict=True)
+    def run(self, tokens: Tensor) -> Sequence[Tensor]:
+        shapes = [tuple(tokens.shape) for _ in self.wanted]
+        if self.class_only:
+            shapes[-1] = (tokens.shape[0], 1, tokens.shape[2])
+        types = [torch.float32] * len(shapes)
+        return torch.onnx.ops.symbolic_multi_out(
+            f"{self.DOMAIN}::{self.name}", [tokens], dtypes=types, shapes=shapes, version=1
         )
-        if class_only:
-            tokens, query = self.first_token(tokens), self.first_token(query)
-        attended = self.node(
-            "MultiHeadAttention",
-            [query, key, value],
-            domain="com.microsoft",
-            num_heads=block.attn.num_heads,
-        )
-        change = self.linear(attended, *self.writing(block.attn.proj, block.ls1))
-        tokens = self.node("Add", [tokens, change])
 
-        normed = self.norm(tokens, block.norm2)
-        hidden = self.linear(normed, *self.reading(block.norm2, block.mlp.fc1))
-        form = "tanh" if "Tanh" in type(block.mlp.act).__name__ else "none"
-        hidden = self.node("Gelu", [hidden], approximate=form)
-        change = self.linear_by_token(hidden, *self.writing(block.mlp.fc2, block.ls2))
-        return self.node("Add", [tokens, change])
-
-    def reading(self, norm: nn.LayerNorm, layer: nn.Linear) -> tuple[Tensor, Tensor]:
-        """The layer with its norm's scale and shift folded in, for mixed tokens."""
-        bias = layer.bias + layer.weight @ norm.bias
-        return _mixed(layer.weight * norm.weight, self.mixing), bias
-
-    def writing(self, layer: nn.Linear, layer_scale: nn.Module) -> tuple[Tensor, Tensor]:
-        """The layer with the scale after it folded in, giving mixed tokens."""
-        gain = getattr(layer_scale, "gamma", 1)
-        weight = _mixed(layer.weight.T * gain, self.mixing).T
-        return weight, _mixed(layer.bias * gain, self.mixing)
-
-    def norm(self, tokens: str, norm: nn.LayerNorm) -> str:
-        ones = self.constant(torch.ones_like(norm.weight))
-        return self.node("LayerNormalization", [tokens, ones], epsilon=norm.eps)
-
-    def linear(self, values: str, weight: Tensor, bias: Tensor | None = None) -> str:
-        # Without VNNI, products are added in pairs in 16 bits: no pair may overflow that.
-        pairs = weight[:, ::2].abs() + weight[:, 1::2].abs()
-        step = pairs.amax(dim=1).clamp(min=1e-12) / 127
-        whole = (weight / step[:, None]).round().to(torch.int8).T
-        inputs = [values, self.constant(whole), self.constant(step)]
-        if bias is not None:
-            inputs += ["", self.constant(bias)]
-        return self.node("DynamicQuantizeMatMul", inputs, domain="com.microsoft")
-
-    def linear_by_token(self, values: str, weight: Tensor, bias: Tensor) -> str:
-        """Each token on its own scale: inside the MLP a few are hundreds of times the others."""
-        largest = self.node("ReduceMax", [values, self.constant(torch.tensor([-1]))])
-        scale = self.node("Max", [largest, self.constant(torch.tensor(0.2))])  # GELU is > -0.2
-        product = self.linear(self.node("Div", [values, scale]), weight)
-        return self.node("Add", [self.node("Mul", [product, scale]), self.constant(bias)])
-
-    def first_token(self, tokens: str) -> str:
-        return self.node("Gather", [tokens, self.constant(torch.tensor([0]))], axis=1)
-
-    def node(self, kind: str, inputs: list[str], **attributes: Any) -> str:
-        from onnx import helper
-
-        name = f"value{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
-        return name
-
-    def constant(self, values: Tensor) -> str:
-        from onnx import numpy_helper
-
-        name = f"constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(values.detach().contiguous().numpy(), name))
-        return name
-
-    def serialised(self, source: str, outputs: list[str]) -> bytes:
-        from onnx import TensorProto, helper
-
-        def described(name: str) -> Any:
-            return helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, None, None])
-
-        graph = helper.make_graph(
-            self.nodes, "blocks", [described(source)], [*map(described, outputs)], self.constants
-        )
-        opsets = [helper.make_opsetid(*entry) for entry in _OPSETS.items()]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+    def nodes_for(self, source: str, results: Sequence[str]) -> PortableGraph:
+        graph = PortableGraph(self.mixing, prefix=f"{self.name}.")
+        found = graph.blocks(source, self.model.blocks, self.wanted, self.class_only)
+        for value, name in zip(found, results, strict=True):
+            graph.node("Identity", [value], result=name)
+        return graph

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -63,6 +63,7 @@ class NetworkSpec:
     eight_bit: bool = False  # its weights are stored in 8 bits, and a CPU may compute in them
     wrapped: bool = False  # trained elsewhere; `backbone` is "" unless timm can build it
     layer: str | None = None  # where a wrapped network's features are
+    patch_blocks: tuple[int, ...] = ()  # of a transformer with a readout: where its patches are
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -124,7 +125,7 @@ class Network(Classifier):
         spec = replace(spec, backbone=source.architecture, arguments=arguments)
         if source.folder is not None:
             spec = replace(spec, mean=source.mean, std=source.std)
-        network = cls(spec, TimmBackbone(model, spec.readout)).eval()
+        network = cls(spec, TimmBackbone(model, spec.readout, spec.patch_blocks)).eval()
         try:
             with torch.no_grad():
                 network(torch.zeros(1, 3, *spec.size))
@@ -158,18 +159,30 @@ class Network(Classifier):
         """Another readout, and a head still to be fitted, on the same frozen timm weights."""
         spec = replace(self.spec, readout=readout, classes=classes)
         with torch.random.fork_rng(devices=[]):
-            variant = Network(spec, TimmBackbone(self.backbone.model, readout))
+            variant = Network(spec, TimmBackbone(self.backbone.model, readout, spec.patch_blocks))
         variant.to(self.mean.device).set_precision("int8" if self.runs_in_eight_bits else "float32")
         return variant.eval().requires_grad_(False)
 
-    def forward(self, images: Tensor) -> NetworkOutput:
+    def cut_after(self, patch_blocks: tuple[int, ...]) -> "Network":
+        """A transformer that gives these blocks' patches, and loses the blocks after them."""
+        model, depth = cast(TimmBackbone, self.backbone).model, max(patch_blocks) + 1
+        model.blocks = model.blocks[:depth]
+        arguments = {**self.spec.arguments, "depth": depth}
+        self.spec = replace(self.spec, arguments=arguments, patch_blocks=patch_blocks)
+        return self.variant(("patches:-1",), self.spec.classes)
+
+    def forward(self, images: Tensor, patches: bool = False) -> NetworkOutput:
         if self.spec.frozen and images.shape[2:] != self.spec.size:
             images = _resized(images, self.spec.size)  # another backbone of the model takes more
-        features = self.backbone(self.normalised(images)).float()
-        features = normalize(features) if self.spec.frozen else features
+        images, extra = self.normalised(images), {}
+        if patches:
+            features, extra["patches"] = self.backbone.with_patches(images)
+        else:
+            features = self.backbone(images)
+        features = normalize(features.float()) if self.spec.frozen else features.float()
         # Heads stay in float32: scores hang on small differences between logits.
         with torch.autocast(images.device.type, enabled=False):
-            extra = {name: head(features) for name, head in self.extra_heads.items()}
+            extra |= {name: head(features) for name, head in self.extra_heads.items()}
             if isinstance(self.head, CosineHead):
                 extra["cosine"] = self.head.cosines(features)
             return NetworkOutput(self.head(features), features, extra)
@@ -199,4 +212,5 @@ def _resampling(old: int, new: int) -> np.ndarray:
 def _random_backbone(spec: NetworkSpec) -> Backbone:
     if spec.backbone in BACKBONES:
         return BACKBONES[spec.backbone](spec.width, max(spec.size))
-    return TimmBackbone(timm_backbone.create(spec.backbone, spec.arguments), spec.readout)
+    model = timm_backbone.create(spec.backbone, spec.arguments)
+    return TimmBackbone(model, spec.readout, spec.patch_blocks)

@@ -46,11 +46,14 @@ def stages_of(model: Any) -> list[nn.Module]:
 class TimmBackbone(Backbone):
     """`readout` lists what a vision transformer gives instead of its usual features, such as
     `class:-1` (the last block's class token), `patches:-5` (a block's mean patch token) or
-    `pooled:-1` (what its own attention pooling makes of a block)."""
+    `pooled:-1` (what its own attention pooling makes of a block). With a readout, its patches
+    are those of `patch_blocks`, side by side."""
 
-    def __init__(self, model: Any, readout: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: Any, readout: Sequence[str] = (), patch_blocks: Sequence[int] = ()
+    ) -> None:
         super().__init__()
-        self.model, self.readout = model, tuple(readout)
+        self.model, self.readout, self.patch_blocks = model, tuple(readout), tuple(patch_blocks)
         pooled = getattr(model, "head_hidden_size", None) or model.num_features
         self.num_features = model.num_features * len(readout) if readout else pooled
         self.engine: eight_bit.EightBitBlocks | None = None
@@ -64,7 +67,7 @@ class TimmBackbone(Backbone):
 
     def use_eight_bits(self, enabled: bool) -> None:
         if enabled != (self.engine is not None):
-            blocks = {block for _, block in self._wanted}
+            blocks = {*(block for _, block in self._wanted), *self.patch_blocks}
             engine = eight_bit.EightBitBlocks(self.model, list(blocks), self._is_last_class_only)
             self.engine = engine if enabled else None
 
@@ -76,19 +79,37 @@ class TimmBackbone(Backbone):
     @property
     def _is_last_class_only(self) -> bool:
         last = len(self.model.blocks) - 1
-        return {kind for kind, block in self._wanted if block == last} == {"class"}
+        kinds = {kind for kind, block in self._wanted if block == last}
+        return kinds == {"class"} and last not in self.patch_blocks
 
     def stages(self) -> list[nn.Module]:
         return stages_of(self.model)
 
     def forward(self, images: Tensor) -> Tensor:
-        if not self.readout:
-            return self.model(images)
+        return self._features(self._blocks(images)) if self.readout else self.model(images)
+
+    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.patch_blocks:
+            return super().with_patches(images)
+        tokens = self._blocks(images)
+        grids = [self.as_grid(self.model.norm(tokens[k]), self.model) for k in self.patch_blocks]
+        units = torch.cat([normalize(grid.float(), dim=3) for grid in grids], dim=3)
+        return self._features(tokens), units / len(grids) ** 0.5
+
+    def as_grid(self, output: Tensor, stage: nn.Module) -> Tensor:
+        if output.ndim == 4:
+            return output if "Swin" in type(stage).__name__ else super().as_grid(output, stage)
+        patches = output[:, getattr(self.model, "num_prefix_tokens", 0) :]
+        return patches.unflatten(1, self.model.patch_embed.grid_size)
+
+    def _blocks(self, images: Tensor) -> dict[int, Tensor]:
         model = self.model
         if self.engine is None or eight_bit.is_suspended():
-            tokens = self._tokens(images, min(block for _, block in self._wanted))
-        else:
-            tokens = self.engine(model.norm_pre(model._pos_embed(model.patch_embed(images))))
+            first = min([*(block for _, block in self._wanted), *self.patch_blocks])
+            return self._tokens(images, first)
+        return self.engine(model.norm_pre(model._pos_embed(model.patch_embed(images))))
+
+    def _features(self, tokens: dict[int, Tensor]) -> Tensor:
         parts = [self._read(kind, tokens[block]) for kind, block in self._wanted]
         return torch.cat([normalize(part.float()) for part in parts], dim=1)
 

@@ -115,12 +115,14 @@ class Adjusted(Detector):
     def unadjusted(self, raw: Tensor) -> Tensor:
         return self.inner.combine(raw[:, :-2])
 
-    def combine(self, raw: Tensor) -> Tensor:
-        score = self.unadjusted(raw) - raw[:, -2]
+    def rejection(self, raw: Tensor) -> Tensor:
+        """What likeness to the outliers adds."""
         if OUTLIERS not in self.adjustments:
-            return score
-        marked = (self.rank(raw[:, -1]) - _LIKENESS_FROM).relu()
-        return score + _LIKENESS_WEIGHT * self.spread * marked
+            return torch.zeros_like(raw[:, -1])
+        return _LIKENESS_WEIGHT * self.spread * (self.rank(raw[:, -1]) - _LIKENESS_FROM).relu()
+
+    def combine(self, raw: Tensor) -> Tensor:
+        return self.unadjusted(raw) - raw[:, -2] + self.rejection(raw)
 
     def forward(self, outputs: Outputs) -> Tensor:
         return self.combine(self.raw(outputs))

@@ -19,6 +19,19 @@ class AugmentEntropy(Detector):
         return -(mean * mean.clamp(min=1e-30).log()).sum(dim=1)
 
 
+class Rotation(Detector):
+    """The loss of predicting each turn of the clean image. It needs no labels."""
+
+    required_head = "rotation"
+
+    def __init__(self, setup: TestViews) -> None:
+        super().__init__(setup)
+        self.needs = Needs(also=setup.turns())
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        return _rotation_loss(outputs)
+
+
 class Final(AugmentEntropy):
     """Augment-Entropy plus the loss of predicting each turn of the clean image."""
 
@@ -29,8 +42,12 @@ class Final(AugmentEntropy):
         self.needs = Needs(views=setup.random, also=setup.turns())
 
     def forward(self, outputs: Outputs) -> Tensor:
-        right = [
-            outputs.at(turn).extra["rotation"].log_softmax(dim=1)[:, index]
-            for index, turn in enumerate(self.needs.also)
-        ]
-        return super().forward(outputs) - torch.stack(right).mean(dim=0)
+        return super().forward(outputs) + _rotation_loss(outputs)
+
+
+def _rotation_loss(outputs: Outputs) -> Tensor:
+    right = [
+        outputs.at(turn).extra["rotation"].log_softmax(dim=1)[:, index]
+        for index, turn in enumerate(outputs.needs.also)
+    ]
+    return -torch.stack(right).mean(dim=0)

@@ -119,6 +119,12 @@ class Detector(nn.Module):
         """(N, classes): what the class and the confidence come from."""
         return outputs.select(self.needs).logits
 
+    def description(self, outputs: Outputs) -> Tensor:
+        """(N, features): what makes two images of one kind, for `review` and the reports."""
+        return torch.cat(
+            [outputs.select(part).unit_features for part in outputs.needs.parts], dim=1
+        )
+
     def obstacle(self, networks: Sequence[Classifier]) -> str | None:
         """Why these networks cannot give this score, if they cannot."""
         if self.needs.network >= len(networks):

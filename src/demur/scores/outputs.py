@@ -28,6 +28,7 @@ class Needs:
     gram_orders: int = 0
     network: int = 0  # which of the model's networks
     parts: tuple["Needs", ...] = ()  # the needs of the detectors that this one is made of
+    patches: bool = False  # the features of each place in the plain view
 
     def flat(self) -> Iterator["Needs"]:
         yield self
@@ -39,10 +40,13 @@ class Needs:
         return any(isinstance(item, Nudge) for needs in self.flat() for item in needs.also)
 
     @property
+    def looks_inside(self) -> bool:
+        return self.gradients or any(needs.layers or needs.gram_orders for needs in self.flat())
+
+    @property
     def features_suffice(self) -> bool:
         """Whether the last features of each view are enough, with a linear head on them."""
-        inner = any(needs.layers or needs.gram_orders for needs in self.flat())
-        return not (inner or self.gradients)
+        return not (self.looks_inside or any(needs.patches for needs in self.flat()))
 
     @classmethod
     def union(cls, several: Sequence["Needs"]) -> "Needs":
@@ -102,6 +106,11 @@ class Outputs:
     def layers(self) -> list[Tensor]:
         """Each stage's output, averaged over positions."""
         return self._numbered("layer")
+
+    @property
+    def patches(self) -> Tensor:
+        """Images x rows x columns x features, each of length 1."""
+        return self.at(PLAIN).extra["patches"]
 
     @property
     def grams(self) -> list[Tensor]:

@@ -6,7 +6,7 @@ from functools import partial
 from demur.base.errors import DemurError, look_up
 from demur.networks.network import Classifier
 from demur.scores.adjusted import Adjusted
-from demur.scores.augment_entropy import AugmentEntropy, Final
+from demur.scores.augment_entropy import AugmentEntropy, Final, Rotation
 from demur.scores.class_axes import ClassAxis, ClassDistance
 from demur.scores.cosine import MaxCosine
 from demur.scores.detector import Detector, TestViews
@@ -17,6 +17,8 @@ from demur.scores.knn import CentredNeighbour, NearestNeighbours
 from demur.scores.logits import Energy, GeneralisedEntropy, MaxLogit, MaxSoftmax
 from demur.scores.mahalanobis import LayerMahalanobis, Mahalanobis, RelativeMahalanobis
 from demur.scores.odin import GeneralisedOdin, Odin, SearchedOdin
+from demur.scores.outputs import Needs
+from demur.scores.patches import PatchDistance
 from demur.scores.react import React
 from demur.scores.summed import Summed
 from demur.scores.vim import VirtualLogit
@@ -41,6 +43,7 @@ SCORES: dict[str, Maker] = {
     "gen": GeneralisedEntropy,
     "augment-entropy": AugmentEntropy,
     "final": Final,
+    "rotation": Rotation,
     "knn": NearestNeighbours,
     "centred-knn": CentredNeighbour,
     "mahalanobis": Mahalanobis,
@@ -62,6 +65,7 @@ SCORES: dict[str, Maker] = {
     "logit-knn": _by_rank((MaxLogit, 1), (CentredNeighbour, 1)),
     "logit-knn-mahalanobis": _by_rank((MaxLogit, 1), (CentredNeighbour, 1), (Mahalanobis, 1)),
     "logit2-knn-mahalanobis": _by_rank((MaxLogit, 2), (CentredNeighbour, 1), (Mahalanobis, 1)),
+    "patch-distance": PatchDistance,
     "class-axis": ClassAxis,
     "class-distance": ClassDistance,
     "axis-distance": _by_rank((ClassAxis, 1), (ClassDistance, 1)),
@@ -100,6 +104,11 @@ def compose(
 
 def frozen_count(networks: Sequence[Classifier]) -> int:
     return sum(network.spec.frozen for network in networks)
+
+
+def plain_needs(networks: Sequence[Classifier]) -> Needs:
+    """The features that a model's class heads read."""
+    return Needs.union([Needs(network=index) for index in range(frozen_count(networks) or 1)])
 
 
 def is_ranked(name: str, setup: TestViews) -> bool:

@@ -56,14 +56,14 @@ def _run(networks: Sequence[Classifier], pixels: Tensor, needs: Needs, bf16: boo
     for index, network in enumerate(networks):
         own = [part for part in needs.flat() if part.network == index]
         versions = [version for owner, version in wanted if owner == index]
-        layers = any(part.layers for part in own)
+        layers, patches = any(part.layers for part in own), any(part.patches for part in own)
         orders = max((part.gram_orders for part in own), default=0)
         nudges = [version for version in versions if isinstance(version, Nudge)]
         views = [version for version in versions if isinstance(version, View)]
         results: dict[View | Nudge, NetworkOutput] = {}
-        with _precision(images.device, bf16), eight_bit.suspended(not needs.features_suffice):
-            if layers or orders:
-                results[PLAIN] = _looking_inside(network, images, layers, orders)
+        with _precision(images.device, bf16), eight_bit.suspended(needs.looks_inside):
+            if layers or orders or patches:
+                results[PLAIN] = _looking_inside(network, images, layers, orders, patches)
                 views.remove(PLAIN)
             inputs = [view(images) for view in views] + _nudged(network, images, nudges)
             if inputs:
@@ -94,7 +94,7 @@ def _together(network: Classifier, inputs: list[Tensor]) -> list[NetworkOutput]:
 
 @torch.no_grad()
 def _looking_inside(
-    network: Classifier, images: Tensor, layers: bool, orders: int
+    network: Classifier, images: Tensor, layers: bool, orders: int, patches: bool
 ) -> NetworkOutput:
     found: dict[str, Tensor] = {}
 
@@ -111,7 +111,7 @@ def _looking_inside(
         watching(network.stages() if layers else [], keep_mean),
         watching(gram_layers if orders else [], keep_gram),
     ):
-        heads = network(images)
+        heads = network(images, patches=True) if patches else network(images)
     return heads._replace(extra={**heads.extra, **found})
 
 

@@ -34,6 +34,11 @@ def _cross_entropy(views: list[NetworkOutput], targets: Targets) -> Tensor:
     return cross_entropy(views[0].logits, targets.soft)
 
 
+def _shuffled(views: list[NetworkOutput], targets: Targets) -> Tensor:
+    assert targets.shuffled is not None
+    return cross_entropy(views[0].logits, targets.shuffled)
+
+
 def _logit_norm(views: list[NetworkOutput], targets: Targets) -> Tensor:
     return cross_entropy(
         normalize(views[0].logits, eps=1e-7) / LOGIT_NORM_TEMPERATURE, targets.soft
@@ -94,6 +99,7 @@ def _pairs(transforms: range) -> list[Key]:
 
 TERMS: dict[str, Term] = {
     "cross-entropy": Term(lambda count: [Key("labelled")], _cross_entropy),
+    "shuffled": Term(lambda count: [Key("shuffled")], _shuffled),
     "logit-norm": Term(lambda count: [Key("labelled")], _logit_norm),
     "consistency": Term(lambda count: _pairs(range(1)), _consistency),
     "rotation": Term(_weak, _rotation, head="rotation"),

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from demur.networks.pretrained import DEFAULT
 from demur.training.stage import Augmentation, Optimiser, Recipe, Stage
+from demur.training.views import SHUFFLED_SHARE
 
 _PUZZLE_PAPER = Optimiser("sgd", 0.1, 5e-4, "steps")
 _CONSISTENCY_PAPER = Optimiser("sgd", 0.1, 1e-4, "steps")
@@ -12,7 +13,9 @@ MUON = Optimiser("muon", 0.03, 5e-4, "linear")
 FINE_TUNING = Optimiser("adamw", 2e-4, 0.01, "linear")
 
 _CONSISTENCY = {"cross-entropy": 1.0, "consistency": 1.0}
-_TUNED = Stage(_CONSISTENCY, MUON, 100, 512, Augmentation(crop="reflect"))
+# Consistency alone is often blind to noise. A few finely shuffled images cure that at little cost.
+_BOTH_PAPERS = {**_CONSISTENCY, "shuffled": SHUFFLED_SHARE}
+_TUNED = Stage(_BOTH_PAPERS, MUON, 100, 512, Augmentation(crop="reflect"))
 
 
 def _paper(terms: tuple[str, ...], optimiser: Optimiser, score: str, puzzle: float = 0) -> Recipe:
@@ -55,6 +58,9 @@ RECIPES: dict[str, Recipe] = {
         "shallow",
         "energy-knn-joint",
         adapts=True,
+    ),
+    "scratch-rotation": Recipe(
+        (replace(_TUNED, losses={"rotation": 1.0}, epochs=50),), "shallow", "rotation", adapts=True
     ),
     "fine-tune": Recipe(
         (Stage(_CONSISTENCY, FINE_TUNING, 8, 32, Augmentation(least_area=0.35)),),

@@ -1,6 +1,7 @@
 """One training step: make the views, run them in one pass, add the losses, update."""
 
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from operator import itemgetter
 
 import torch
@@ -67,10 +68,11 @@ class Step:
         images, targets = self.make_views(batch, self.keys)
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             heads = self.forward(images)
-        size = len(batch.labels)
+        sizes = (self.make_views.count(key.kind, len(batch.labels)) for key in self.keys)
+        spans = pairwise(accumulate(sizes, initial=0))
         outputs = {
-            key: heads.map(itemgetter(slice(index * size, (index + 1) * size)))
-            for index, key in enumerate(self.keys)
+            key: heads.map(itemgetter(slice(*span)))
+            for key, span in zip(self.keys, spans, strict=True)
         }
         losses = [
             weight * TERMS[name].compute([outputs[key] for key in self.reads[name]], targets)

@@ -1,5 +1,6 @@
 """The random views of one training batch."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,13 +12,15 @@ from torch.nn.functional import cross_entropy
 from demur.augment import crop_flip, mixing
 from demur.augment.batching import Operation, one_hot, one_of, to_float
 from demur.augment.puzzle_mix import puzzle_mix
-from demur.augment.puzzle_shuffle import PuzzleShuffle, Similarity
+from demur.augment.puzzle_shuffle import PuzzleShuffle, Similarity, grids_for
 from demur.augment.randaugment import augmix, colour_jitter, randaugment
 from demur.augment.transforms import TRANSFORMS
 from demur.networks.network import Network
 from demur.training.stage import Augmentation
 
 _MIXERS = {"mixup": mixing.mixup, "cutmix": mixing.cutmix, "resizemix": mixing.resizemix}
+SHUFFLED_SHARE = 1 / 16
+_COARSEST_GRID = 8
 
 
 class TrainingBatch(NamedTuple):
@@ -40,6 +43,7 @@ class Targets(NamedTuple):
     labels: Tensor  # (N,)
     soft: Tensor  # (N, classes), of the labelled view
     transform: Tensor  # which one each image of the turned view got
+    shuffled: Tensor | None = None  # the soft labels of the shuffled view
 
 
 @dataclass
@@ -63,6 +67,7 @@ class ViewMaker:
     labelled  the weak view, then any mixing, then any PuzzleShuffle; no other view gets those
     strong    its own crop and flip, then RandAugment and Cutout
     turned    the strong view with a random transform for each image
+    shuffled  a sixteenth of the weak view, PuzzleShuffled on a fine grid
     augmix, contrast, outlier
     """
 
@@ -79,6 +84,16 @@ class ViewMaker:
             self.puzzle = PuzzleShuffle(
                 self.classes, settings.puzzle, grids, label, settings.turns, settings.flips
             )
+        side = min(network.spec.size)
+        fine = [grid for grid in grids_for(side) if grid >= min(side, _COARSEST_GRID)]
+        self.shuffle_finely = PuzzleShuffle(
+            max(2, self.classes), 1, fine, turns=settings.turns, flips=settings.flips
+        )
+
+    @staticmethod
+    def count(kind: str, batch_size: int) -> int:
+        """How many images a view holds."""
+        return math.ceil(SHUFFLED_SHARE * batch_size) if kind == "shuffled" else batch_size
 
     def resolve(self, key: Key) -> Key:
         """An unchanged labelled view is the weak view, and is not run twice."""
@@ -105,6 +120,11 @@ class ViewMaker:
         elif kind == "turned":
             result, which = one_of(self._view(drawn, "strong"), self.transforms)
             drawn.targets = drawn.targets._replace(transform=which)
+        elif kind == "shuffled":
+            rows = slice(self.count(kind, len(drawn.images)))
+            weak, labels = self._view(drawn, "weak")[rows], drawn.targets.labels[rows]
+            result, soft = self.shuffle_finely(weak, labels)
+            drawn.targets = drawn.targets._replace(shuffled=soft)
         elif kind == "augmix":
             result = augmix(self._view(drawn, "weak"))
         elif kind == "strong":

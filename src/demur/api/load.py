@@ -1,0 +1,36 @@
+"""Opening a model file or an exported one."""
+
+from typing import TYPE_CHECKING, cast
+
+from demur.base.errors import DemurError
+from demur.base.files import PathLike
+from demur.base.host import sparing_the_host
+from demur.runtime.exported import ExportedModel, is_exported
+
+if TYPE_CHECKING:
+    import torch
+
+    from demur.model.model import Model
+
+
+@sparing_the_host()
+def load(
+    path: PathLike,
+    network: "torch.nn.Module | None" = None,
+    device: "str | torch.device" = "auto",
+    precision: str | None = None,
+) -> "Model":
+    """Open a model file; this runs no code from it and needs no network connection.
+
+    `network` is for a model made by `wrap` around anything but a timm model: an instance of the
+    same architecture. Its weights come from the file. `precision` is as for `Model.to`.
+
+    An exported file gives an ExportedModel, which predicts as a Model does, without torch.
+    """
+    if is_exported(path):
+        if network is not None:
+            raise DemurError("An exported file holds its network; leave out network=.")
+        return cast("Model", ExportedModel(path, str(device), precision))
+    from demur.model import model
+
+    return model.load(path, network, device, precision)

@@ -1,0 +1,144 @@
+"""An export's backbones in 8 bits, and a threshold that follows the scores."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from demur.base.errors import DemurError
+from demur.base.messages import quiet, warn
+from demur.base.text import reading_as
+from demur.calibration.conformal import Calibration
+from demur.data import good_images
+from demur.data.dataset import Dataset
+from demur.data.sources import open_labelled
+from demur.data.splits import sample_of
+from demur.data.store import DecodedImages, decode_all
+from demur.model import onnx_graph
+from demur.model.state import ModelState
+from demur.networks import eight_bit
+from demur.networks.eight_bit import ExportedBlocks
+from demur.networks.network import Classifier, Network
+from demur.networks.timm_backbone import TimmBackbone
+
+_MOST_FOR_RANGES = 128
+_SIMILAR_SCORES = 15
+_MOST_DRIFT = 0.15  # of the rate
+
+
+def is_plain_transformer(network: Classifier) -> bool:
+    return (
+        isinstance(network, Network)
+        and bool(network.spec.readout)
+        and eight_bit.can_run(network.backbone.model)
+    )
+
+
+def convert(state: ModelState, images: DecodedImages) -> Any:
+    judge = onnx_graph.judge_in_float32(state)
+    if not all(map(is_plain_transformer, judge.networks)):
+        return _with_fixed_ranges(onnx_graph.convert(judge, state), images)
+    stand_ins = {}
+    for index, network in enumerate(judge.networks):
+        backbone, name = cast(TimmBackbone, network.backbone), f"Blocks{index}"
+        backbone.use_eight_bits(True)
+        assert backbone.engine is not None
+        backbone.engine = stand_ins[name] = ExportedBlocks(backbone.engine, name)
+    proto, nodes = onnx_graph.convert(judge, state), []
+    for node in proto.graph.node:
+        if node.domain != ExportedBlocks.DOMAIN:
+            nodes.append(node)
+            continue
+        blocks = stand_ins[node.op_type].nodes_for(node.input[0], node.output)
+        nodes += blocks.nodes
+        proto.graph.initializer.extend(blocks.constants)
+    del proto.graph.node[:]
+    proto.graph.node.extend(nodes)
+    proto.opset_import.remove(
+        next(one for one in proto.opset_import if one.domain == ExportedBlocks.DOMAIN)
+    )
+    return proto
+
+
+def _with_fixed_ranges(proto: Any, images: DecodedImages) -> Any:
+    """Any other network: its convolutions, each on a range that these images set."""
+    import onnx
+    from onnxruntime import quantization
+
+    rows = np.linspace(0, len(images) - 1, min(len(images), _MOST_FOR_RANGES)).astype(int)
+    batches = ({"images": pixels} for pixels in images.subset(rows).batches(4))
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(batches, None)
+
+    # The first convolution has little to compute, and much to lose.
+    convolutions = [node.name for node in proto.graph.node if node.op_type == "Conv"][1:]
+    if not convolutions:
+        raise DemurError("--int8 takes a convolutional network, or a frozen plain transformer.")
+    with tempfile.TemporaryDirectory() as folder, onnx_graph.hushed():
+        before, after = Path(folder) / "before.onnx", Path(folder) / "after.onnx"
+        onnx.save_model(proto, before)
+        quantization.quantize_static(
+            before,
+            after,
+            Reader(),
+            op_types_to_quantize=["Conv"],
+            nodes_to_quantize=convolutions,
+            per_channel=True,
+            reduce_range=True,  # without VNNI, wider weights overflow
+            extra_options={"ActivationSymmetric": True, "QuantizeBias": False},
+        )
+        return onnx.load(after)
+
+
+def known_images(state: ModelState, most: int) -> DecodedImages:
+    """The training data. What the model was fitted on is mirrored, or it would be too familiar to
+    come near the threshold."""
+    try:
+        images = decode_all(sample_of(_training_data(state), most), state.preprocess)
+    except DemurError as error:
+        if state.examples is None:
+            raise DemurError(f"--int8 needs real images; give --check-on DATA. {error}") from error
+        warn(f"{error} Checking on the model's own small pictures; --check-on DATA is better.")
+        return decode_all(Dataset.of("pictures", state.examples.pictures), state.preprocess)
+    pixels, was_fitted = images.take(slice(None)), state.was_fitted_on(images.keys)
+    if any(view.mirror for view in state.views.shifted):
+        pixels[was_fitted] = pixels[was_fitted, :, ::-1]
+    return decode_all(Dataset.of(images.dataset.name, pixels), state.preprocess)
+
+
+def _training_data(state: ModelState) -> Dataset:
+    data, options = state.record.get("data"), state.options
+    if data is None:
+        raise DemurError("The model was trained on images in memory.")
+    with quiet(warnings_too=True), reading_as(options.encoding):
+        if state.is_one_class:
+            return good_images.open_for(state.classes[0], data, "train", options.data_root)
+        return open_labelled(data, "train", options.data_root)
+
+
+def recalibrated(state: ModelState, before: np.ndarray, after: np.ndarray) -> ModelState | None:
+    """None if the rate holds as it is. The calibration images are gone, so each of their scores
+    moves as those of the images that scored most like it."""
+    old, rate = state.calibration, state.false_alarm
+    scores, guesses = old.scores.cpu(), old.guesses.cpu()
+    gaps = np.abs(scores.numpy()[:, None] - before)
+    moves = (after - before)[np.argsort(gaps, axis=1)[:, :_SIMILAR_SCORES]]
+    possible = scores.numpy()[:, None] + moves
+    thresholds = np.array(old.thresholds(rate))[old.pools.cpu().numpy()]
+    was, would_be = np.mean(scores.numpy() > thresholds), np.mean(possible > thresholds[:, None])
+    if abs(would_be - was) <= _MOST_DRIFT * rate + 1 / len(scores):
+        return None
+    moved = np.empty(len(scores), np.float32)
+    for pool in old.pools.unique().tolist():
+        rows = np.flatnonzero(old.pools.cpu().numpy() == pool)
+        levels = (np.arange(len(rows)) + 0.5) / len(rows)
+        moved[rows[np.argsort(scores.numpy()[rows])]] = np.quantile(possible[rows], levels)
+    new = Calibration(
+        torch.from_numpy(moved), guesses, len(state.classes), old.per_class, old.confidence
+    )
+    return replace(state, rule=state.rule.changed(calibration=new.to(old.scores.device)))

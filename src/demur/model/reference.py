@@ -1,0 +1,63 @@
+"""What a model remembers of known images, for `review` and the reports."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+MOST_FEATURES = 1024
+
+
+def sketch(features: Tensor) -> np.ndarray:
+    """Unit vectors in half precision. Longer ones are folded with fixed random signs, which
+    keeps distances to about 4% (Charikar et al. 2002)."""
+    features = normalize(features.float().nan_to_num(0, 0, 0).cpu())
+    if (count := features.shape[1]) > MOST_FEATURES:
+        signs = [byte % 2 * 2 - 1 for byte in hashlib.shake_128(b"demur").digest(count)]
+        signed = pad(features * features.new_tensor(signs), (0, -count % MOST_FEATURES))
+        features = normalize(signed.unflatten(1, (-1, MOST_FEATURES)).sum(dim=1))
+    return features.half().numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Calibration images. The model judged them as it judges new known ones."""
+
+    features: np.ndarray  # (N, features), sketched
+    scores: np.ndarray
+    guesses: np.ndarray
+    units: np.ndarray  # shared by near copies and by rows of one group
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Training images to show."""
+
+    features: np.ndarray  # (N, features), sketched
+    labels: np.ndarray
+    pictures: Sequence[bytes]
+    paths: Sequence[str]
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "features": self.features,
+            "labels": self.labels,
+            "pictures": np.frombuffer(bytearray().join(self.pictures), np.uint8),
+            "ends": np.cumsum([len(picture) for picture in self.pictures]),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], paths: Sequence[str]) -> "Examples":
+        pictures = [part.tobytes() for part in np.split(arrays["pictures"], arrays["ends"][:-1])]
+        return cls(arrays["features"], arrays["labels"], pictures, list(map(str, paths)))
+
+    def nearest(self, features: np.ndarray, count: int) -> np.ndarray:
+        """Rows of these examples, (N, count), for N sketched features."""
+        likeness = features.astype(np.float32) @ self.features.astype(np.float32).T
+        return np.argsort(-likeness, axis=1, kind="stable")[:, :count]

@@ -1,0 +1,200 @@
+"""A vision transformer's blocks as ONNX nodes that multiply in 8 bits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_OPSETS = {"": 20, "com.microsoft": 1}
+_LEAST_HIDDEN = 0.2  # GELU is above minus this
+_DEVIATIONS_KEPT = 3.5
+
+
+def mixing_of(size: int) -> Tensor:
+    """A rotation of the channels that spreads the few huge ones, which would use up the 8 bits,
+    over many (as in QuaRot, Ashkboos et al. 2024). It keeps the mean, so layer norm ignores it."""
+    columns = np.random.default_rng(0).standard_normal((2, size, size))
+    columns[:, :, 0] = 1
+    first, second = np.linalg.qr(columns).Q
+    return torch.from_numpy(first @ second.T).float()
+
+
+def mixed(values: Tensor, mixing: Tensor) -> Tensor:
+    return (values.unflatten(-1, (-1, len(mixing))) @ mixing).flatten(-2)
+
+
+def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Whole numbers, inputs x outputs, and each output's step. Without VNNI, products are added
+    in pairs in 16 bits: no pair may overflow that."""
+    pairs = weight[:, ::2].abs() + weight[:, 1::2].abs()
+    step = pairs.amax(dim=1).clamp(min=1e-12) / 127
+    return (weight / step[:, None]).round().to(torch.int8).T, step
+
+
+class BlockGraph:
+    """With ONNX Runtime's own operators. Values go by their names; tokens are always mixed."""
+
+    def __init__(self, mixing: Tensor, prefix: str = "") -> None:
+        self.mixing, self.prefix = mixing, prefix
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def blocks(
+        self, tokens: str, blocks: Any, wanted: Sequence[int], class_only: bool
+    ) -> list[str]:
+        outputs = []
+        for index, block in enumerate(blocks[: wanted[-1] + 1]):
+            tokens = self.block(tokens, block, class_only and index == wanted[-1])
+            outputs += [tokens] * (index in wanted)
+        return outputs
+
+    def block(self, tokens: str, block: Any, class_only: bool) -> str:
+        normed = self.norm(tokens, block.norm1)
+        query, key, value = self.three_linear(normed, *self.reading(block.norm1, block.attn.qkv))
+        if class_only:
+            tokens, query = self.first_token(tokens), self.first_token(query)
+        attended = self.attention(query, key, value, block.attn.num_heads)
+        change = self.projection(attended, *self.writing(block.attn.proj, block.ls1))
+        tokens = self.node("Add", [tokens, change])
+
+        normed = self.norm(tokens, block.norm2)
+        hidden = self.linear(normed, *self.reading(block.norm2, block.mlp.fc1))
+        form = "tanh" if "Tanh" in type(block.mlp.act).__name__ else "none"
+        hidden = self.node("Gelu", [hidden], approximate=form)
+        change = self.linear_by_token(hidden, *self.writing(block.mlp.fc2, block.ls2))
+        return self.node("Add", [tokens, change])
+
+    def three_linear(self, values: str, weight: Tensor, bias: Tensor) -> list[str]:
+        parts = zip(weight.chunk(3), bias.chunk(3), strict=True)
+        return [self.linear(values, *part) for part in parts]
+
+    def attention(self, query: str, key: str, value: str, heads: int) -> str:
+        inputs = [query, key, value]
+        return self.node("MultiHeadAttention", inputs, domain="com.microsoft", num_heads=heads)
+
+    def projection(self, values: str, weight: Tensor, bias: Tensor) -> str:
+        return self.linear(values, weight, bias)
+
+    def reading(self, norm: nn.LayerNorm, layer: nn.Linear) -> tuple[Tensor, Tensor]:
+        """The layer with its norm's scale and shift folded in, for mixed tokens."""
+        bias = layer.bias + layer.weight @ norm.bias
+        return mixed(layer.weight * norm.weight, self.mixing), bias
+
+    def writing(self, layer: nn.Linear, layer_scale: nn.Module) -> tuple[Tensor, Tensor]:
+        """The layer with the scale after it folded in, giving mixed tokens."""
+        gain = getattr(layer_scale, "gamma", 1)
+        weight = mixed(layer.weight.T * gain, self.mixing).T
+        return weight, mixed(layer.bias * gain, self.mixing)
+
+    def norm(self, tokens: str, norm: nn.LayerNorm) -> str:
+        ones = self.constant(torch.ones_like(norm.weight))
+        return self.node("LayerNormalization", [tokens, ones], epsilon=norm.eps)
+
+    def linear(self, values: str, weight: Tensor, bias: Tensor | None = None) -> str:
+        whole, step = _rounded(weight)
+        inputs = [values, self.constant(whole), self.constant(step)]
+        if bias is not None:
+            inputs += ["", self.constant(bias)]
+        return self.node("DynamicQuantizeMatMul", inputs, domain="com.microsoft")
+
+    def linear_by_token(self, values: str, weight: Tensor, bias: Tensor) -> str:
+        """Each token on its own scale: inside the MLP a few are hundreds of times the others."""
+        largest = self.node("ReduceMax", [values, self.constant(torch.tensor([-1]))])
+        scale = self.node("Max", [largest, self.constant(torch.tensor(_LEAST_HIDDEN))])
+        product = self.linear(self.node("Div", [values, scale]), weight)
+        return self.node("Add", [self.node("Mul", [product, scale]), self.constant(bias)])
+
+    def first_token(self, tokens: str) -> str:
+        return self.node("Gather", [tokens, self.constant(torch.tensor([0]))], axis=1)
+
+    def node(self, kind: str, inputs: list[str], result: str = "", **attributes: Any) -> str:
+        from onnx import helper
+
+        name = result or f"{self.prefix}value{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
+        return name
+
+    def constant(self, values: Tensor) -> str:
+        from onnx import numpy_helper
+
+        name = f"{self.prefix}constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(values.detach().contiguous().numpy(), name))
+        return name
+
+    def serialised(self, source: str, outputs: list[str]) -> bytes:
+        from onnx import TensorProto, helper
+
+        def described(name: str) -> Any:
+            return helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, None, None])
+
+        graph = helper.make_graph(
+            self.nodes, "blocks", [described(source)], [*map(described, outputs)], self.constants
+        )
+        opsets = [helper.make_opsetid(*entry) for entry in _OPSETS.items()]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+
+
+class PortableGraph(BlockGraph):
+    """With standard operators alone, and the symmetric 8 bits that TensorRT asks for. Every scale
+    is fixed or one token's own, so nothing that shares an image's batch can move it."""
+
+    def __init__(self, mixing: Tensor, prefix: str) -> None:
+        super().__init__(mixing, prefix)
+        self.head_size = 0
+
+    def block(self, tokens: str, block: Any, class_only: bool) -> str:
+        self.head_size = block.attn.head_dim
+        return super().block(tokens, block, class_only)
+
+    def norm(self, tokens: str, norm: nn.LayerNorm) -> str:
+        # At worst, one run of mixed channels holds a token's whole length.
+        reach = _DEVIATIONS_KEPT * (len(norm.weight) / len(self.mixing)) ** 0.5
+        return self.in_eight_bits(super().norm(tokens, norm), reach)
+
+    def three_linear(self, values: str, weight: Tensor, bias: Tensor) -> list[str]:
+        # As one product: ONNX Runtime fuses the rounding only into a single reader.
+        all_three, size = self.linear(values, weight, bias), len(weight) // 3
+        spans = ([start, start + size, 2] for start in range(0, len(weight), size))
+        return [
+            self.node("Slice", [all_three, *(self.constant(torch.tensor([one])) for one in span)])
+            for span in spans
+        ]
+
+    def attention(self, query: str, key: str, value: str, heads: int) -> str:
+        def by_head(values: str, order: list[int]) -> str:
+            shape = self.constant(torch.tensor([0, 0, heads, self.head_size]))
+            return self.node("Transpose", [self.node("Reshape", [values, shape])], perm=order)
+
+        products = self.node("MatMul", [by_head(query, [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1])])
+        scaled = self.node("Mul", [products, self.constant(torch.tensor(self.head_size**-0.5))])
+        weights = self.node("Softmax", [scaled], axis=-1)
+        attended = self.node("MatMul", [weights, by_head(value, [0, 2, 1, 3])])
+        shape = self.constant(torch.tensor([0, 0, heads * self.head_size]))
+        return self.node("Reshape", [self.node("Transpose", [attended], perm=[0, 2, 1, 3]), shape])
+
+    def projection(self, values: str, weight: Tensor, bias: Tensor) -> str:
+        return self.by_token(values, self.node("Abs", [values]), 1e-6, weight, bias)
+
+    def linear_by_token(self, values: str, weight: Tensor, bias: Tensor) -> str:
+        return self.by_token(values, values, _LEAST_HIDDEN, weight, bias)
+
+    def by_token(self, values: str, sizes: str, least: float, weight: Tensor, bias: Tensor) -> str:
+        largest = self.node("ReduceMax", [sizes, self.constant(torch.tensor([-1]))])
+        scale = self.node("Max", [largest, self.constant(torch.tensor(least))])
+        product = self.linear(self.in_eight_bits(self.node("Div", [values, scale]), 1), weight)
+        return self.node("Add", [self.node("Mul", [product, scale]), self.constant(bias)])
+
+    def linear(self, values: str, weight: Tensor, bias: Tensor | None = None) -> str:
+        whole, step = _rounded(weight)
+        inputs = [*map(self.constant, (whole, step, torch.zeros_like(whole[0])))]
+        product = self.node("MatMul", [values, self.node("DequantizeLinear", inputs, axis=1)])
+        return product if bias is None else self.node("Add", [product, self.constant(bias)])
+
+    def in_eight_bits(self, values: str, reach: float) -> str:
+        zero = torch.tensor(0, dtype=torch.int8)
+        scale = [self.constant(torch.tensor(reach / 127)), self.constant(zero)]
+        return self.node(
+            "DequantizeLinear", [self.node("QuantizeLinear", [values, *scale]), *scale]
+        )
