@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, needing_the_full_install
 from demur.base.host import sparing_the_host
 from demur.base.version import VERSION
 
@@ -106,7 +106,7 @@ if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt 
     def __getattr__(name: str) -> Any:
         for home, names in _HOMES.items():
             if name in names:
-                with sparing_the_host():
+                with sparing_the_host(), needing_the_full_install():
                     return getattr(importlib.import_module(f"demur.{home}"), name)
         raise AttributeError(f"module 'demur' has no attribute '{name}'")
 

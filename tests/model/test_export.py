@@ -8,7 +8,7 @@ from support import TINY, chequered, photo, scores_of, tinted
 
 import demur
 from demur import DemurError
-from demur.model import export
+from demur.model import export, onnx_graph
 
 IMAGES = np.concatenate([tinted(12, seed=7)[0], chequered(7)])
 
@@ -68,8 +68,10 @@ def test_a_score_that_needs_gradients_is_refused_by_name(tmp_path):
 
 def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     model = demur.train(tinted(20), score="msp", **{**TINY, "epochs": 1})
-    right = export._Graph.forward
-    monkeypatch.setattr(export._Graph, "forward", lambda self, images: right(self, 255 - images))
+    right = onnx_graph._Graph.forward
+    monkeypatch.setattr(
+        onnx_graph._Graph, "forward", lambda self, images: right(self, 255 - images)
+    )
     with pytest.raises(DemurError, match="disagrees with PyTorch"):
         model.export(tmp_path / "m.onnx")
     assert list(tmp_path.iterdir()) == []

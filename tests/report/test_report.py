@@ -41,7 +41,7 @@ def test_the_evaluation_report_in_a_browser(page, tmp_path, weights):
     text = page.inner_text("body")
     assert all(
         part in text
-        for part in (*NAMES, "ROC", "Reliability", "Worst misses", "Worst false alarms")
+        for part in (*NAMES, "ROC", "confidence honest", "Worst misses", "Worst false alarms")
     )
     assert page.locator("b, img[src=x]").count() == 0
     assert page.locator(".case").first.locator("img").count() == 4

@@ -42,14 +42,14 @@ def post(client, *contents):
 
 def hold(model, monkeypatch):
     """Make the model wait for the returned event, and record its batch sizes."""
-    go, sizes, answer = threading.Event(), [], model.answer
+    go, sizes, answer = threading.Event(), [], model.answers_to
 
-    def held(batch, judge):
+    def held(batch, decide):
         go.wait(60)
         sizes.append(len(batch.paths))
-        return answer(batch, judge)
+        return answer(batch, decide)
 
-    monkeypatch.setattr(model, "answer", held)
+    monkeypatch.setattr(model, "answers_to", held)
     return go, sizes
 
 

@@ -6,8 +6,10 @@ import numpy as np
 from PIL import Image
 
 from demur.base.errors import DemurError, UnreadableImageError
+from demur.data.dataset import Dataset
 from demur.data.decode import Preprocess, decode
 from demur.data.depth import Levels
+from demur.data.good_images import mask_of
 from demur.runtime import heat
 
 _EDGES = np.sinh(np.linspace(-5, 5, 4096))  # finest around the values of known images
@@ -39,10 +41,26 @@ class PixelCounts:
         return float(faulty @ (np.cumsum(sound) - sound / 2) / (sound.sum() * faulty.sum()))
 
 
+def pixel_counts(
+    dataset: Dataset, maps: np.ndarray, preprocess: Preprocess, is_good: bool = False
+) -> PixelCounts:
+    """Of good images, or of those faulty ones that have a mask."""
+    counts = PixelCounts()
+    for row, mask in enumerate([None] * len(dataset) if is_good else masks_of(dataset)):
+        if is_good or mask is not None:
+            image = preprocess.upright(dataset.source(row), _LONGEST_SIDE)
+            counts.add(maps[row], faulty_pixels(image, mask), preprocess)
+    return counts
+
+
+def masks_of(dataset: Dataset) -> list[Path | None]:
+    sources = map(dataset.source, range(len(dataset)))
+    return [mask_of(source) if isinstance(source, Path) else None for source in sources]
+
+
 def faulty_pixels(image: Image.Image, mask: Path | None) -> np.ndarray:
-    """Of the upright image's shape, made smaller if it is large. Without a mask, none."""
-    scale = min(1, _LONGEST_SIDE / max(image.size))
-    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    """Of the upright image's shape. Without a mask, none."""
+    size = image.size
     if mask is None:
         return np.zeros(size[::-1], bool)
     try:

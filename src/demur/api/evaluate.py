@@ -1,24 +1,30 @@
 """Measuring a model on known and unknown images."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from demur.analysis.pixels import PixelCounts, masks_of, pixel_counts
 from demur.base.devices import explaining_out_of_memory
 from demur.base.errors import DemurError
 from demur.base.files import PathLike, check_writable
 from demur.base.host import sparing_the_host
 from demur.base.messages import warn
 from demur.base.text import listing, reading_as
-from demur.data.dataset import Dataset
-from demur.data.sources import Data, open_labelled, open_unlabelled
+from demur.data.good_images import open_to_test
+from demur.data.sources import Data, open_named
 from demur.data.store import DecodedImages, decode_all
 from demur.fitting import refit
-from demur.fitting.features import Extractor
-from demur.metrics.records import Figures, known_figures, skipped_files, unknown_figures
-from demur.model.model import Model, load
+from demur.fitting.features import Extractor, Judgements
+from demur.metrics.records import (
+    Figures,
+    known_figures,
+    promise_figures,
+    skipped_files,
+    unknown_figures,
+)
+from demur.model.model import Model, as_model
 from demur.model.rule import DecisionRule
 from demur.runtime.verdicts import Verdicts
 
@@ -43,6 +49,7 @@ def evaluate(
     Args:
         model: a Model, or its file.
         known: labelled DATA of the model's classes; of a folder with train/ and test/, the latter.
+            For a one-class model, any other classes in it are unknown sets.
         unknown: DATA of other things: one set, a list of paths, or a dict from names to sets.
         score: further scores to measure, or `all`.
         fit: the DATA to fit those on; by default the training data that the model recorded.
@@ -54,14 +61,14 @@ def evaluate(
     Returns:
         The figures of `demur evaluate --json`.
     """
-    model = model if isinstance(model, Model) else load(model)
+    model = as_model(model)
     state = model.parts
     own, rule = state.score, state.rule.at_rate(false_alarm, state.classes)
     check_writable(report)
     names = refit.names_for(state, score)
     with reading_as(encoding):
-        known_set = open_labelled(known, "test", data_root, classes=state.classes)
-        unknown_sets = _named_sets(unknown, data_root)
+        known_set = open_to_test(state.classes, known, data_root)
+        unknown_sets = open_named(unknown, data_root)
     if (known_set.labels_among(state.classes) < 0).all():
         raise DemurError(
             f"None of the known set's classes ({listing(list(known_set.classes))}) is one of "
@@ -75,8 +82,16 @@ def evaluate(
             rules |= refit.fit_scores(state, extractor, others, training, rule.false_alarm)
         everything = decode_all(known_set, state.preprocess)
         sets = {name: decode_all(one, state.preprocess) for name, one in unknown_sets.items()}
-        on_all = _judge(extractor, rules, everything)
-        on_unknown = {name: _judge(extractor, rules, images) for name, images in sets.items()}
+        skipped = skipped_files(s for one in (everything, *sets.values()) for s in one.skipped)
+        if state.is_one_class:
+            sets, everything = (
+                _faults(everything, state.classes) | sets,
+                everything.among(state.classes),
+            )
+            if not len(everything):
+                raise DemurError("None of the good images can be read.")
+        on_all = _judge(model, extractor, rules, everything)
+        on_unknown = {name: _judge(model, extractor, rules, one) for name, one in sets.items()}
 
     is_known = everything.dataset.labels_among(state.classes) >= 0
     known_images = everything.among(state.classes)
@@ -89,46 +104,68 @@ def evaluate(
         on_known, labels = on_all[name].rows(is_known), known_images.labels
         return {key: unknown_figures(on_known, labels, by[name]) for key, by in on_unknown.items()}
 
+    judged_known = known_images, on_all[own].rows(is_known)
+    judged = {name: (images, on_unknown[name][own]) for name, images in sets.items()}
     figures = Figures(
-        **known_figures(on_all[own].rows(is_known), known_images.labels),
+        **known_figures(judged_known[1], known_images.labels),
+        **promise_figures(judged_known[1], known_images.labels),
         score=own,
         false_alarm=rule.false_alarm,
+        one_class=state.is_one_class,
         known_images=len(known_images),
         unknown=detection(own),
         scores={name: detection(name) for name in names},
         classes_not_in_model=_strangers(everything, is_known, on_all[own].unknown),
-        skipped=skipped_files(s for one in (everything, *sets.values()) for s in one.skipped),
+        skipped=skipped,
     )
+    if state.is_one_class and judged:
+        faulty = Verdicts.joined([verdicts for _, verdicts in judged.values()])
+        pooled = unknown_figures(judged_known[1], known_images.labels, faulty)
+        figures |= {"auroc": pooled["auroc"], "caught": pooled["caught"]}
+    if state.heat is not None and any(any(masks_of(one.dataset)) for one in sets.values()):
+        _add_pixel_figures(figures, model, judged_known, judged)
     if report is not None:
         from demur.report.gathering import report_evaluation
 
-        judged = {name: (images, on_unknown[name][own]) for name, images in sets.items()}
-        judged_known = known_images, on_all[own].rows(is_known)
-        report_evaluation(report, model, extractor, judged_known, judged, rule, (fit, data_root))
+        sources, pixel_auroc = (fit, data_root), figures.get("pixel_auroc")
+        report_evaluation(
+            report, model, extractor, judged_known, judged, rule, sources, pixel_auroc
+        )
     return figures
 
 
 def _judge(
-    extractor: Extractor, rules: dict[str, DecisionRule], images: DecodedImages
+    model: Model, extractor: Extractor, rules: dict[str, DecisionRule], images: DecodedImages
 ) -> dict[str, Verdicts[np.ndarray]]:
-    evidence = extractor.evidence({name: rule.detector for name, rule in rules.items()}, images)
-    return {name: rule.decide(evidence[name]) for name, rule in rules.items()}
+    state, judged = model.parts, {}
+    if state.heat is not None:
+        evidence, _, distances = extractor.observed(state.detector, images, state.heat)
+        assert distances is not None
+        maps = state.heat.of(distances).cpu().numpy()
+        judged[state.score] = rules[state.score].decide(evidence).changed(heat_map=maps)
+    if others := {name: rule.detector for name, rule in rules.items() if name not in judged}:
+        found = extractor.evidence(others, images)
+        judged |= {name: rules[name].decide(found[name]) for name in others}
+    return judged
 
 
-def _named_sets(unknown: Data, data_root: str | None) -> dict[str, Dataset]:
-    if isinstance(unknown, Mapping):
-        return {str(name): open_unlabelled(data, data_root) for name, data in unknown.items()}
-    is_list = isinstance(unknown, list | tuple)
-    if not (is_list and all(isinstance(data, str | os.PathLike | Dataset) for data in unknown)):
-        unknown = [unknown]
-    sets: dict[str, Dataset] = {}
-    for data in unknown:
-        dataset = open_unlabelled(data, data_root)
-        name = dataset.name if dataset.name not in sets else str(data)
-        if name in sets:
-            raise DemurError(f"The unknown set '{name}' is given twice.")
-        sets[name] = dataset
-    return sets
+def _faults(images: DecodedImages, good: Sequence[str]) -> dict[str, DecodedImages]:
+    sets = {name: images.among([name]) for name in images.dataset.classes_not_among(good)}
+    return {name: one for name, one in sets.items() if len(one)}
+
+
+def _add_pixel_figures(
+    figures: Figures, model: Model, known: Judgements, unknown: Mapping[str, Judgements]
+) -> None:
+    def counts(judgements: Judgements, is_good: bool = False) -> PixelCounts:
+        images, verdicts = judgements
+        assert verdicts.heat_map is not None
+        return pixel_counts(images.dataset, verdicts.heat_map, model.preprocess, is_good)
+
+    good, by_set = counts(known, is_good=True), {name: counts(one) for name, one in unknown.items()}
+    for name, found in by_set.items():
+        figures["unknown"][name]["pixel_auroc"] = (good + found).auroc
+    figures["pixel_auroc"] = sum(by_set.values(), good).auroc
 
 
 def _strangers(

@@ -1,8 +1,9 @@
 """Opening a model file or an exported one."""
 
-from typing import TYPE_CHECKING, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, needing_the_full_install
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.runtime.exported import ExportedModel, is_exported
@@ -31,6 +32,22 @@ def load(
         if network is not None:
             raise DemurError("An exported file holds its network; leave out network=.")
         return cast("Model", ExportedModel(path, str(device), precision))
-    from demur.model import model
-
+    with needing_the_full_install():
+        _check_that_it_exists(path)
+        from demur.model import model
     return model.load(path, network, device, precision)
+
+
+def info_of(path: PathLike) -> dict[str, Any]:
+    """A model file is described without its weights, so a wrapped one needs no network."""
+    if is_exported(path):
+        return ExportedModel(path, "cpu").info()
+    _check_that_it_exists(path)
+    from demur.model import file
+
+    return file.read(path, needs_weights=False).info()
+
+
+def _check_that_it_exists(path: PathLike) -> None:
+    if not Path(path).exists():
+        raise DemurError(f"There is no model file {path}.")

@@ -2,11 +2,13 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
 from typing import TypeVar
 
 T = TypeVar("T")
+_NOT_IN_LIGHT_INSTALL = ("torch", "scipy", "sklearn", "safetensors", "matplotlib", "threadpoolctl")
 
 
 class DemurError(ValueError):
@@ -65,3 +67,16 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise DemurError(f"This needs the '{extra}' extra; {install_hint(extra)}") from error
+
+
+@contextmanager
+def needing_the_full_install() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _NOT_IN_LIGHT_INSTALL:
+            raise
+        raise DemurError(
+            f"This needs {error.name}. The light install runs only predict, serve and info, on a "
+            "file from `demur export`. For the rest, run `pip install .` in demur's source folder."
+        ) from error

@@ -19,6 +19,17 @@ DataArgument = Annotated[
     ),
 ]
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A .demur file.")]
+ModelOrExport = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A .demur file, or an exported .onnx file.")
+]
+Inputs = Annotated[list[str], typer.Argument(metavar="INPUT...", help="Image files or DATA.")]
+Cache = Annotated[
+    bool, typer.Option(help="Keep a frozen backbone's features on disk, and reuse them.")
+]
+Known = Annotated[str, typer.Option(help="Labelled DATA of the model's classes.")]
+Unknown = Annotated[
+    list[str] | None, typer.Option(help="DATA of other things; give it once for each set.")
+]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of these options; flags win.")]
 DataRoot = Annotated[str | None, typer.Option(help="Where benchmark sets lie. [$DEMUR_DATA]")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]

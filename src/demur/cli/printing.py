@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from demur.base.text import duration, listing, printable
+from demur.base.text import printable
 
 _DETECTION = {
     "auroc": "AUROC",
@@ -14,7 +14,7 @@ _DETECTION = {
     "tnr_at_tpr95": "TNR@TPR95",
     "fpr_at_95": "FPR@95",
 }
-_MOST_LISTED = 5
+_MOST_LISTED, _MOST_ROWS = 5, 15
 
 
 def line(text: str = "") -> None:
@@ -35,57 +35,24 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         )
 
 
-def model_summary(info: dict[str, Any]) -> None:
-    size, images, threshold = info["preprocess"], info["images"], info["threshold"]
-    names = " and ".join(info.get("backbones", [info["backbone"]]))
-    network = f"{names} at {size['width']} x {size['height']} pixels"
-    if "epochs" in info:
-        network += f", width {info['width']:g}, {info['epochs']} epochs"
-    if isinstance(threshold, dict):
-        threshold = ", ".join(f"{name} {value:.4g}" for name, value in threshold.items())
-    else:
-        threshold = f"{threshold:.4g}"
-    promise = "approximately" if info["approximate"] else "on average"
-    if info["confidence"] is not None:
-        promise = f"with {info['confidence']:.0%} confidence"
-    held = f"{images['held_out']:,} ({images['tune']:,} tune, {images['calibrate']:,} calibrate)"
-    if info["approximate"] and not images["held_out"] and info["recipe"] != "wrapped":
-        held = f"none; all {images['calibrate']:,} calibrate, by cross-fitting"
-    rows = [
-        ["Classes", f"{len(info['classes'])}: {listing(info['classes'], 12)}"],
-        ["Recipe", f"{info['recipe']}. {info['why']}".strip(". ")],
-        ["Network", network],
-        ["Score", f"{info['score']}, {info['views']} view{'s' * (info['views'] > 1)}"],
-        ["Fitted on", f"{images['fit']:,} images, in {duration(info['seconds'])}"],
-        ["Held out", held],
-        ["Accuracy", f"{info['accuracy']:.1%} on images that it had not seen"],
-        ["ECE", f"{info['ece']:.1%} at temperature {info['temperature']:.3g}"],
-        ["Threshold", f"{threshold}, for {info['false_alarm'] * 100:g}% false alarms {promise}"],
-    ]
-    if info["adjustments"]:
-        rows.append(["Adjusted for", " and ".join(info["adjustments"])])
-    if info["allowances"]:
-        rows.append(["Own threshold", f"for {listing(list(info['allowances']))}"])
-    if info.get("too_few"):
-        rows.append(["Too few", f"images of {listing(info['too_few'])} for a rate of their own"])
-    if info.get("near_copies"):
-        rows.append(
-            ["Near copies", f"{info['near_copies']:,} images, kept on one side of each split"]
-        )
-    if images["skipped"]:
-        rows.append(["Skipped", f"{images['skipped']} unreadable files"])
-    if again := info.get("calibrated_on"):
-        rows.append(["Recalibrated", f"on {again['images']:,} images of {again['data']}"])
-    table([], rows)
-
-
 def evaluation(figures: dict[str, Any]) -> None:
     line()
+    accuracy = f"accuracy {figures['accuracy']:.1%}, ECE {figures['ece']:.1%}, "
     line(
-        f"On {figures['known_images']:,} known images: accuracy {figures['accuracy']:.1%}, "
-        f"ECE {figures['ece']:.1%}, false alarms {figures['false_alarm_rate']:.1%} "
+        f"On {figures['known_images']:,} known images: {'' if figures['one_class'] else accuracy}"
+        f"false alarms {figures['false_alarm_rate']:.1%} "
         f"(asked for {figures['false_alarm'] * 100:g}%)."
     )
+    if "error_rate" in figures:
+        line(
+            f"It answers {figures['answered']:.1%} and is unsure of {figures['unsure']:.1%}; "
+            f"{figures['error_rate']:.1%} of its answers are wrong."
+        )
+    if "coverage" in figures:
+        line(
+            f"{figures['coverage']:.1%} of the label sets hold the true class; their mean size "
+            f"is {figures['label_set_size']:.2f}."
+        )
     for name, found in figures["classes_not_in_model"].items():
         line(f"The model lacks the class '{name}'; it calls {found['caught']:.0%} of it unknown.")
     by_score = {figures["score"]: figures["unknown"], **figures["scores"]}
@@ -96,6 +63,62 @@ def evaluation(figures: dict[str, Any]) -> None:
     ]
     if rows:
         table(["Score", "Unknown set", *_DETECTION.values()], rows)
+    if figures["one_class"] and len(figures["unknown"]) > 1:
+        line(f"All faulty images: AUROC {figures['auroc']:.1%}, caught {figures['caught']:.1%}.")
+    if figures.get("pixel_auroc") is not None:
+        line(f"Pixel AUROC of the heat maps against the masks: {figures['pixel_auroc']:.1%}.")
+
+
+def review(figures: dict[str, Any], sorted_into: Path | None) -> None:
+    line(figures["verdict"])
+    for advice in figures["advice"]:
+        line(advice)
+    if groups := figures["groups"]:
+        line()
+        table(
+            ["Group", "Images", "Distinct", "Nearest class", "Most typical"],
+            [
+                [
+                    *(group["name"], str(len(group["paths"])), str(group["distinct"])),
+                    *(group["nearest_class"], group["paths"][0]),
+                ]
+                for group in groups[:_MOST_ROWS]
+            ],
+        )
+        if len(groups) > _MOST_ROWS:
+            line(f"and {len(groups) - _MOST_ROWS} more groups in --json")
+    _files("Lone strangers", figures["lone"])
+    if sorted_into is not None:
+        line()
+        line(
+            f"Copied the images into {sorted_into}. Check each folder, and rename or delete those "
+            "that are not named for a class, before you train on it."
+        )
+
+
+def comparison(figures: dict[str, Any]) -> None:
+    line(figures["verdict"])
+    line()
+    table(
+        ["", "Images", "Old", "New", "Difference (95% interval)", ""],
+        [
+            [
+                *(one["title"], f"{one['images']:,}", f"{one['old']:.1%}", f"{one['new']:.1%}"),
+                "{:+.1%} ({:+.1%} to {:+.1%})".format(one["difference"], *one["interval"]),
+                "" if one["outcome"] == "same" else one["outcome"],
+            ]
+            for one in figures["figures"].values()
+        ],
+    )
+    line()
+    _files(
+        f"{len(figures['changed']):,} answers changed, those for the worse first",
+        [
+            f"{one['path']} ({one['truth'] or 'unknown'}): {one['old']} -> {one['new']}"
+            for one in figures["changed"]
+        ],
+        _MOST_ROWS,
+    )
 
 
 def audit(figures: dict[str, Any]) -> None:
@@ -123,7 +146,8 @@ def audit(figures: dict[str, Any]) -> None:
     _files(
         "Most likely mislabelled",
         [
-            f"{row['path']}: '{row['label']}', but looks like '{row['looks_like']}'"
+            f"{row['path']}: '{row['label']}', but looks like '{row['looks_like']}' "
+            f"({row['confidence']:.0%})"
             for row in figures["mislabelled"]
         ],
     )
@@ -134,21 +158,27 @@ def audit(figures: dict[str, Any]) -> None:
             line(f"  {advice}")
 
 
-def _files(title: str, entries: list[str]) -> None:
+def _files(title: str, entries: list[str], most: int = _MOST_LISTED) -> None:
     if entries:
         line(f"{title}:")
-        for entry in entries[:_MOST_LISTED]:
+        for entry in entries[:most]:
             line(f"  {entry}")
-        if len(entries) > _MOST_LISTED:
-            line(f"  and {len(entries) - _MOST_LISTED} more in --json")
+        if len(entries) > most:
+            line(f"  and {len(entries) - most} more in --json")
 
 
 def export_check(path: Path, found: dict[str, Any]) -> None:
-    line(
-        f"Saved {path}. On {found['images']:,} images its scores are within "
-        f"{found['largest_score_difference']:.1e} of PyTorch's, and {found['ties_that_differ']} "
-        "verdicts differ at the threshold."
-    )
+    start = f"Saved {path} ({path.stat().st_size / 1e6:.1f} MB). On {found['images']:,} images"
+    if "verdicts_changed" in found:
+        line(
+            f"{start} 8 bits change {found['verdicts_changed']} verdicts: "
+            f"{found['unknown_after']} are unknown, where {found['unknown_before']} were."
+        )
+    else:
+        line(
+            f"{start} its scores are within {found['largest_score_difference']:.1e} of PyTorch's, "
+            f"and {found['ties_that_differ']} verdicts differ at the threshold."
+        )
 
 
 def demo_next_steps(folder: Path) -> None:

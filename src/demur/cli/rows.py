@@ -24,11 +24,14 @@ def _table(classes: list[str]) -> Writer:
         if row.error is not None:
             print(printable(f"{'(error)':{2 * width + 23}}  {row.path}: {row.error}"))
             return
-        label, guess = printable(row.label or "(unknown)"), printable(row.best_guess or "")
+        label = printable(row.label or ("(unsure)" if row.unsure else "(unknown)"))
+        guess = printable(row.best_guess or "")
         figures = f"{row.confidence:10.1%}  {row.p_value:7.4f}"
-        top = getattr(row, "top", {})
-        listed = ", ".join(f"{name} {chance:.1%}" for name, chance in top.items())
-        place = f"{row.path}  ({listed})" if top else row.path
+        place = row.path
+        if row.label_set:
+            place += f"  [{', '.join(row.label_set)}]"
+        if row.top:
+            place += f"  ({', '.join(f'{name} {chance:.1%}' for name, chance in row.top.items())})"
         print(f"{label:{width}}  {guess:{width}}  {figures}  {printable(place)}")
 
     return write
@@ -40,7 +43,7 @@ def _csv(classes: list[str]) -> Writer:
     def cell(value: object) -> object:
         if isinstance(value, bool):
             return str(value).lower()
-        if isinstance(value, dict):
+        if isinstance(value, dict | list):
             return json.dumps(value)
         return spreadsheet_safe(value) if isinstance(value, str) else value
 

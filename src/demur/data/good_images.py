@@ -1,5 +1,6 @@
 """The DATA of a one-class model: good images, and for testing, faulty ones with their masks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from demur.base.text import listing
 from demur.data import folders
 from demur.data.dataset import Dataset
 from demur.data.in_memory import is_path
-from demur.data.sources import Data, Part, open_perhaps_labelled
+from demur.data.sources import Data, Part, open_labelled, open_perhaps_labelled
 
 GOOD = "good"  # the class of images that come without a label
 
@@ -47,6 +48,13 @@ def open_for(name: str, data: Data, part: Part, data_root: str | None = None) ->
     """Images for a model of that one class. Any other classes beside it stay as they are."""
     dataset = open_perhaps_labelled(part_of(data, part) or data, part, data_root, classes=[name])
     return dataset if len(dataset.classes) > 1 else as_one_class(dataset, name)
+
+
+def open_to_test(classes: Sequence[str], data: Data, data_root: str | None = None) -> Dataset:
+    """The known set for a model of these classes, whether one or several."""
+    if len(classes) == 1:
+        return open_for(classes[0], data, "test", data_root)
+    return open_labelled(data, "test", data_root, classes=classes)
 
 
 def as_one_class(dataset: Dataset, name: str) -> Dataset:

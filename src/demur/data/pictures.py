@@ -5,6 +5,7 @@ import io
 
 from PIL import Image
 
+PAGE_SIDE = 420
 _LARGEST_KEPT_EXACT = 32  # JPEG would smear so few pixels
 
 

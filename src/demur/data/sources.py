@@ -93,6 +93,32 @@ def open_unlabelled(data: Data, data_root: str | None = None, part: Part = "test
     return Dataset.of(path.stem, [path], origin=str(path.absolute()))
 
 
+def open_named(sets: Data, data_root: str | None = None) -> dict[str, Dataset]:
+    """One set, a list of paths, or a dict from names to sets."""
+    if isinstance(sets, Mapping):
+        return {str(name): open_unlabelled(data, data_root) for name, data in sets.items()}
+    is_list = isinstance(sets, list | tuple)
+    if not (is_list and all(isinstance(data, str | os.PathLike | Dataset) for data in sets)):
+        sets = [sets]
+    named: dict[str, Dataset] = {}
+    for data in sets:
+        dataset = open_unlabelled(data, data_root)
+        name = dataset.name if dataset.name not in named else str(data)
+        if name in named:
+            raise DemurError(f"The unknown set '{name}' is given twice.")
+        named[name] = dataset
+    return named
+
+
+def long_name(name: str, dataset: Dataset) -> str:
+    """A folder called `test` is better known as `flowers/test`."""
+    part = part_names.parse(name)
+    if name != dataset.name or dataset.origin is None or not (part and part.is_plain):
+        return name
+    folders_above = [one.name for one in Path(dataset.origin).parents]
+    return f"{folders_above[0]}/{name}" if any(folders_above) else name
+
+
 def open_inputs(inputs: Data, data_root: str | None = None) -> Iterator[Dataset]:
     """What `predict` takes: one image or DATA, or any iterable of them. Order is kept."""
     is_single = in_memory.is_one_image(inputs) or in_memory.is_pixels(inputs) or _is_set(inputs)

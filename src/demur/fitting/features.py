@@ -31,6 +31,8 @@ from demur.training.loop import SHORTEN
 _CACHED_BATCH = 2048
 _WORTH_ANNOUNCING = 5  # seconds
 
+Judgements = tuple[DecodedImages, Verdicts[np.ndarray]]
+
 
 class FeatureMemory:
     """One frozen backbone's features for the length of a run, read from its cache or computed."""

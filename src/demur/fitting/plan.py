@@ -127,8 +127,9 @@ def choose(
     is_small = images.side <= LARGEST_SMALL_SIDE
     if options.backbone in BACKBONES or options.pretrained is False:
         return _trained(scratch, options, f"The backbone has no pretrained weights. {_TRY_FROZEN}")
+    otherwise = "" if options.one_class else _TRY_SCRATCH
     if options.backbone is not None or options.pretrained:
-        return frozen(f"The backbone is pretrained, so it is kept frozen. {_TRY_SCRATCH}")
+        return frozen(f"The backbone is pretrained, so it is kept frozen. {otherwise}".strip())
     if is_small and count >= MANY_IMAGES:
         return _trained(scratch, options, f"{size} are enough to train from scratch. {_TRY_FROZEN}")
     if is_small and (given := options.flags_given(*names_in("schedule", "method"), "outliers")):
@@ -136,7 +137,7 @@ def choose(
         return _trained(scratch, options, why)
     try:
         kind = "few" if is_small else "photo-sized"
-        return frozen(f"{size} are {kind}, so a pretrained backbone suits. {_TRY_SCRATCH}")
+        return frozen(f"{size} are {kind}, so a pretrained backbone suits. {otherwise}".strip())
     except UnavailableError as error:
         if images.side > _LARGEST_FALLBACK_SIDE:
             raise

@@ -67,7 +67,7 @@ class OnOneClass:
     def fit(self, inputs: TrainingInputs) -> FitResult:
         recipe = "scratch" if inputs.options.recipe in RECIPES else inputs.options.recipe
         options = replace(inputs.options, one_class=True, recipe=recipe, score=None, outliers=None)
-        validation = inputs.validation and inputs.validation.dataset
+        validation = None if inputs.validation is None else inputs.validation.dataset
         data = TrainingData(inputs.images.dataset, validation, None, None)
         plan, preprocess = make_plan(data, options, inputs.device)
         inputs = decode_inputs(data, preprocess, options, inputs.device)

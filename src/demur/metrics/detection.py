@@ -17,6 +17,25 @@ def auroc_interval(known: np.ndarray, unknown: np.ndarray) -> tuple[float, float
     return max(0.0, middle - reach), min(1.0, middle + reach)
 
 
+def auroc_difference_interval(
+    old: tuple[np.ndarray, np.ndarray], new: tuple[np.ndarray, np.ndarray]
+) -> tuple[float, float]:
+    """95%, DeLong's, for two models' (known, unknown) scores of the same images."""
+    shares = _beaten(new[1], new[0]) - _beaten(old[1], old[0]), _beaten(*new) - _beaten(*old)
+    variance = sum(share.var(ddof=1) / len(share) if len(share) > 1 else 1 for share in shares)
+    middle, reach = float(shares[0].mean()), 1.96 * math.sqrt(variance)
+    return max(-1.0, middle - reach), min(1.0, middle + reach)
+
+
+def share_difference_interval(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
+    """95%, for two yes-or-no outcomes of the same images (Bonett and Price 2012)."""
+    total = len(old) + 2
+    gained, lost = ((new & ~old).sum() + 1) / total, ((old & ~new).sum() + 1) / total
+    middle = float(gained - lost)
+    reach = 1.96 * math.sqrt((gained + lost - middle**2) / total)
+    return max(-1.0, middle - reach), min(1.0, middle + reach)
+
+
 def _beaten(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each score, the share of the others below it; a tie counts half."""
     ordered = np.sort(others)

@@ -26,6 +26,20 @@ def known_figures(known: Verdicts[np.ndarray], labels: np.ndarray) -> dict[str, 
     }
 
 
+def promise_figures(known: Verdicts[np.ndarray], labels: np.ndarray) -> dict[str, float]:
+    """How `max_error` and `coverage` held, for a model that has them."""
+    figures = {}
+    if known.unsure is not None:
+        wrong = (known.guess != labels)[known.answered]
+        figures["answered"] = float(known.answered.mean())
+        figures["unsure"] = float(known.unsure.mean())
+        figures["error_rate"] = float(wrong.sum() / max(1, len(wrong)))
+    if known.label_set is not None:
+        figures["coverage"] = float(known.label_set[np.arange(len(labels)), labels].mean())
+        figures["label_set_size"] = float(known.label_set.sum(axis=1).mean())
+    return figures
+
+
 def unknown_figures(
     known: Verdicts[np.ndarray], labels: np.ndarray, unknown: Verdicts[np.ndarray]
 ) -> dict[str, float]:

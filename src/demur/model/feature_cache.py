@@ -48,7 +48,7 @@ class FeatureCache:
                 self.identity += repr((self.dtype, spec.patch_blocks))
 
     def read(self, keys: Sequence[bytes], view: View, is_worn: bool) -> dict[bytes, np.ndarray]:
-        found = {}
+        found: dict[bytes, np.ndarray] = {}
 
         def read(database: sqlite3.Connection) -> None:
             query = "UPDATE features SET used = ? WHERE name = ? RETURNING checksum, vector"

@@ -1,11 +1,11 @@
 """A trained model: it names an image's class or answers unknown."""
 
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from demur.base.devices import choose_device, explaining_out_of_memory, use_bf16
 from demur.base.errors import DemurError, unknown_name
@@ -18,22 +18,15 @@ from demur.data.sources import Data
 from demur.data.streaming import Batch
 from demur.model import file
 from demur.model.feature_cache import caches_for
+from demur.model.reference import Examples, sketch
 from demur.model.rule import Judge
 from demur.model.state import ModelState
 from demur.runtime.exported import ExportedModel, is_exported
 from demur.runtime.predictor import Decide, Predictor
 from demur.runtime.verdicts import Prediction, Verdicts
 from demur.scores import runner
-from demur.scores.outputs import Outputs
+from demur.scores.reasons import main_reasons
 from demur.scores.registry import plain_needs
-
-
-class Look(NamedTuple):
-    """One pass over a batch, for those who need more than its verdicts."""
-
-    verdicts: Verdicts[np.ndarray]
-    description: Tensor  # (N, features): what the model's known images are compared by
-    outputs: Outputs
 
 
 def _explaining_out_of_memory() -> AbstractContextManager[None]:
@@ -77,6 +70,10 @@ class Model(Predictor):
     @property
     def gives(self) -> tuple[str, ...]:
         return self.parts.gives
+
+    @property
+    def examples(self) -> Examples | None:
+        return self.parts.examples
 
     @property
     def batch_size(self) -> int:
@@ -136,13 +133,20 @@ class Model(Predictor):
         """The Predictions for one decoded batch."""
         return [answer.row for answer in self.answers_to(batch, _on_arrays(judge), top)]
 
-    def look(self, pixels: np.ndarray, judge: Judge) -> Look:
-        """The verdicts on decoded pixels, with the features and outputs behind them."""
+    def explainer(
+        self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
+    ) -> Decide:
+        judge, detector = self.judge(false_alarm, cache, heat_maps), self.parts.detector
         plain = plain_needs(self.parts.networks)
-        with torch.no_grad(), _explaining_out_of_memory():
-            outputs = judge.outputs(torch.from_numpy(pixels), plain)
-            description = self.parts.detector.description(outputs.select(plain))
-            return Look(judge.verdicts(outputs).numpy(), description, outputs)
+
+        def explain(pixels: np.ndarray) -> Verdicts[np.ndarray]:
+            with torch.no_grad(), _explaining_out_of_memory():
+                outputs = judge.outputs(torch.from_numpy(pixels), plain)
+                features = sketch(detector.description(outputs.select(plain)))
+                verdicts = judge.verdicts(outputs).numpy()
+                return verdicts.changed(features=features, reason=main_reasons(detector, outputs))
+
+        return explain
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained file. An earlier file there stays whole until this one is."""

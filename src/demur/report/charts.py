@@ -3,16 +3,40 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from demur.base.text import printable
 from demur.metrics.reliability import reliability
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#8c6d31")
+_MARKS = {"-": "━━", "--": "╍╍", ":": "┉┉"}
 Curve = tuple[np.ndarray, np.ndarray]
+
+
+class Chart(NamedTuple):
+    """For a page, which sets the legend as text: there a name of any length and script fits."""
+
+    png: bytes
+    legend: list[tuple[str, str, str]]  # a name, its colour and its mark
+
+    @classmethod
+    def of(cls, figure: Figure, names: Sequence[str] = (), crossed: Sequence[str] = ()) -> "Chart":
+        panel, legend = figure.axes[0], []
+        artist: Any
+        for name, artist in zip(names, panel.get_legend_handles_labels()[0], strict=False):
+            if isinstance(artist, Line2D):
+                colour, mark = to_hex(artist.get_color()), _MARKS[str(artist.get_linestyle())]
+            else:
+                colour, mark = to_hex(artist.get_facecolor()[0]), "✕" if name in crossed else "●"
+            legend.append((name, colour, mark))
+        if drawn := panel.get_legend():
+            drawn.remove()
+        return cls(to_png(figure), legend)
 
 
 def label(text: str, most: int = 24) -> str:
@@ -50,21 +74,21 @@ def draw_curves(panel: Any, curves: Mapping[str, Curve], x: str, y: str) -> None
         panel.legend(frameon=False, fontsize=8)
 
 
-def curves_chart(curves: Mapping[str, Curve], x: str, y: str, mark: float | None = None) -> Figure:
+def curves_chart(curves: Mapping[str, Curve], x: str, y: str, mark: float | None = None) -> Chart:
     figure, axes = grid()
     draw_curves(axes[0, 0], curves, x, y)
     if mark is not None:
         axes[0, 0].axvline(100 * mark, color="#888", linewidth=1, linestyle=":")
-    return figure
+    return Chart.of(figure, list(curves))
 
 
-def reliability_chart(confidence: np.ndarray, correct: np.ndarray) -> Figure:
+def reliability_chart(confidence: np.ndarray, correct: np.ndarray) -> Chart:
     counts, sure, right = reliability(confidence, correct)
     figure, axes = grid()
     axes[0, 0].plot([0, 100], [0, 100], color="#888", linewidth=1, linestyle=":")
     axes[0, 0].scatter(100 * sure, 100 * right, s=12 + 260 * counts / counts.max(), alpha=0.75)
     axes[0, 0].set(xlabel="Confidence, %", ylabel="Accuracy, %")
-    return figure
+    return Chart.of(figure)
 
 
 def embedded(features: np.ndarray) -> np.ndarray:
@@ -94,7 +118,7 @@ def draw_map(panel: Any, groups: Mapping[str, np.ndarray], crossed: Sequence[str
         panel.legend(frameon=False, fontsize=8, markerscale=1.6, **place)
 
 
-def map_chart(groups: Mapping[str, np.ndarray], crossed: Sequence[str]) -> Figure:
+def map_chart(groups: Mapping[str, np.ndarray], crossed: Sequence[str]) -> Chart:
     figure, axes = grid()
     draw_map(axes[0, 0], groups, crossed)
-    return figure
+    return Chart.of(figure, list(groups), crossed)

@@ -6,21 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from demur.calibration.conformal import Calibration
+from demur.report.cards import Gallery
 from demur.runtime.verdicts import Verdicts
-
-
-@dataclass(frozen=True, eq=False)
-class Picture:
-    pixels: np.ndarray
-    caption: str
-    path: str
-
-
-@dataclass(frozen=True)
-class Gallery:
-    title: str
-    explanation: str
-    cases: list[list[Picture]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +30,21 @@ class Findings:
     title: str
     model: Mapping[str, Any]
     false_alarm: float
-    thresholds: list[float]
+    calibration: Calibration
     known: Group
     unknown: list[Group]
     galleries: list[Gallery]
     left_out: bool = False  # the unknown sets are known classes, each left out in turn
     audit: Mapping[str, Any] | None = None
+    pixel_auroc: float | None = None
+
+    @property
+    def thresholds(self) -> list[float]:
+        return self.calibration.thresholds(self.false_alarm)
+
+    @property
+    def is_one_class(self) -> bool:
+        return len(self.model["classes"]) == 1
 
     def scores(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
         return group.own_scores or (self.known.verdicts.score, group.verdicts.score)

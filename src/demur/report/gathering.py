@@ -1,26 +1,30 @@
 """Gathering what a report shows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from demur.analysis.left_out import Round, leave_out, with_room_in_val
-from demur.analysis.suspects import Suspects
+from demur.analysis.suspects import MOST_LISTED, Suspects
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
-from demur.base.messages import say, warn
+from demur.base.messages import warn
+from demur.data.decode import Preprocess
+from demur.data.sources import long_name
 from demur.data.splits import spread_sample
 from demur.data.store import DecodedImages
 from demur.fitting import refit
-from demur.fitting.features import Extractor
+from demur.fitting.features import Extractor, Judgements
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.strategy import FitResult, Strategy
 from demur.model.model import Model
 from demur.model.rule import DecisionRule
-from demur.report.findings import Findings, Gallery, Group, Picture
+from demur.report.cards import Gallery, Picture
+from demur.report.findings import Findings, Group
 from demur.report.page import write_page
 from demur.runtime.verdicts import Verdicts
 from demur.training import distributed
@@ -28,7 +32,6 @@ from demur.training import distributed
 MOST_MAPPED = 1500
 MOST_SEARCHED = 10_000  # training images among which the nearest are found
 _SHOWN, _NEIGHBOURS = 6, 3
-Judgements = tuple[DecodedImages, Verdicts[np.ndarray]]
 
 
 def report_training(
@@ -52,7 +55,7 @@ def report_audit(
     suspects: Suspects,
 ) -> None:
     findings = _left_out_findings("Audit", whole, rounds)
-    galleries = [*findings.galleries, *_suspect_galleries(suspects)]
+    galleries = [*findings.galleries, *_suspect_galleries(suspects, whole.model.preprocess)]
     _write(path, replace(findings, audit=figures, galleries=galleries))
 
 
@@ -64,26 +67,37 @@ def report_evaluation(
     unknown: Mapping[str, Judgements],
     rule: DecisionRule,
     fit: tuple[Any, str | None],
+    pixel_auroc: float | None,
 ) -> None:
+    training = None if model.parts.is_one_class else _training_images(model, *fit)
+    named = dict(zip(_set_names(unknown), unknown.values(), strict=True))
+    findings = _Gatherer(model, extractor, training).findings("Evaluation", known, named, rule)
+    _write(path, replace(findings, pixel_auroc=pixel_auroc))
+
+
+def _training_images(model: Model, data: Any, data_root: str | None) -> DecodedImages | None:
     try:
-        training, _ = refit.training_images(model.parts, *fit)
-        fitted = np.flatnonzero(model.parts.was_fitted_on(training.keys))
-        searched = training.subset(fitted) if len(fitted) else training
+        training, _ = refit.training_images(model.parts, data, data_root)
     except DemurError as error:
         warn(f"The report will show no nearest training images: {error}")
-        searched = None
-    gatherer = _Gatherer(model, extractor, searched)
-    _write(path, gatherer.findings("Evaluation", known, unknown, rule))
+        return None
+    fitted = np.flatnonzero(model.parts.was_fitted_on(training.keys))
+    return training.subset(fitted) if len(fitted) else training
+
+
+def _set_names(sets: Mapping[str, Judgements]) -> list[str]:
+    names = [long_name(name, images.dataset) for name, (images, _) in sets.items()]
+    return names if len(set(names)) == len(names) else list(sets)
 
 
 def _write(path: PathLike, findings: Findings) -> None:
     if distributed.rank() == 0:
         write_page(path, findings)
-        say(f"Wrote {path}.")
 
 
 def _left_out_findings(title: str, whole: FitResult, rounds: list[Round]) -> Findings:
-    gatherer = _Gatherer(whole.model, whole.extractor, whole.split.fit, are_left_out=True)
+    training = None if whole.model.parts.is_one_class else whole.split.fit
+    gatherer = _Gatherer(whole.model, whole.extractor, training, are_left_out=True)
     sets = {one.name: (one.images, one.on_scale_of(whole)) for one in rounds}
     known = whole.split.calibrate, whole.held_out
     findings = gatherer.findings(title, known, sets, whole.fitted.rule)
@@ -113,91 +127,122 @@ class _Gatherer:
         self, title: str, known: Judgements, unknown: Mapping[str, Judgements], rule: DecisionRule
     ) -> Findings:
         share = MOST_MAPPED // 2 // max(1, len(unknown))
-        misses = [
-            (float(verdicts.score[row]), self._case(store, verdicts, row, name))
-            for name, (store, verdicts) in unknown.items()
-            for row in np.argsort(verdicts.score)[: -(-_SHOWN // len(unknown))]
-            if not verdicts.unknown[row]
-        ]
-        store, verdicts = known
-        alarms = [row for row in np.argsort(-verdicts.score)[:_SHOWN] if verdicts.unknown[row]]
-        galleries = [
-            Gallery(
-                "Worst misses",
-                "Unknown images that looked most known, each beside its nearest training images.",
-                [case for _, case in sorted(misses, key=lambda miss: miss[0])[:_SHOWN]],
-            ),
-            Gallery(
-                "Worst false alarms",
-                "Known images that looked most unknown, each beside its nearest training images.",
-                [self._case(store, verdicts, row, None) for row in alarms],
-            ),
-        ]
         return Findings(
             title,
             self.model.info(),
             rule.false_alarm,
-            rule.thresholds,
+            rule.calibration,
             self._group("known", known, store.labels, MOST_MAPPED // 2),
             [
                 self._group(name, one, np.full(len(one[0]), -1), max(10, share))
                 for name, one in unknown.items()
             ],
-            galleries,
+            self._galleries(known, unknown),
         )
+
+    def _galleries(self, known: Judgements, unknown: Mapping[str, Judgements]) -> list[Gallery]:
+        beside = ", each beside its nearest training images." if self.training else "."
+        galleries = [
+            self._gallery(
+                "Worst misses",
+                f"Unknown images that looked most known{beside}",
+                list(unknown.items()),
+                flagged=False,
+            ),
+            self._gallery(
+                "Worst false alarms",
+                f"Known images that looked most unknown{beside}",
+                [(None, known)],
+                flagged=True,
+            ),
+        ]
+        if known[1].heat_map is not None:
+            about = (
+                "The strangest of each set. Yellow and red mark places unlike any known image's."
+            )
+            galleries.insert(0, self._gallery("Caught", about, list(unknown.items()), flagged=True))
+        return galleries
+
+    def _gallery(
+        self,
+        title: str,
+        explanation: str,
+        sets: Sequence[tuple[str | None, Judgements]],
+        flagged: bool,
+    ) -> Gallery:
+        """The images with that verdict that are farthest from the threshold, of every set."""
+        ranked, total = [], 0
+        for name, (store, verdicts) in sets:
+            rows = np.flatnonzero(verdicts.unknown == flagged)
+            order = -verdicts.score if flagged else verdicts.score
+            farthest = sorted(rows, key=order.__getitem__)[: -(-_SHOWN // len(sets))]
+            ranked += [(order[row], (store, verdicts, row, name)) for row in farthest]
+            total += len(rows)
+        ranked.sort(key=lambda one: one[0])
+        return Gallery(title, explanation, [self._case(*one) for _, one in ranked[:_SHOWN]], total)
 
     def _group(self, name: str, judgements: Judgements, labels: np.ndarray, most: int) -> Group:
         store, verdicts = judgements
+        if self.model.parts.is_one_class:  # its report has no map
+            return Group(name, verdicts, labels, np.zeros((0, 0)), labels[:0])
         rows = spread_sample(labels - labels.min(), most)
-        return Group(
-            name, verdicts, labels, self.features(store.subset(rows)).numpy(), labels[rows]
-        )
+        features = self.features(store.subset(rows)).numpy()
+        return Group(name, verdicts, labels, features, labels[rows])
 
     def _case(
         self, store: DecodedImages, verdicts: Verdicts[np.ndarray], row: int, source: str | None
     ) -> list[Picture]:
         classes = self.model.classes
         truth = source or classes[store.labels[row]]
-        caption = f"{truth}, taken for {classes[verdicts.guess[row]]}" if source else truth
-        pictures = [_picture(store, row, caption)]
+        is_taken = source and len(classes) > 1 and not verdicts.unknown[row]
+        caption = f"{truth}, taken for {classes[verdicts.guess[row]]}" if is_taken else truth
+        preprocess, path = self.model.preprocess, store.dataset.path(row)
+        pictures = [_picture(store, preprocess, row, caption)]
+        if verdicts.heat_map is not None:
+            image, patches = store.dataset.source(row), verdicts.heat_map[row]
+            pictures.append(Picture.of(image, preprocess, "Where it is strange", path, patches))
         if self.training is not None and self.bank is not None:
             similarity = (self.bank @ self.features(store.subset(np.array([row])))[0]).numpy()
             allowed = self.training.keys != store.keys[row]
             if source and self.are_left_out:
                 allowed &= self.training.labels != classes.index(source)
             nearest = [other for other in np.argsort(-similarity) if allowed[other]][:_NEIGHBOURS]
-            pictures += [_picture(self.training, other) for other in nearest]
+            pictures += [_picture(self.training, preprocess, other) for other in nearest]
         return pictures
 
 
-def _picture(store: DecodedImages, row: int, caption: str | None = None) -> Picture:
+def _picture(
+    store: DecodedImages, preprocess: Preprocess, row: int, caption: str | None = None
+) -> Picture:
     caption = caption or store.dataset.classes[store.labels[row]]
-    return Picture(store.take(np.array([row]))[0], caption, store.dataset.path(row))
+    return Picture.of(store.dataset.source(row), preprocess, caption, store.dataset.path(row))
 
 
-def _suspect_galleries(suspects: Suspects) -> list[Gallery]:
+def _suspect_galleries(suspects: Suspects, preprocess: Preprocess) -> list[Gallery]:
     images, classes = suspects.images, suspects.images.dataset.classes
+    picture = partial(_picture, images, preprocess)
+
+    def doubted(row: int, guess: int, chance: float) -> list[Picture]:
+        label = classes[images.labels[row]]
+        return [picture(row, f"labelled {label}; {chance:.0%} likely {classes[guess]}")]
+
     return [
         Gallery(
             "Copies with conflicting labels",
             "The same pixels under different classes.",
-            [[_picture(images, row) for row in rows[:4]] for rows in suspects.conflicts[:12]],
+            [list(map(picture, rows[:4])) for rows in suspects.conflicts[:MOST_LISTED]],
+            len(suspects.conflicts),
         ),
         Gallery(
             "Most likely mislabelled",
-            "A head fitted without the image is sure of another class.",
-            [
-                [
-                    _picture(
-                        images, row, f"{classes[images.labels[row]]}, looks like {classes[guess]}"
-                    )
-                ]
-                for row, guess, _ in suspects.mislabelled
-            ],
+            f"A model fitted without the image prefers another class. At most {MOST_LISTED} are "
+            "shown.",
+            [doubted(*suspect) for suspect in suspects.mislabelled],
         ),
         Gallery(
             "Most out of place",
             "The training images that look most unknown when they are left out.",
-            [[_picture(images, row)] for row in suspects.out_of_place],
+            [[picture(row)] for row in suspects.out_of_place],
+            len(images),
         ),
     ]

@@ -2,9 +2,9 @@
 
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,21 @@ from demur.data.streaming import Batch, decoded_batches
 from demur.runtime import heat
 from demur.runtime.verdicts import Prediction, Verdicts, extended, predictions
 
+if TYPE_CHECKING:
+    from demur.model.reference import Examples
+
 Decide = Callable[[np.ndarray], Verdicts[np.ndarray]]  # from uint8 (N, height, width, 3)
 
 
 class Answer(NamedTuple):
     row: Prediction
-    source: Source | None
-    heat_map: np.ndarray | None  # a value for each patch
+    source: Source | None = None  # None if it could not be read
+    columns: Mapping[str, Any] = {}  # its row of each column of the Verdicts
+
+    @property
+    def heat_map(self) -> np.ndarray | None:
+        """A value for each patch."""
+        return self.columns.get("heat_map")
 
 
 class Predictor(ABC):
@@ -61,6 +69,11 @@ class Predictor(ABC):
     def most_false_alarms(self) -> float:
         """A bound on the true rate, allowing for the luck of the calibration images."""
 
+    @property
+    def examples(self) -> "Examples | None":
+        """Small pictures of training images, if it keeps any."""
+        return None
+
     @abstractmethod
     def info(self) -> dict[str, Any]:
         """What `demur info --json` writes."""
@@ -70,6 +83,12 @@ class Predictor(ABC):
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
         """A function from decoded pixels to Verdicts of arrays."""
+
+    def explainer(
+        self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
+    ) -> Decide:
+        """As `decider`, with the columns `features` and `reason` where it can give them."""
+        return self.decider(false_alarm, cache, heat_maps)
 
     def predict(
         self,
@@ -112,7 +131,8 @@ class Predictor(ABC):
         """For each image, float32 of its upright (height, width). 0 is an ordinary place, and
         above 1 is stranger than any place in all but the false-alarm share of known images."""
         maps = []
-        for row, source, patches in self.answers(inputs, self.decider(heat_maps=True)):
+        for answer in self.answers(inputs, self.decider(heat_maps=True)):
+            row, source, patches = answer.row, answer.source, answer.heat_map
             if source is None or patches is None:
                 raise UnreadableImageError(f"Cannot read {row.path}: {row.error}.")
             size = self.preprocess.upright(source).size
@@ -146,11 +166,11 @@ class Predictor(ABC):
             verdicts = decide(batch.pixels)
             rows = predictions([batch.paths[i] for i in readable], verdicts, self.classes, top)
             for place, index in enumerate(readable):
-                patches = None if verdicts.heat_map is None else verdicts.heat_map[place]
+                columns = {name: column[place] for name, column in verdicts.columns().items()}
                 source = batch.sources[place] if batch.sources else None
-                found[index] = Answer(rows[place], source, patches)
+                found[index] = Answer(rows[place], source, columns)
         return [
-            Answer(self.unreadable(path, error, top), None, None) if error else found[index]
+            Answer(self.unreadable(path, error, top)) if error else found[index]
             for index, (path, error) in enumerate(zip(batch.paths, batch.errors, strict=True))
         ]
 

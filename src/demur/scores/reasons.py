@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from demur.scores.adjusted import Adjusted
@@ -33,8 +35,15 @@ _MEANINGS = {
 _WORDS = {kind: words for words, kinds in _MEANINGS.items() for kind in kinds}
 
 
+def main_reasons(detector: Detector, outputs: Outputs) -> np.ndarray:
+    """For each image, in words, the part that adds most to its score."""
+    parts = reasons(detector, outputs)
+    largest = torch.stack(list(parts.values())).argmax(dim=0)
+    return np.array(list(parts), dtype=object)[largest.cpu().numpy()]
+
+
 def reasons(detector: Detector, outputs: Outputs) -> dict[str, Tensor]:
-    """For each reason, (N,): its part of the score. The largest is why an image is unknown."""
+    """For each reason, (N,): its part of the score."""
     parts: list[tuple[str, Tensor]] = []
     if isinstance(detector, Adjusted):
         parts += reasons(detector.inner, outputs).items()

@@ -7,20 +7,24 @@ from dataclasses import dataclass
 from importlib.resources import files as package_files
 from typing import Annotated, Any, TypeVar
 
-from fastapi import FastAPI, File, Request, Response, UploadFile
-from fastapi.responses import HTMLResponse
+from fastapi import FastAPI, File, Query, Request, Response, UploadFile
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from demur.base.errors import UnreadableImageError
 from demur.base.version import VERSION
-from demur.model.model import Model, Prediction
+from demur.runtime.predictor import Predictor
+from demur.runtime.verdicts import Prediction
 from demur.server.batcher import Batcher
 from demur.server.decoders import Decoders
 from demur.server.limits import Gate, Limits, Uploads, busy
+from demur.server.watch import Watch
 
 T = TypeVar("T")
+Row = dict[str, Any]
+_ABOUT_PICTURES = "Add `picture` to each row: a small data URI, with the heat map if there is one."
 _CLIENT_LEFT = 499  # nobody reads it, but a response needs a status
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     408: {"description": "The upload stalled."},
@@ -34,11 +38,10 @@ class Predictions:
     predictions: list[Prediction]
 
 
-def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
+def create_app(model: Predictor, limits: Limits | None = None) -> FastAPI:
     limits = limits or Limits()
-    batcher, decoders = Batcher(model), Decoders(model.parts.preprocess, limits.pixels)
-    uploads, admitted = Uploads(), 0
-    page = (package_files("demur.server") / "page.html").read_text(encoding="utf-8")
+    batcher, decoders = Batcher(model), Decoders(model.preprocess, limits.pixels)
+    uploads, admitted, watch = Uploads(), 0, Watch(model.false_alarm, model.most_false_alarms)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -46,37 +49,50 @@ def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
         decoders.close()
         batcher.close()
 
-    app = FastAPI(title="demur", version=VERSION, lifespan=lifespan, redoc_url=None)
+    app = FastAPI(title="demur", version=VERSION, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.uploads, app.state.limits = uploads, limits
     app.router.route_class = _ManyFilesRoute
     app.add_middleware(Gate, limits=limits, uploads=uploads)
 
-    async def answer(upload: UploadFile, size: int) -> Prediction:
+    async def answer(upload: UploadFile, size: int, with_picture: bool) -> Row:
         path = upload.filename or ""
         try:
             pixels = await decoders.decode(upload, size)
+            found = await asyncio.wrap_future(batcher.submit(path, pixels, with_picture))
+            row = found.row
+            picture = await decoders.picture(upload, size, found.heat_map) if with_picture else None
         except UnreadableImageError as error:
-            return Prediction(path, error=str(error))
-        return await asyncio.wrap_future(batcher.submit(path, pixels))
+            row, picture = model.unreadable(path, str(error)), None
+        watch.see(row)
+        return row.as_dict() | ({"picture": picture} if with_picture else {})
 
-    async def answer_all(files: list[UploadFile]) -> list[Prediction]:
-        sizes = await decoders.measure(files)
-        tasks = [asyncio.create_task(one) for one in map(answer, files, sizes)]
+    async def answer_all(files: list[UploadFile], with_pictures: bool) -> list[Row]:
+        sizes = await decoders.measure(files, with_pictures)
+        tasks = [
+            asyncio.create_task(answer(upload, size, with_pictures))
+            for upload, size in zip(files, sizes, strict=True)
+        ]
         try:
             return await asyncio.gather(*tasks)
         finally:
             for task in tasks:
                 task.cancel()
 
-    @app.post("/predict", responses=_REFUSALS)
-    async def predict(request: Request, files: Annotated[list[UploadFile], File()]) -> Predictions:
-        """One prediction for each image, in order. An unreadable one gets its own `error`."""
+    @app.post("/predict", response_model=Predictions, responses=_REFUSALS)
+    async def predict(
+        request: Request,
+        files: Annotated[list[UploadFile], File()],
+        pictures: Annotated[bool, Query(description=_ABOUT_PICTURES)] = False,
+    ) -> Response:
+        """One prediction for each image, in order. An unreadable one gets its own `error`.
+        Rows also hold `unsure` and `label_set` where the model has them."""
         nonlocal admitted
         if admitted + len(files) > limits.queue:
             raise busy()
         admitted += len(files)
         try:
-            return Predictions(await _while_connected(request, answer_all(files)))
+            rows = await _while_connected(request, answer_all(files, pictures))
+            return JSONResponse({"predictions": rows})
         except MemoryError as error:
             raise busy("The server ran out of memory.") from error
         finally:
@@ -84,19 +100,43 @@ def create_app(model: Model, limits: Limits | None = None) -> FastAPI:
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
+        """The classes, the queue, the recent share of unknown images and the drift alarm."""
         return {
             "status": "ok" if max(admitted, len(uploads)) < limits.queue else "busy",
             "classes": model.classes,
             "false_alarm": model.false_alarm,
             "queued": admitted,
             "requests": len(uploads),
+            **watch.figures(),
         }
 
-    @app.get("/", response_class=HTMLResponse, include_in_schema=False)
-    async def home() -> str:
-        return page
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """The same figures and the counts of each answer, for Prometheus."""
+        from demur.server.metrics import exposition
 
+        return exposition(watch, admitted)
+
+    _add_pages(app)
     return app
+
+
+def _add_pages(app: FastAPI) -> None:
+    """FastAPI's own page at /docs would load its scripts from the internet."""
+    folder = package_files("demur.server") / "pages"
+    style = (folder / "style.css").read_text(encoding="utf-8")
+
+    def add(route: str, name: str) -> None:
+        page = (folder / name).read_text(encoding="utf-8").replace("/* style.css */", style)
+        app.add_route(route, lambda request: HTMLResponse(page), include_in_schema=False)
+
+    add("/", "predict.html")
+    add("/docs", "docs.html")
+    app.add_route(
+        "/docs/oauth2-redirect",
+        lambda request: RedirectResponse("../docs"),
+        include_in_schema=False,
+    )
 
 
 class _ManyFilesRoute(APIRoute):

@@ -8,26 +8,28 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.data.streaming import Batch
-from demur.model.model import Model, Prediction
+from demur.runtime.predictor import Answer, Predictor
 
 
 class _Waiting(NamedTuple):
     path: str
     pixels: np.ndarray
-    answer: Future[Prediction]
+    wants_heat: bool
+    answer: Future[Answer]
 
 
 class Batcher:
     """It never waits to fill a batch: images pile up by themselves while the last batch runs."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.judge = model, model.judge()
+    def __init__(self, model: Predictor) -> None:
+        self.model, self.decide = model, model.decider()
+        self.decide_with_heat = model.decider(heat_maps="heat_map" in model.gives)
         self.waiting: queue.SimpleQueue[_Waiting | None] = queue.SimpleQueue()
         self.thread = threading.Thread(target=self._work, name="demur-model", daemon=True)
         self.thread.start()
 
-    def submit(self, path: str, pixels: np.ndarray) -> Future[Prediction]:
-        self.waiting.put(item := _Waiting(path, pixels, Future()))
+    def submit(self, path: str, pixels: np.ndarray, wants_heat: bool = False) -> Future[Answer]:
+        self.waiting.put(item := _Waiting(path, pixels, wants_heat, Future()))
         return item.answer
 
     def close(self) -> None:
@@ -46,13 +48,14 @@ class Batcher:
                 return
 
     def _answer(self, items: list[_Waiting]) -> None:
-        paths, pixels, answers = zip(*items, strict=True)
+        paths, pixels, wants_heat, answers = zip(*items, strict=True)
         try:
             batch = Batch(list(paths), [None] * len(items), np.stack(pixels))
-            predictions = self.model.answer(batch, self.judge)
+            decide = self.decide_with_heat if any(wants_heat) else self.decide
+            results = self.model.answers_to(batch, decide)
         except Exception as error:  # these requests fail; the thread must live for the next
             for answer in answers:
                 answer.set_exception(error)
         else:
-            for answer, prediction in zip(answers, predictions, strict=True):
-                answer.set_result(prediction)
+            for answer, result in zip(answers, results, strict=True):
+                answer.set_result(result)

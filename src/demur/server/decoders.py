@@ -1,16 +1,22 @@
 """Decoding uploads on threads, with a bound on the pixels in memory at once."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 from fastapi import HTTPException, UploadFile
 from PIL import Image
 
 from demur.base.errors import ImageTooLargeError, UnreadableImageError
+from demur.data import pictures
 from demur.data.decode import Preprocess
 from demur.data.image_files import MAX_PIXELS, Opened, using
 from demur.data.streaming import THREADS
+from demur.runtime import heat
+
+T = TypeVar("T")
 
 # Larger images take turns on one thread, so a small one never waits behind them.
 MOST_PIXELS_SIDE_BY_SIDE = 8_000_000
@@ -21,27 +27,40 @@ class Decoders:
         self.preprocess, self.max_pixels = preprocess, min(max_pixels, MAX_PIXELS)
         self.small, self.large = ThreadPoolExecutor(THREADS), ThreadPoolExecutor(1)
 
-    async def measure(self, uploads: list[UploadFile]) -> list[int]:
+    async def measure(self, uploads: list[UploadFile], for_pictures: bool) -> list[int]:
         """The pixels that each will take, from its header. One above the limit gives 413."""
+        side = max(self.preprocess.least_side, pictures.PAGE_SIDE * for_pictures)
         return await asyncio.get_running_loop().run_in_executor(
-            self.small, lambda: list(map(self._pixels, uploads))
+            self.small, lambda: [self._pixels(upload, side) for upload in uploads]
         )
 
     async def decode(self, upload: UploadFile, pixels: int) -> np.ndarray:
+        return await self._in_turn(pixels, lambda: self.preprocess(_content(upload)))
+
+    async def picture(self, upload: UploadFile, pixels: int, heat_map: np.ndarray | None) -> str:
+        """Upright, in a format that any browser shows, under its heat map if it has one."""
+
+        def draw() -> str:
+            image = self.preprocess.upright(_content(upload), pictures.PAGE_SIDE)
+            if heat_map is not None:
+                image = heat.laid_over(image, heat_map, self.preprocess)
+            return pictures.data_uri(pictures.encoded(image))
+
+        return await self._in_turn(pixels, draw)
+
+    async def _in_turn(self, pixels: int, work: Callable[[], T]) -> T:
         pool = self.small if pixels <= MOST_PIXELS_SIDE_BY_SIDE else self.large
-        return await asyncio.get_running_loop().run_in_executor(
-            pool, lambda: self.preprocess(_content(upload))
-        )
+        return await asyncio.get_running_loop().run_in_executor(pool, work)
 
     def close(self) -> None:
         for pool in (self.small, self.large):
             pool.shutdown(cancel_futures=True)
 
-    def _pixels(self, upload: UploadFile) -> int:
+    def _pixels(self, upload: UploadFile, least_side: int) -> int:
         def count(image: Opened) -> int:
             # A progressive JPEG is held at full size, however small it is decoded.
             if isinstance(image, Image.Image) and not image.info.get("progressive"):
-                image.draft(None, (self.preprocess.least_side,) * 2)
+                image.draft(None, (least_side, least_side))
             return image.width * image.height
 
         try:

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from demur.base.errors import DemurError
 from demur.base.messages import say
-from demur.model.model import Model
+from demur.runtime.predictor import Predictor
 from demur.server.app import create_app
 from demur.server.limits import Limits
 
@@ -26,7 +26,7 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def run(model: Model, host: str, port: int, limits: Limits) -> None:
+def run(model: Predictor, host: str, port: int, limits: Limits) -> None:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)

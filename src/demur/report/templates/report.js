@@ -1,5 +1,5 @@
 "use strict";
-const { stops, start, series } = JSON.parse(document.getElementById("scores").textContent);
+const { stops, start, points, series } = JSON.parse(document.getElementById("scores").textContent);
 const [WIDTH, HEIGHT] = [1000, 220];
 const slider = document.getElementById("threshold");
 
@@ -22,16 +22,18 @@ const rows = series.map(({ bins, colour }) => {
   row.style.borderColor = colour;
   return row;
 });
-const line = draw("line", { y1: 0, y2: HEIGHT, stroke: "#1c2430", "stroke-width": 2 });
+const line = draw("line", { y1: 0, y2: HEIGHT, stroke: "currentColor", "stroke-width": 2 });
 
 function update() {
-  const stop = Number(slider.value);
-  for (const end of ["x1", "x2"]) line.setAttribute(end, (WIDTH * stop) / (stops.length - 1));
-  document.getElementById("threshold-value").textContent = stops[stop].toPrecision(4);
-  series.forEach(({ name, total, above }, index) => {
-    const share = ((100 * above[stop]) / total).toFixed(1);
+  const gaps = points.map(({ stop }) => Math.abs(stop - Number(slider.value)));
+  const nearest = gaps.indexOf(Math.min(...gaps));
+  const { rate, stop } = points[nearest];
+  for (const end of ["x1", "x2"]) line.setAttribute(end, (WIDTH * stop) / stops);
+  document.getElementById("flag").textContent = `--false-alarm ${rate}`;
+  series.forEach(({ name, total, flagged }, index) => {
+    const share = ((100 * flagged[nearest]) / total).toFixed(1);
     const what = index === 0 ? "false alarms" : "caught";
-    rows[index].textContent = `${name}: ${above[stop]} of ${total} ${what} (${share}%)`;
+    rows[index].textContent = `${name}: ${flagged[nearest]} of ${total} ${what} (${share}%)`;
   });
 }
 
@@ -40,7 +42,9 @@ function reset() {
   update();
 }
 
-slider.max = stops.length - 1;
+slider.max = stops;
+// After Back, a browser may move the slider without an input event.
+addEventListener("pageshow", () => setTimeout(update));
 slider.addEventListener("input", update);
 document.getElementById("reset").addEventListener("click", reset);
 reset();

@@ -1,0 +1,74 @@
+"""The page of `predict --report`: why each image got its answer."""
+
+import heapq
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur.base.files import PathLike
+from demur.report import rendering
+from demur.report.cards import Picture, example_pictures
+from demur.runtime.predictor import Answer, Predictor
+from demur.runtime.verdicts import Prediction
+
+MOST_SHOWN = 200
+_NEIGHBOURS = _TOP = 3
+
+
+@dataclass(frozen=True)
+class _Case:
+    row: Prediction
+    pictures: list[Picture]
+    top: list[tuple[str, float]]
+    reason: str | None
+
+
+class PredictionReport:
+    """Keeps only the images that it will show: unknown ones first, then unsure ones."""
+
+    def __init__(self, path: PathLike, model: Predictor, false_alarm: float) -> None:
+        self.path, self.model, self.false_alarm = path, model, false_alarm
+        self.kept: list[tuple[tuple[float, ...], Answer]] = []
+        self.unreadable: list[Prediction] = []
+        self.total = self.total_unreadable = 0
+
+    def add(self, answer: Answer) -> None:
+        row = answer.row
+        if row.score is None:
+            self.total_unreadable += 1
+            self.unreadable += [row] * (len(self.unreadable) < MOST_SHOWN)
+            return
+        self.total += 1
+        rank = bool(row.unknown), bool(row.unsure), row.score, -self.total
+        keep = heapq.heappush if len(self.kept) < MOST_SHOWN else heapq.heappushpop
+        keep(self.kept, (rank, answer))
+
+    def write(self, headline: str) -> None:
+        cases = [self._case(answer) for _, answer in sorted(self.kept, reverse=True)]
+        rendering.write(
+            self.path,
+            "predictions.html",
+            (picture for case in cases for picture in case.pictures),
+            title="Predictions",
+            headline=headline,
+            report=self,
+            cases=cases,
+            has_examples=self.model.examples is not None,
+            has_heat="heat_map" in self.model.gives,
+        )
+
+    def _case(self, answer: Answer) -> _Case:
+        (row, source, columns), model = answer, self.model
+        assert source is not None
+        pictures = [Picture.of(source, model.preprocess, "This image", row.path)]
+        if answer.heat_map is not None:
+            caption = "Where it is strange"
+            pictures.append(
+                Picture.of(source, model.preprocess, caption, row.path, answer.heat_map)
+            )
+        if model.examples is not None:
+            nearest = model.examples.nearest(columns["features"][None], _NEIGHBOURS)[0]
+            pictures += example_pictures(model.examples, nearest, model.classes)
+        chances = np.nan_to_num(columns["probabilities"])
+        top = [(model.classes[k], chances[k]) for k in np.argsort(-chances, kind="stable")[:_TOP]]
+        return _Case(row, pictures, top if len(top) > 1 else [], columns.get("reason"))
