@@ -39,9 +39,10 @@ def side_by_side(works, rounds=3, calls=1, warm_up=1):
     return {name: statistics.median(one[name] for one in times) for name in works}
 
 
-def run_demur(*arguments, cache=None):
+def run_demur(*arguments, cache=None, source=None):
     """Run the command in its own process; returns its seconds and peak memory in GB."""
     environment = {**os.environ, **({"DEMUR_CACHE": str(cache)} if cache else {})}
+    environment |= {"PYTHONPATH": source} if source else {}
     # A child's peak memory starts at its parent's, so a small process stands in between.
     measure = (
         "import resource, subprocess, sys;"

@@ -162,7 +162,7 @@ def _advice(moved: list[str]) -> list[str]:
         return []
     return [
         f"Nearly all the images of {listing(moved)} have moved. That looks like a change of camera "
-        "or light, not like a new kind. If so, run `demur calibrate` on known images taken this way."
+        "or light, not like a new kind. If so, run `demur calibrate` on known images taken so."
     ]
 
 

@@ -132,7 +132,7 @@ class _Gatherer:
             self.model.info(),
             rule.false_alarm,
             rule.calibration,
-            self._group("known", known, store.labels, MOST_MAPPED // 2),
+            self._group("known", known, known[0].labels, MOST_MAPPED // 2),
             [
                 self._group(name, one, np.full(len(one[0]), -1), max(10, share))
                 for name, one in unknown.items()
@@ -176,7 +176,7 @@ class _Gatherer:
             rows = np.flatnonzero(verdicts.unknown == flagged)
             order = -verdicts.score if flagged else verdicts.score
             farthest = sorted(rows, key=order.__getitem__)[: -(-_SHOWN // len(sets))]
-            ranked += [(order[row], (store, verdicts, row, name)) for row in farthest]
+            ranked += [(order[row], (store, verdicts, int(row), name)) for row in farthest]
             total += len(rows)
         ranked.sort(key=lambda one: one[0])
         return Gallery(title, explanation, [self._case(*one) for _, one in ranked[:_SHOWN]], total)

@@ -1,0 +1,75 @@
+"""One-class training on DATA in the MVTec layout, beside anomalib's PatchCore with its defaults.
+
+`--anomalib` names the Python of an environment that has anomalib. The halves split each test
+folder by file number: demur's settings were chosen on the lower one.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from common import describe_machine, print_table, run_demur
+
+import demur
+from demur.base.allocator import keep_freed_memory
+from demur.base.text import natural_key
+from demur.metrics.detection import auroc, tnr_at_tpr95
+
+
+def with_demur(data, paths):
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "model.demur"
+        seconds, peak = run_demur("train", data, "--one-class", "-o", file, cache=folder)
+        model, size = demur.load(file, device="cpu"), file.stat().st_size
+        model.predict(paths[0])
+        start = time.perf_counter()
+        rows = model.predict(paths)
+        rate = len(paths) / (time.perf_counter() - start)
+    is_good = np.array([path.parent.name == "good" for path in paths])
+    unknown = np.array([row.unknown for row in rows])
+    print(f"{peak:.2f} GB to train; a file of {size / 1e6:.0f} MB.")
+    print(f"False alarms {unknown[is_good].mean():.1%}, caught {unknown[~is_good].mean():.1%}.")
+    return {"scores": [row.score for row in rows], "seconds": seconds, "rate": rate}
+
+
+def with_anomalib(python, data, paths):
+    script = Path(__file__).with_name("patchcore.py")
+    asked = {
+        "train": sorted(map(str, (data / "train/good").iterdir())),
+        "test": list(map(str, paths)),
+    }
+    output = subprocess.check_output([python, script], input=json.dumps(asked), text=True)
+    return json.loads(output.splitlines()[-1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--anomalib")
+    arguments = parser.parse_args()
+    describe_machine()
+    keep_freed_memory()
+    paths, is_upper = [], []
+    for kind in sorted((arguments.data / "test").iterdir()):
+        files = sorted(kind.iterdir(), key=lambda path: natural_key(path.name))
+        paths += files
+        is_upper += [index >= len(files) // 2 for index in range(len(files))]
+    is_good, is_upper = np.array([path.parent.name == "good" for path in paths]), np.array(is_upper)
+    found, rows = {"demur": with_demur(arguments.data, paths)}, []
+    if arguments.anomalib:
+        found["PatchCore"] = with_anomalib(arguments.anomalib, arguments.data, paths)
+    for name, one in found.items():
+        scores = np.array(one["scores"])
+        whole = scores[is_good], scores[~is_good]
+        upper = auroc(scores[is_good & is_upper], scores[~is_good & is_upper])
+        shares = (f"{100 * share:.1f}" for share in (auroc(*whole), upper, tnr_at_tpr95(*whole)))
+        rows.append([name, *shares, f"{one['seconds']:.0f}", f"{one['rate']:.1f}"])
+    print_table(["", "AUROC", "Upper half", "Caught at 5%", "Training, s", "Images a second"], rows)
+
+
+if __name__ == "__main__":
+    main()
