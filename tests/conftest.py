@@ -21,7 +21,7 @@ import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from safetensors.torch import save_file  # noqa: E402
-from support import TINY, chequered, write_classes, write_images  # noqa: E402
+from support import TINY, chequered, overlapping, write_classes, write_images, write_parts  # noqa: E402
 
 import demur  # noqa: E402
 from demur.cli import main  # noqa: E402
@@ -83,6 +83,27 @@ def weights(tmp_path_factory):
 def frozen_file(photos, weights, tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "frozen.demur"
     demur.train(photos, path, backbone=weights, quiet=True)
+    return path
+
+
+@pytest.fixture(scope="session")
+def parts(tmp_path_factory):
+    return write_parts(tmp_path_factory.mktemp("data") / "parts")
+
+
+@pytest.fixture(scope="session")
+def one_class_file(parts, weights, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "one-class.demur"
+    demur.train(parts, path, backbone=weights, one_class=True, quiet=True)
+    return path
+
+
+@pytest.fixture(scope="session")
+def careful_file(weights, tmp_path_factory):
+    """With `unsure`, label sets and heat maps, on classes of which two overlap."""
+    path = tmp_path_factory.mktemp("models") / "careful.demur"
+    options = {"max_error": 0.05, "coverage": 0.95, "heat_maps": True, "near_copies": False}
+    demur.train(overlapping(80), path, backbone=weights, quiet=True, **options)
     return path
 
 

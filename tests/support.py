@@ -31,10 +31,38 @@ def tinted(per_class, classes=3, side=16, seed=0):
     return pixels.clip(0, 255).astype(np.uint8), labels
 
 
+def overlapping(per_class, seed=0):
+    """As `tinted`, with a fourth class that looks exactly like the third."""
+    images, labels = tinted(per_class, seed=seed)
+    return images, np.where((labels == 2) & (np.arange(len(labels)) % 2 == 0), 3, labels)
+
+
 def chequered(count, side=16, seed=1):
     """Black and white squares: like none of the tinted classes."""
     squares = np.random.default_rng(seed).integers(0, 2, (count, side // 2, side // 2, 1))
     return (squares.repeat(2, 1).repeat(2, 2).repeat(3, 3) * 255).astype(np.uint8)
+
+
+def tiles(count, seed=0, crack_at=None, shape=(32, 32)):
+    """Grey parts with a little grain; a faulty one has a red spot of 8 pixels at (row, column)."""
+    images = np.random.default_rng(seed).normal(128, 12, (count, *shape, 3))
+    if crack_at is not None:
+        images[:, crack_at[0] : crack_at[0] + 8, crack_at[1] : crack_at[1] + 8] += (110, -90, -90)
+    return images.clip(0, 255).astype(np.uint8)
+
+
+def write_parts(folder, good=40):
+    """The MVTec layout."""
+    write_images(folder / "train/good", tiles(good))
+    write_images(folder / "test/good", tiles(20, seed=1))
+    for seed, (kind, (row, column)) in enumerate({"crack": (8, 16), "dent": (24, 0)}.items(), 2):
+        write_images(folder / "test" / kind, tiles(5, seed, (row, column)))
+        mask = np.zeros((32, 32), np.uint8)
+        mask[row : row + 8, column : column + 8] = 255
+        (folder / "ground_truth" / kind).mkdir(parents=True)
+        for index in range(5):
+            Image.fromarray(mask).save(folder / "ground_truth" / kind / f"{index}_mask.png")
+    return folder
 
 
 def write_images(folder, images):

@@ -45,3 +45,23 @@ def test_intervals():
         for _ in range(400)
     ]
     assert 0.92 < np.mean([low <= truth <= high for low, high in spans]) < 0.98
+
+
+def test_the_intervals_of_paired_differences():
+    # 10 gained and 2 lost of 98: (11 - 3)/100 +- 1.96 sqrt((0.14 - 0.0064)/100).
+    old, new = np.zeros((2, 98), bool)
+    new[:10], old[10:12], old[20:60], new[20:60] = True, True, True, True
+    assert detection.share_difference_interval(old, new) == pytest.approx(
+        (0.00836, 0.15164), abs=1e-4
+    )
+
+    random = np.random.default_rng(0)
+
+    def draw():
+        known, unknown = random.normal(size=150), random.normal(1, size=100)
+        return (known, unknown), tuple(x + random.normal(0, 0.5, len(x)) for x in (known, unknown))
+
+    pairs = [draw() for _ in range(400)]
+    spread = np.std([detection.auroc(*new) - detection.auroc(*old) for old, new in pairs])
+    widths = [np.ptp(detection.auroc_difference_interval(*pair)) for pair in pairs]
+    assert np.mean(widths) == pytest.approx(2 * 1.96 * spread, rel=0.1)

@@ -1,9 +1,10 @@
 import re
 
 import pytest
-from support import TINY, tinted, write_classes
+from support import TINY, chequered, tinted, write_classes, write_images
 
 import demur
+from demur.report import predictions
 
 NAMES = ("<img src=x onerror=alert(1)>", "$\\frac{ & 写真", "_" + "long" * 30)
 
@@ -38,6 +39,17 @@ def test_the_evaluation_report_in_a_browser(page, tmp_path, weights):
     page.click("#reset")
     assert counts(page) == start
 
+    page.locator("#threshold").fill("120")
+    moved, flag = counts(page), page.inner_text("#flag").split()
+    again = demur.evaluate(
+        model, tmp_path, {name: tinted(10, 6, seed=2)[0]}, false_alarm=float(flag[1])
+    )
+    assert flag[0] == "--false-alarm" and moved != start
+    assert moved == [
+        round(again.false_alarm_rate * 90),
+        round(again["unknown"][name]["caught"] * 60),
+    ]
+
     text = page.inner_text("body")
     assert all(
         part in text
@@ -68,3 +80,49 @@ def test_the_training_report_claims_only_what_was_tried(tmp_path, weights, is_fr
         tinted(20), report=tmp_path / "r.html", **({"backbone": weights} if is_frozen else TINY)
     )
     assert ("No unknown images were tried" in (tmp_path / "r.html").read_text()) != is_frozen
+
+
+def test_the_slider_agrees_with_its_counts_after_back(page, model, photos, others, tmp_path):
+    demur.evaluate(model, photos, others, report=tmp_path / "r.html")
+    (tmp_path / "elsewhere.html").write_text("elsewhere")
+    page.goto((tmp_path / "r.html").as_uri())
+    page.locator("#threshold").fill("3")
+    page.goto((tmp_path / "elsewhere.html").as_uri())
+    page.go_back()
+    page.wait_for_timeout(200)
+    shown = counts(page)
+    page.dispatch_event("#threshold", "input")
+    assert counts(page) == shown
+
+
+def test_a_set_called_test_is_named_with_its_folder(model, photos, tmp_path):
+    flowers = write_images(tmp_path / "flowers/test", chequered(5))
+    figures = demur.evaluate(model, photos, flowers, report=tmp_path / "r.html")
+    assert list(figures["unknown"]) == ["test"]
+    assert "“flowers/test”" in (tmp_path / "r.html").read_text()
+
+
+def test_the_prediction_report_says_why(page, run, frozen_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(predictions, "MOST_SHOWN", 4)
+    write_images(tmp_path / "pile/monday", tinted(2, seed=3)[0])
+    for day in ("tuesday", "<b>wednesday"):
+        write_images(tmp_path / "pile" / day, [chequered(1, 40)[0][:20]])
+    (tmp_path / "pile/broken.png").write_text("no")
+    code, out, err = run("predict", frozen_file, tmp_path / "pile", "--report", tmp_path / "r.html")
+    count = f"{out.count('(unknown)')} of 8 images are unknown; 0.4 are expected by chance."
+    assert code == 1 and count in err
+
+    page.goto((tmp_path / "r.html").as_uri())
+    text, first = page.inner_text("body"), page.locator(".answer").first
+    assert all(
+        part in text for part in (count, "Showing 4 of 8", "broken.png", "<b>wednesday/0.png")
+    )
+    assert "Mainly because" in first.inner_text() and first.locator("img").count() == 4
+    first.locator("button").first.click()
+    assert page.inner_text("#path").endswith("day/0.png")
+    size = "(image) => [image.naturalWidth, image.naturalHeight]"
+    assert page.locator("dialog img").evaluate(size) == [40, 20]
+    paper = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(paper)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(paper) != light and page.locator("b").count() == 0

@@ -3,41 +3,18 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-import httpx
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from serving import post, serving
 from support import chequered, encoded, photo, tinted
 
+import demur
 from demur.data.decode import Preprocess
 from demur.server import decoders
-from demur.server.app import create_app
-from demur.server.limits import Limits
-from demur.server.run import Server
 
 IMAGES = [encoded(image) for image in (*tinted(8, seed=3)[0], *chequered(8))]
-
-
-@contextmanager
-def serving(model, **limits):
-    server = Server(create_app(model, Limits(**limits)))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        try:
-            with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join(15)
-    assert not thread.is_alive(), "the server did not stop"
-
-
-def post(client, *contents):
-    return client.post(
-        "/predict", files=[("files", (f"{i}.png", c)) for i, c in enumerate(contents)]
-    )
 
 
 def hold(model, monkeypatch):
@@ -185,15 +162,25 @@ def test_a_queue_may_hold_more_than_a_thousand(model):
         assert post(client, *[b""] * 1101).status_code == 413
 
 
-def test_the_page_takes_chosen_and_dropped_files(model, page):
+def test_rows_hold_what_the_model_gives_and_pictures_on_request(careful_file):
+    careful = demur.load(careful_file)
+    with serving(careful) as client:
+        row, bad = post(client, IMAGES[0], b"").json()["predictions"]
+        files = {"files": encoded(photo(), "TIFF")}
+        (shown,) = client.post("/predict?pictures=true", files=files).json()["predictions"]
+    assert list(row) == list(bad) == list(careful.predict(IMAGES[0])[0].as_dict())
+    assert list(row)[8:] == ["unsure", "label_set"]
+    assert shown["picture"].startswith("data:image/jpeg")
+
+
+def test_health_and_metrics_report_drift(model):
     with serving(model) as client:
-        page.goto(str(client.base_url))
-        files = [{"name": "<b>x.png", "mimeType": "image/png", "buffer": IMAGES[-1]}]
-        page.set_input_files("input", files)
-        assert "<b>x.png" in page.wait_for_selector("figure.unknown").inner_text()
-        transfer = page.evaluate_handle(
-            "() => { const t = new DataTransfer(); t.items.add(new File([], 'e.jpg')); return t; }"
-        )
-        page.dispatch_event("#drop", "drop", {"dataTransfer": transfer})
-        assert "the file is empty" in page.wait_for_selector("figure.error").inner_text()
-        assert page.locator("b").count() == 0
+        post(client, *IMAGES[:24], b"")
+        assert client.get("/health").json()["drift"] is False
+        rows = post(client, *IMAGES[24:] * 3).json()["predictions"]
+        health, text = client.get("/health").json(), client.get("/metrics").text
+    families = text_string_to_metric_families(text)
+    found = {(s.name, *s.labels.values()): s.value for one in families for s in one.samples}
+    assert all(row["unknown"] for row in rows) and health["drift"] is True
+    assert found["demur_drift",] == found["demur_images_total", "unreadable"] == 1
+    assert health["unknown_rate"] == found["demur_images_total", "unknown"] / 48 >= 0.5

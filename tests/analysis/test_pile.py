@@ -1,0 +1,81 @@
+"""`review`'s statistics, on features whose truth is known."""
+
+import numpy as np
+import pytest
+
+from demur.analysis import drift
+from demur.analysis.neighbours import nearest
+from demur.analysis.pile import review_pile
+from demur.analysis.pool import Images
+from demur.model.reference import HeldOut
+
+CENTRES = np.random.default_rng(0).normal(size=(6, 48))
+KNOWN = 4
+
+
+def draw(random, counts, shift=0.0):
+    """So many of each kind; the kinds after the first four are new, and a little stranger."""
+    kinds = np.repeat(np.arange(len(counts)), counts)
+    points = CENTRES[kinds] + 0.8 * random.normal(size=(len(kinds), 48)) + shift * CENTRES[5]
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    scores = random.normal(size=len(kinds)) + 1.5 * (kinds >= KNOWN) + 3 * shift
+    return Images(points.astype(np.float16), scores, kinds % KNOWN), kinds
+
+
+def review(random, pile, known=50):
+    held = HeldOut(*draw(random, [known] * KNOWN)[0], np.arange(known * KNOWN))
+    return review_pile(pile, pile.scores > np.quantile(held.scores, 0.95), held, 0.05)
+
+
+@pytest.mark.parametrize("counts", [[15] * 4, [45, 10, 5, 0]], ids=["same mix", "another mix"])
+def test_a_calm_pile_is_called_changed_at_the_stated_rate(counts):
+    random = np.random.default_rng(1)
+    p_values = np.array([review(random, draw(random, counts)[0], 25).p_value for _ in range(200)])
+    assert (p_values <= drift.LEVEL).mean() <= 0.08  # two standard errors above 5%
+    assert 0.4 < p_values.mean() < 0.6
+
+
+def test_two_new_kinds_vouch_for_themselves_and_are_told_apart():
+    random = np.random.default_rng(2)
+    pile, kinds = draw(random, [50] * 4 + [25, 12])
+    found, is_new = review(random, pile), kinds >= KNOWN
+    assert found.changed and not found.moved
+    assert found.is_flagged[is_new].mean() > 0.9 > 0.6 > (pile.scores[is_new] > 1.645).mean()
+    assert found.is_flagged[~is_new].mean() < 0.12
+    assert [set(kinds[rows]) for rows in found.groups[:2]] == [{4}, {5}]
+
+
+def test_a_burst_of_one_object_is_one_piece_of_evidence():
+    def with_shots(count):
+        random = np.random.default_rng(3)
+        pile, _ = draw(random, [30] * 4 + [1])
+        rows = np.append(np.arange(120), [120] * count)
+        shaken = pile.features[rows] + np.random.default_rng(0).normal(0, 0.01, (len(rows), 48))
+        shaken /= np.linalg.norm(shaken, axis=1, keepdims=True)
+        scores = np.where(rows == 120, 6, pile.scores[rows])
+        return review(random, Images(shaken.astype(np.float16), scores, pile.guesses[rows]))
+
+    alone, burst = with_shots(1), with_shots(30)
+    assert burst.p_value == alone.p_value and burst.groups == []
+    assert set(range(120, 150)) <= set(burst.lone)
+
+
+def test_known_classes_that_all_moved_are_named():
+    random = np.random.default_rng(4)
+    found = review(random, draw(random, [30] * 4, shift=0.8)[0])
+    assert found.changed and found.moved == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_tiny_pile_can_be_reviewed(count):
+    random = np.random.default_rng(5)
+    assert len(review(random, draw(random, [count])[0]).is_flagged) == count
+
+
+def test_neighbours_agree_with_scikit_learn():
+    from sklearn.neighbors import NearestNeighbors
+
+    points = draw(np.random.default_rng(6), [40] * 4)[0].features.astype(np.float32)
+    expected = NearestNeighbors(metric="cosine").fit(points).kneighbors(n_neighbors=5)[0]
+    found = nearest(points, points, 5, are_same=True).distances
+    assert np.sort(found, axis=1) == pytest.approx(expected, abs=2e-3)

@@ -1,0 +1,131 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+from support import encoded, scores_of, tiles, tinted, write_images
+
+import demur
+from demur import DemurError
+from demur.fitting import patch_bank
+
+
+@pytest.fixture
+def one_class(one_class_file):
+    return demur.load(one_class_file)
+
+
+def test_one_class_is_refused_without_the_flag_and_several_with_it(parts, photos, weights):
+    for data in (parts, parts / "train", parts / "train/good"):
+        with pytest.raises(DemurError, match="--one-class"):
+            demur.train(data, backbone=weights)
+    with pytest.raises(DemurError, match="good images alone"):
+        demur.train(photos, backbone=weights, one_class=True)
+
+
+def test_every_layout_gives_the_same_model(one_class, parts, weights):
+    expected = scores_of(one_class.predict(parts / "test"))
+    for data in (parts / "train", parts / "train/good", tiles(40)):
+        model = demur.train(data, backbone=weights, one_class=True)
+        assert model.classes == ["good"]
+        assert scores_of(model.predict(parts / "test")) == pytest.approx(expected, abs=1e-4)
+
+
+def test_evaluate_finds_the_faults_and_their_pixels(
+    run, one_class, one_class_file, parts, tmp_path
+):
+    outputs = "--json", tmp_path / "e.json", "--report", tmp_path / "r.html"
+    code, out, _ = run("evaluate", one_class_file, "--known", parts, *outputs)
+    figures = json.loads((tmp_path / "e.json").read_text())
+    assert code == 0 and "Pixel AUROC" in out and "accuracy" not in out
+    assert list(figures["unknown"]) == ["crack", "dent"] and figures["auroc"] == 1
+    assert "Where it is strange" in (tmp_path / "r.html").read_text()
+
+    maps = np.array(one_class.heat_maps([parts / "test/crack", parts / "test/good"]))
+    truth = np.zeros(maps.shape, bool)
+    truth[:5, 8:16, 16:24] = True
+    expected = roc_auc_score(truth.ravel(), maps.ravel())
+    assert figures["unknown"]["crack"]["pixel_auroc"] == pytest.approx(expected, abs=1e-3)
+    apart = demur.evaluate(one_class, parts / "test/good", parts / "test/crack")
+    assert apart.pixel_auroc == pytest.approx(expected, abs=1e-3) and expected > 0.9
+
+
+def test_a_heat_map_is_upright_and_calm_on_a_good_part(one_class):
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    upright = Image.fromarray(tiles(1, 5, (8, 24))[0]).resize((96, 64), Image.Resampling.NEAREST)
+    stored = encoded(upright.rotate(90, expand=True), exif=turned)
+    (found,) = one_class.heat_maps(stored)
+    row, column = np.unravel_index(found.argmax(), found.shape)
+    assert found.shape == (64, 96) and found.max() > 1 and 16 <= row < 32 and column >= 72
+    assert np.mean([one.max() > 1 for one in one_class.heat_maps(tiles(60, seed=6))]) < 0.15
+
+
+def test_heat_maps_are_written_without_replacing_a_file(
+    run, one_class_file, model_file, parts, tmp_path
+):
+    (tmp_path / "0.png").write_text("mine")
+    assert run("predict", one_class_file, parts / "test", "--heat-maps", tmp_path)[0] == 0
+    assert len(list(tmp_path.iterdir())) == 31 and (tmp_path / "0.png").read_text() == "mine"
+    code, _, err = run("predict", model_file, parts / "test", "--heat-maps", tmp_path)
+    assert code == 2 and "Train with --heat-maps" in err
+
+
+def test_near_copies_do_not_lower_the_threshold(weights):
+    shots = tiles(30).repeat(3, 0) + np.random.default_rng(0).integers(
+        0, 3, (90, 32, 32, 3), np.uint8
+    )
+    model = demur.train(shots, backbone=weights, one_class=True)
+    assert np.mean([row.unknown for row in model.predict(tiles(100, seed=7))]) <= 0.15
+
+
+def test_it_works_from_20_images_and_extracts_only_those_that_are_added(weights, extracted):
+    images = tiles(30, seed=8)
+    assert (
+        demur.train(images[:20], backbone=weights, one_class=True)
+        .predict(tiles(1, 9, (0, 0)))[0]
+        .unknown
+    )
+    demur.train(images, backbone=weights, one_class=True)
+    assert sum(extracted) == 30
+
+
+def test_a_strip_keeps_its_proportions_and_the_bank_is_bounded(weights, monkeypatch, tmp_path):
+    monkeypatch.setattr(patch_bank, "_MOST_PATCHES", 200)
+    model = demur.train(
+        tiles(25, shape=(16, 128)), tmp_path / "m", backbone=weights, one_class=True
+    )
+    assert model.preprocess.shape == (16, 128, 3) and len(model.parts.detector.bank) == 200
+    assert demur.load(tmp_path / "m").predict(tiles(1, 3, (8, 96), (16, 128)))[0].unknown
+
+
+def test_calibrate_review_and_compare_take_such_a_model(one_class, parts, tmp_path):
+    calibrated = demur.calibrate(one_class, write_images(tmp_path / "site", tiles(50, seed=10)))
+    assert calibrated.info()["calibration_images"] == 50
+    pile = np.concatenate([tiles(40, 11), tiles(6, 12, (8, 8)), tiles(6, 13, (16, 24))])
+    found = demur.review(calibrated, pile, report=tmp_path / "r.html")
+    assert {f"input 0[{row}]" for row in range(40, 52)} <= set(found.flagged)
+    assert demur.compare(one_class, calibrated, parts).figures.caught.new == 1
+
+
+def test_a_model_of_several_classes_can_have_heat_maps(careful_file):
+    image = tinted(1, seed=3)[0][0]
+    image[:4, 12:] = 255
+    (found,) = demur.load(careful_file).heat_maps(image)
+    row, column = np.unravel_index(found.argmax(), found.shape)
+    assert row < 4 and column >= 12
+
+
+def test_an_audit_can_leave_one_of_two_classes_out(weights, tmp_path):
+    figures = demur.audit(tinted(30, 2), backbone=weights, report=tmp_path / "r.html")
+    assert len(figures["classes"]) == 2 and figures.auroc > 0.9
+
+
+def test_from_scratch_it_learns_which_way_is_up(tmp_path):
+    good = tinted(200, 1)[0]
+    options = {"recipe": "scratch", "width": 0.05, "epochs": 8, "report": tmp_path / "r.html"}
+    model = demur.train(good, one_class=True, **options)
+    assert model.info()["score"] == "rotation"
+    new = tinted(30, 1, seed=1)[0]
+    assert demur.evaluate(model, new, new[:, ::-1].copy()).auroc > 0.95
