@@ -44,8 +44,9 @@ def chequered(count, side=16, seed=1):
 
 
 def tiles(count, seed=0, crack_at=None, shape=(32, 32)):
-    """Grey parts with a little grain; a faulty one has a red spot of 8 pixels at (row, column)."""
-    images = np.random.default_rng(seed).normal(128, 12, (count, *shape, 3))
+    """Ribbed parts with a little grain; a faulty one has a red spot of 8 pixels at (row, column)."""
+    images = np.random.default_rng(seed).normal(128, 6, (count, *shape, 3))
+    images += 50 * np.sin(np.arange(shape[1]) * np.pi / 4)[:, None]
     if crack_at is not None:
         images[:, crack_at[0] : crack_at[0] + 8, crack_at[1] : crack_at[1] + 8] += (110, -90, -90)
     return images.clip(0, 255).astype(np.uint8)

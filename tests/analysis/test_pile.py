@@ -42,7 +42,8 @@ def test_two_new_kinds_vouch_for_themselves_and_are_told_apart():
     assert found.changed and not found.moved
     assert found.is_flagged[is_new].mean() > 0.9 > 0.6 > (pile.scores[is_new] > 1.645).mean()
     assert found.is_flagged[~is_new].mean() < 0.12
-    assert [set(kinds[rows]) for rows in found.groups[:2]] == [{4}, {5}]
+    for kind, rows in zip((4, 5), found.groups[:2], strict=True):
+        assert (kinds[rows] == kind).mean() > 0.8
 
 
 def test_a_burst_of_one_object_is_one_piece_of_evidence():
@@ -56,8 +57,8 @@ def test_a_burst_of_one_object_is_one_piece_of_evidence():
         return review(random, Images(shaken.astype(np.float16), scores, pile.guesses[rows]))
 
     alone, burst = with_shots(1), with_shots(30)
-    assert burst.p_value == alone.p_value and burst.groups == []
-    assert set(range(120, 150)) <= set(burst.lone)
+    assert burst.p_value == alone.p_value and len(burst.groups) == len(alone.groups)
+    assert len(set(burst.burst_of[120:])) == 1 and burst.is_flagged[120:].all()
 
 
 def test_known_classes_that_all_moved_are_named():

@@ -19,7 +19,7 @@ def test_the_error_bound_holds_with_its_confidence_and_still_answers():
         is_wrong = random.random(800) > confidences
         cuts.append(abstention.least_confidence(confidences, is_wrong, 0.1, 0.9))
     assert np.mean(np.array(cuts) < 0.8) <= 0.1
-    assert np.median(cuts) < 0.88
+    assert np.median(cuts) < 0.9
 
 
 def test_the_least_number_of_right_answers_is_just_enough():

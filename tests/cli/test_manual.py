@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import chequered, photo, tinted, write_classes, write_images
+from support import chequered, photo, tinted, write_classes, write_images, write_parts
 
 import demur
 from demur.networks import pretrained
@@ -29,6 +29,9 @@ def small_trashnet(tmp_path, monkeypatch, weights):
     write_classes(tmp_path / "trashnet/train", 15, classes, side=40)
     write_classes(tmp_path / "trashnet/test", 10, classes, side=40, seed=1)
     write_images(tmp_path / "flowers/daisy", chequered(10))
+    write_classes(tmp_path / "month", 5, classes, side=40, seed=2)
+    write_images(tmp_path / "month/batteries", chequered(25, seed=2))
+    write_parts(tmp_path / "parts")
     photo().save(tmp_path / "photo.jpg")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(pretrained, "DEFAULT", str(weights))
@@ -50,6 +53,8 @@ def test_the_walk(run, request):
                 address = next(
                     m[0] for row in server.stderr if (m := re.search(r"127[.\d]+:\d+", row))
                 )
+            elif program == "mv":
+                shutil.move(*arguments)
             elif program == "curl":
                 command = shlex.split(line.replace("127.0.0.1:8000", address))
                 reply = subprocess.check_output([*command, "--noproxy", "*"], timeout=60)
@@ -61,6 +66,7 @@ def test_the_walk(run, request):
         demur.load("trash.demur").predict("photo.jpg")[0].as_dict(), abs=0.01
     )
     made = {"audit.html", "report.html", "site.demur", "trash.onnx", "wrapped.demur"}
+    assert "batteries" in demur.load("taught.demur").classes and any(Path("maps").iterdir())
     assert made <= {path.name for path in Path().iterdir()}
 
 

@@ -113,6 +113,20 @@ def test_a_file_of_every_format_version_still_gives_its_answers(version, kind):
     assert scores_of(rows) == pytest.approx(expected["scores"], rel=1e-3, abs=5e-3)
 
 
+@pytest.mark.parametrize("name", ["v2-careful.demur", "v2-careful.onnx", "v2-one-class.demur"])
+def test_the_further_parts_of_version_2_open_whole(name):
+    expected = json.loads((STORED / "v2.json").read_text())[Path(name).stem[3:]]
+    model, images = demur.load(STORED / name), STORED / "images.npz"
+    rows = model.predict(images)
+    for key, field in {"labels": "label", "unsure": "unsure", "label_sets": "label_set"}.items():
+        assert [getattr(row, field) for row in rows] == expected[key]
+    assert scores_of(rows) == pytest.approx(expected["scores"], rel=1e-3, abs=5e-3)
+    hottest = [one.max() for one in model.heat_maps(images)]
+    assert hottest == pytest.approx(expected["hottest"], rel=1e-2, abs=1e-2)
+    if name.endswith(".demur"):
+        assert model.examples.pictures and demur.review(model, images).images == 5
+
+
 def rewritten(source, target, change):
     with safe_open(source, "pt") as file:
         header = json.loads(file.metadata()["demur"])

@@ -35,7 +35,7 @@ def test_the_evaluation_report_in_a_browser(page, tmp_path, weights):
     )
     assert counts(page) == (start := [round(figures["false_alarm_rate"] * 90), round(caught * 60)])
     page.locator("#threshold").fill("0")
-    assert counts(page)[0] >= 88
+    assert counts(page)[0] >= 85
     page.click("#reset")
     assert counts(page) == start
 

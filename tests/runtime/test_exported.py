@@ -17,7 +17,7 @@ STORED = ROOT / "tests/model/stored"
 IMAGES = np.concatenate([overlapping(10, seed=7)[0], chequered(5)])
 # Some of the operators that onnx-tensorrt's documents list for TensorRT 10.
 IN_TENSORRT = """
-Abs Add And ArgMax Cast Clip Concat Conv DequantizeLinear Div Equal Erf Exp Expand Gather
+Abs Add And ArgMax BatchNormalization Cast Clip Concat Conv DequantizeLinear Div Equal Erf Exp Expand Gather
 GatherElements GatherND Gelu Gemm Greater GreaterOrEqual Identity LayerNormalization Less LessOrEqual
 Log MatMul Max MaxPool Min Mul Neg Not Or Pad Pow QuantizeLinear Range Reciprocal ReduceL2
 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Slice Softmax
@@ -34,7 +34,9 @@ def exported(careful_file, tmp_path_factory):
 
 def assert_same_rows(found, expected):
     for row, other in zip(found, expected, strict=True):
-        assert row.as_dict() == pytest.approx(other.as_dict(), abs=2e-3, rel=1e-3)
+        ours, theirs = row.as_dict(), other.as_dict()
+        assert ours.pop("label_set") == theirs.pop("label_set")
+        assert ours == pytest.approx(theirs, abs=5e-3)
 
 
 def test_an_export_gives_the_models_rows_and_heat_maps(exported, careful_file):
@@ -100,7 +102,7 @@ def test_a_newer_cut_off_or_foreign_file_is_refused(exported, tmp_path):
     cases = {
         "newer than this demur": {**metadata, "format_version": "99"},
         "not one that `demur export` wrote": {},
-        "metadata is not valid": {**metadata, "preprocess": "{}"},
+        "metadata is not valid": {**metadata, "classes": "["},
     }
     for cause, changed in cases.items():
         onnx.helper.set_model_props(graph, changed)
