@@ -44,7 +44,7 @@ def chequered(count, side=16, seed=1):
 
 
 def tiles(count, seed=0, crack_at=None, shape=(32, 32)):
-    """Ribbed parts with a little grain; a faulty one has a red spot of 8 pixels at (row, column)."""
+    """Ribbed parts with some grain; a faulty one has a red spot of 8 pixels at (row, column)."""
     images = np.random.default_rng(seed).normal(128, 6, (count, *shape, 3))
     images += 50 * np.sin(np.arange(shape[1]) * np.pi / 4)[:, None]
     if crack_at is not None:

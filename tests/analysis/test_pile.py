@@ -61,6 +61,26 @@ def test_a_burst_of_one_object_is_one_piece_of_evidence():
     assert len(set(burst.burst_of[120:])) == 1 and burst.is_flagged[120:].all()
 
 
+def test_a_foreign_kind_that_is_tighter_than_any_class_is_no_burst():
+    random = np.random.default_rng(7)
+    known, _ = draw(random, [30] * 4)
+    tight = CENTRES[4] + 0.35 * random.normal(size=(12, 48))
+    tight /= np.linalg.norm(tight, axis=1, keepdims=True)
+    pile = Images(*map(np.concatenate, zip(known, (tight, [9] * 12, [0] * 12), strict=True)))
+    found = review(random, pile)
+    assert found.changed and set(found.groups[0]) == set(range(120, 132))
+
+
+def test_foreign_kinds_that_resemble_each_other_are_told_apart():
+    random = np.random.default_rng(8)
+    kinds = CENTRES[4] + 0.5 * random.normal(size=(2, 48))
+    tight = kinds.repeat(12, axis=0) + 0.35 * random.normal(size=(24, 48))
+    tight /= np.linalg.norm(tight, axis=1, keepdims=True)
+    columns = zip(draw(random, [30] * 4)[0], (tight, [9] * 24, [0] * 24), strict=True)
+    found = review(random, Images(*map(np.concatenate, columns)))
+    assert sorted(map(sorted, found.groups[:2])) == [[*range(120, 132)], [*range(132, 144)]]
+
+
 def test_known_classes_that_all_moved_are_named():
     random = np.random.default_rng(4)
     found = review(random, draw(random, [30] * 4, shift=0.8)[0])

@@ -17,11 +17,11 @@ STORED = ROOT / "tests/model/stored"
 IMAGES = np.concatenate([overlapping(10, seed=7)[0], chequered(5)])
 # Some of the operators that onnx-tensorrt's documents list for TensorRT 10.
 IN_TENSORRT = """
-Abs Add And ArgMax BatchNormalization Cast Clip Concat Conv DequantizeLinear Div Equal Erf Exp Expand Gather
-GatherElements GatherND Gelu Gemm Greater GreaterOrEqual Identity LayerNormalization Less LessOrEqual
-Log MatMul Max MaxPool Min Mul Neg Not Or Pad Pow QuantizeLinear Range Reciprocal ReduceL2
-ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Slice Softmax
-Split Sqrt Squeeze Sub TopK Transpose Unsqueeze Where
+Abs Add And ArgMax BatchNormalization Cast Clip Concat Conv DequantizeLinear Div Equal Erf Exp
+Expand Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual Identity LayerNormalization
+Less LessOrEqual Log MatMul Max MaxPool Min Mul Neg Not Or Pad Pow QuantizeLinear Range Reciprocal
+ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Slice
+Softmax Split Sqrt Squeeze Sub TopK Transpose Unsqueeze Where
 """
 
 

@@ -10,6 +10,8 @@ _NEIGHBOURS = 6
 _OWN_SHARE, _ROUNDS = 0.3, 2
 _MOST_CLUSTERED = 2000
 _REACH_OF_SPREAD = 1.0
+_PLAIN_SILHOUETTE, _LEAST_IN_PART, _MOST_PARTS = 0.35, 5, 12
+_LEAST_WEIGHT = 20  # more than a handful of false alarms has
 _LEAST_MOVED, _SHIFTED = 6, 0.15
 
 
@@ -68,7 +70,12 @@ def kinds(pool: Pool, flagged: np.ndarray, ranks: np.ndarray) -> list[np.ndarray
         linkage="average",
         distance_threshold=max(_REACH_OF_SPREAD * pool.class_spread, 1e-6),
     )
-    labels = clustering.fit_predict((1 - sample @ sample.T).clip(min=0))
+    distances = (1 - sample @ sample.T).clip(min=0)
+    np.fill_diagonal(distances, 0)
+    labels = clustering.fit_predict(distances)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        labels[rows] = labels.max() + 1 + _plain_parts(distances[np.ix_(rows, rows)])
     labels = labels[nearest(pool.points[flagged], sample, 1).rows[:, 0]]
     groups = [
         flagged[labels == label] for label in np.flatnonzero(np.bincount(labels) >= LEAST_IN_GROUP)
@@ -76,7 +83,30 @@ def kinds(pool: Pool, flagged: np.ndarray, ranks: np.ndarray) -> list[np.ndarray
     # Each point counts by how far it is past chance, so a large group of near misses comes late.
     weight = pool.strangeness[: pool.size].clip(min=0) - np.log(ranks[: pool.size]) - 2
     groups.sort(key=lambda rows: -weight[rows].sum())
+    groups[1:] = [rows for rows in groups[1:] if weight[rows].sum() >= _LEAST_WEIGHT]
     return [_typical_first(pool.points, rows) for rows in groups]
+
+
+def _plain_parts(distances: np.ndarray) -> np.ndarray:
+    """Foreign kinds can all lie nearer to each other than a known class is wide. So a group is cut
+    again where it falls apart plainly, by its silhouette."""
+    from scipy.cluster.hierarchy import fcluster, linkage
+    from scipy.spatial.distance import squareform
+    from sklearn.metrics import silhouette_score
+
+    best, parts = _PLAIN_SILHOUETTE, np.zeros(len(distances), int)
+    if (most := min(_MOST_PARTS, len(distances) // _LEAST_IN_PART)) < 2:
+        return parts
+    tree = linkage(np.sqrt(squareform(distances, checks=False)), "ward")
+    for count in range(2, most + 3):
+        cut = fcluster(tree, count, "maxclust") - 1
+        sizes = np.bincount(cut)
+        is_part = sizes >= _LEAST_IN_PART  # a stray or two may fall off beside the parts
+        if is_part.sum() >= 2 and (sizes[~is_part] < LEAST_IN_GROUP).all():
+            silhouette = silhouette_score(distances, cut, metric="precomputed")
+            if silhouette > best:
+                best, parts = silhouette, cut
+    return parts
 
 
 def _typical_first(points: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -13,6 +13,8 @@ from demur.model.reference import HeldOut
 
 _BURST_OF_SPREAD, _BURST_OF_NEAREST = 0.4, 0.6
 _BURST_NEIGHBOURS = 16
+_FOREIGN_SHARE = 1 / 3
+_SHAKE = 0.03  # a cosine distance that a small shift or change of light stays within
 _STRANGENESS = (-3.0, 5.0)  # so that one wild image does not taint all its neighbours
 _LEAST_IN_STRATUM = 5
 _DAMPED_DIRECTIONS = 20
@@ -37,7 +39,10 @@ class Pool:
     @classmethod
     def of(cls, pile: Images, known: HeldOut) -> "Pool":
         reach = _burst_reach(known)
-        point_of = bursts(pile.features, reach)
+        # A foreign kind can be far tighter than any known class, and must not pass for one object.
+        foreign_reach = min(reach, max(_FOREIGN_SHARE * reach, _SHAKE))
+        is_foreign = pile.scores > known.scores.max()
+        point_of = bursts(pile.features, np.where(is_foreign, foreign_reach, reach))
         own = np.unique(point_of, return_index=True)[1]
         others = np.unique(bursts(known.features, reach), return_index=True)[1]
         scores = np.concatenate([pile.scores[own], known.scores[others]]).astype(np.float64)
@@ -71,23 +76,24 @@ class Pool:
         return _usual_distance(self.points[self.size :], self.guesses[self.size :])
 
 
-def bursts(features: np.ndarray, reach: float) -> np.ndarray:
+def bursts(features: np.ndarray, reach: float | np.ndarray) -> np.ndarray:
     """A number for each image, shared by shots of one object, in the order of their first."""
     near = nearest_within(features, _BURST_NEIGHBOURS)
-    first, rank = np.nonzero(near.distances <= reach)
+    reach = np.broadcast_to(reach, len(features))
+    first, rank = np.nonzero(near.distances <= reach[:, None])
     edges = np.ones(len(first)), (first, near.rows[first, rank])
     chain = connected_components(coo_array(edges, shape=(len(features),) * 2), directed=False)[1]
     leader = np.arange(len(features))
     # In a dense pile, close pairs chain right across a class. A burst stays near its first shot.
     for rows in np.split(np.argsort(chain, kind="stable"), np.cumsum(np.bincount(chain))[:-1]):
         for start in range(0, len(rows) - 1, _MOST_SAMPLED):
-            _lead(features, rows[start : start + _MOST_SAMPLED], 2 * reach, leader)
+            _lead(features, rows[start : start + _MOST_SAMPLED], reach, leader)
     return np.unique(leader, return_inverse=True)[1]
 
 
-def _lead(features: np.ndarray, rows: np.ndarray, reach: float, leader: np.ndarray) -> None:
+def _lead(features: np.ndarray, rows: np.ndarray, reach: np.ndarray, leader: np.ndarray) -> None:
     own = features[rows].astype(np.float32)
-    is_near, is_free = 1 - own @ own.T <= reach, np.ones(len(rows), bool)
+    is_near, is_free = 1 - own @ own.T <= 2 * reach[rows, None], np.ones(len(rows), bool)
     for place in range(len(rows)):
         if is_free[place]:
             leader[rows[is_near[place] & is_free]] = rows[place]

@@ -152,8 +152,8 @@ def _verdict(found: PileReview) -> str:
     opening = "Something has changed." if found.changed else "No sign of change."
     return (
         f"{opening} {found.is_flagged.sum():,} of {len(found.is_flagged):,} images are flagged, "
-        f"where chance would flag about {found.expected:,.0f}. The test (p = {found.p_value:.3f}) "
-        f"says 'changed' of {drift.LEVEL:.0%} of the piles in which nothing has."
+        f"where chance would flag about {found.expected:,.0f}. The test gives p = "
+        f"{found.p_value:.3f}; it calls {drift.LEVEL:.0%} of unchanged piles changed."
     )
 
 

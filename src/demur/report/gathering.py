@@ -176,7 +176,8 @@ class _Gatherer:
             rows = np.flatnonzero(verdicts.unknown == flagged)
             order = -verdicts.score if flagged else verdicts.score
             farthest = sorted(rows, key=order.__getitem__)[: -(-_SHOWN // len(sets))]
-            ranked += [(order[row], (store, verdicts, int(row), name)) for row in farthest]
+            for place, row in enumerate(farthest):
+                ranked.append(((place, order[row]), (store, verdicts, int(row), name)))
             total += len(rows)
         ranked.sort(key=lambda one: one[0])
         return Gallery(title, explanation, [self._case(*one) for _, one in ranked[:_SHOWN]], total)
