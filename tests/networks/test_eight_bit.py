@@ -1,13 +1,15 @@
+import json
 import pickle
 
 import numpy as np
 import pytest
 import timm
 import torch
-from support import chequered, scores_of, tinted
+from safetensors.torch import save_file
+from support import chequered, in_process, scores_of, tinted
 
 import demur
-from demur.networks import eight_bit, packing
+from demur.networks import eight_bit, packing, stored_dinov2
 from demur.networks.timm_backbone import TimmBackbone
 
 SMALL = {"img_size": 32, "patch_size": 8, "embed_dim": 64, "depth": 5, "num_heads": 2}
@@ -72,3 +74,39 @@ def test_a_model_in_eight_bits_gives_one_answer_and_moves_to_float32(weights, tm
         fit=tinted(60),
     )["scores"]
     assert scores["mahalanobis-layers"]["c"]["auroc"] > 0.9
+
+
+@pytest.mark.parametrize("size", ["small", "base", "large"])
+@pytest.mark.parametrize("registers", ["", "_reg4"])
+@torch.no_grad()
+def test_our_dinov2_is_timms(size, registers):
+    architecture, arguments = f"vit_{size}_patch14{registers}_dinov2", {"img_size": [28, 42]}
+    with torch.device("meta"):
+        whole = timm.create_model(architecture, num_classes=0, **arguments)
+        assert len(stored_dinov2.create(architecture, arguments).blocks) == len(whole.blocks)
+    theirs = timm.create_model(architecture, num_classes=0, depth=2, **arguments).eval()
+    for name, parameter in theirs.named_parameters():
+        parameter.normal_(0.7 * ("gamma" in name or "norm" in name), 0.05)
+    ours = stored_dinov2.create(architecture, {**arguments, "depth": 2})
+    ours.load_state_dict(theirs.state_dict())
+    images, readout = torch.randn(2, 3, 28, 42), ("class:-2", "patches:-1")
+    found, expected = (
+        TimmBackbone(one, readout, [1]).with_patches(images) for one in (ours, theirs)
+    )
+    torch.testing.assert_close(found, expected)
+    assert eight_bit.can_run(ours)
+
+
+def test_a_stored_dinov2_predicts_and_exports_without_timm(tmp_path):
+    arguments = {"img_size": 28, "embed_dim": 32, "depth": 5, "num_heads": 2}
+    config = {"architecture": "vit_small_patch14_reg4_dinov2", "model_args": arguments}
+    network = timm.create_model(config["architecture"], **arguments)
+    save_file(network.state_dict(), tmp_path / "model.safetensors")
+    published = {"input_size": [3, 28, 28], "mean": [0.5] * 3, "std": [0.25] * 3}
+    (tmp_path / "config.json").write_text(json.dumps({**config, "pretrained_cfg": published}))
+    trained = demur.train(tinted(20), tmp_path / "m", backbone=tmp_path, precision="int8")
+    loaded = demur.load(tmp_path / "m", precision="int8")
+    assert scores_of(loaded.predict(IMAGES)) == pytest.approx(scores_of(trained.predict(IMAGES)))
+    assert loaded.export(tmp_path / "m.onnx")["ties_that_differ"] == 0
+    script = "import sys, demur; demur.load('m').predict(b''); print('timm' in sys.modules)"
+    assert in_process("-c", script, cwd=tmp_path).stdout == "False\n"

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from demur.base.errors import DemurError, first_line
-from demur.networks import eight_bit, packing, timm_backbone
+from demur.networks import eight_bit, packing, stored_dinov2, timm_backbone
 from demur.networks.backbone import Backbone
 from demur.networks.densenet import densenet
 from demur.networks.heads import CosineHead, class_head, extra_head
@@ -212,5 +212,7 @@ def _resampling(old: int, new: int) -> np.ndarray:
 def _random_backbone(spec: NetworkSpec) -> Backbone:
     if spec.backbone in BACKBONES:
         return BACKBONES[spec.backbone](spec.width, max(spec.size))
-    model = timm_backbone.create(spec.backbone, spec.arguments)
+    is_stored = spec.eight_bit and spec.readout  # then its weights come from a file
+    model = stored_dinov2.create(spec.backbone, spec.arguments) if is_stored else None
+    model = model or timm_backbone.create(spec.backbone, spec.arguments)
     return TimmBackbone(model, spec.readout, spec.patch_blocks)
