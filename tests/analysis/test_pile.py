@@ -18,7 +18,7 @@ def draw(random, counts, shift=0.0):
     kinds = np.repeat(np.arange(len(counts)), counts)
     points = CENTRES[kinds] + 0.8 * random.normal(size=(len(kinds), 48)) + shift * CENTRES[5]
     points /= np.linalg.norm(points, axis=1, keepdims=True)
-    scores = random.normal(size=len(kinds)) + 1.5 * (kinds >= KNOWN) + 3 * shift
+    scores = random.normal(size=len(kinds)) + 1.5 * (kinds >= KNOWN) + 8 * shift
     return Images(points.astype(np.float16), scores, kinds % KNOWN), kinds
 
 
@@ -84,7 +84,7 @@ def test_foreign_kinds_that_resemble_each_other_are_told_apart():
 
 def test_known_classes_that_all_moved_are_named():
     random = np.random.default_rng(4)
-    found = review(random, draw(random, [30] * 4, shift=0.8)[0])
+    found = review(random, draw(random, [50] * 4, shift=0.4)[0])
     assert found.changed and found.moved == [0, 1, 2, 3]
 
 

@@ -11,6 +11,7 @@ from support import chequered, encoded, in_process, overlapping, scores_of, tile
 
 import demur
 from demur import DemurError
+from demur.model import quantising
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/model/stored"
@@ -147,3 +148,13 @@ def test_eight_bits_keep_the_rate_and_one_answer_for_one_image(kind, request, ru
     assert alone == pytest.approx(after.score[[0, 70, 155]], abs=1e-3, rel=1e-4)
     assert any(one.data_type == onnx.TensorProto.INT8 for one in onnx.load(path).graph.initializer)
     assert_runs_elsewhere(path, pixels, 0.5)
+
+
+def test_the_threshold_follows_only_a_shift_that_is_seen_near_it(frozen_file, capsys):
+    state = demur.load(frozen_file).parts
+    scores = np.sort(state.calibration.scores.numpy())
+    assert quantising.recalibrated(state, scores, scores + 1e-4) is None
+    moved = quantising.recalibrated(state, scores, scores + 2)
+    assert moved.threshold == pytest.approx(state.threshold + 2, abs=0.3)
+    assert quantising.recalibrated(state, scores[:60], scores[:60] + 2) is None
+    assert "Too few of these images come near" in capsys.readouterr().err

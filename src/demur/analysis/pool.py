@@ -11,9 +11,10 @@ from scipy.sparse.csgraph import connected_components
 from demur.analysis.neighbours import nearest, nearest_within
 from demur.model.reference import HeldOut
 
-_BURST_OF_SPREAD, _BURST_OF_NEAREST = 0.4, 0.6
+# Wide enough for other shots of one scene: with less, new scenes of known classes count as change.
+_BURST_OF_SPREAD, _BURST_OF_NEAREST = 0.55, 0.85
 _BURST_NEIGHBOURS = 16
-_FOREIGN_SHARE = 1 / 3
+_FOREIGN_SHARE = 1 / 4
 _SHAKE = 0.03  # a cosine distance that a small shift or change of light stays within
 _STRANGENESS = (-3.0, 5.0)  # so that one wild image does not taint all its neighbours
 _LEAST_IN_STRATUM = 5

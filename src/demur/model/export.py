@@ -88,7 +88,9 @@ def _in_eight_bits(state: ModelState, path: PathLike, images: DecodedImages) -> 
         onnx_graph.save(quantising.convert(state, images), state, "int8", scratch)
         judge = Judge(state.networks, state.rule)
         ours, theirs = _both(judge, ExportedModel(scratch, "cpu"), state, images)
-        moved = quantising.recalibrated(state, ours.score, theirs.score)
+        # Rounding moves a training image away from itself, which no new image would show.
+        is_new = ~state.was_fitted_on(images.keys)
+        moved = quantising.recalibrated(state, ours.score[is_new], theirs.score[is_new])
         if moved is not None:
             say("8 bits move the scores, so the threshold is moved with them.")
             onnx_graph.save(quantising.convert(moved, images), moved, "int8", scratch)

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+from PIL import Image
 
 from demur.base.errors import DemurError
 from demur.base.messages import quiet, warn
@@ -96,19 +97,31 @@ def _with_fixed_ranges(proto: Any, images: DecodedImages) -> Any:
 
 
 def known_images(state: ModelState, most: int) -> DecodedImages:
-    """The training data. What the model was fitted on is mirrored, or it would be too familiar to
+    """The training data. What the model was fitted on is changed, or it would be too familiar to
     come near the threshold."""
     try:
         images = decode_all(sample_of(_training_data(state), most), state.preprocess)
+        was_fitted = state.was_fitted_on(images.keys)
     except DemurError as error:
         if state.examples is None:
             raise DemurError(f"--int8 needs real images; give --check-on DATA. {error}") from error
         warn(f"{error} Checking on the model's own small pictures; --check-on DATA is better.")
-        return decode_all(Dataset.of("pictures", state.examples.pictures), state.preprocess)
-    pixels, was_fitted = images.take(slice(None)), state.was_fitted_on(images.keys)
-    if any(view.mirror for view in state.views.shifted):
-        pixels[was_fitted] = pixels[was_fitted, :, ::-1]
+        images = decode_all(Dataset.of("pictures", state.examples.pictures), state.preprocess)
+        was_fitted = np.ones(len(images), bool)
+    pixels, random = images.take(slice(None)), np.random.default_rng(0)
+    for row in np.flatnonzero(was_fitted):
+        pixels[row] = _unfamiliar(pixels[row], state, random)
     return decode_all(Dataset.of(images.dataset.name, pixels), state.preprocess)
+
+
+def _unfamiliar(pixels: np.ndarray, state: ModelState, random: np.random.Generator) -> np.ndarray:
+    image = Image.fromarray(pixels)
+    if any(view.mirror for view in state.views.shifted):
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    # To a bank of patches, a slight zoom is already strange.
+    kept = random.uniform(0.9 if state.is_one_class else 0.35, 1) * np.array(image.size)
+    corner = random.uniform(0, image.size - kept)
+    return np.asarray(image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *corner + kept)))
 
 
 def _training_data(state: ModelState) -> Dataset:
@@ -126,6 +139,12 @@ def recalibrated(state: ModelState, before: np.ndarray, after: np.ndarray) -> Mo
     moves as those of the images that scored most like it."""
     old, rate = state.calibration, state.false_alarm
     scores, guesses = old.scores.cpu(), old.guesses.cpu()
+    if np.sum(before > np.quantile(scores.numpy(), 1 - min(1, 4 * rate))) < _SIMILAR_SCORES:
+        warn(
+            "Too few of these images come near the threshold to show whether 8 bits move it, so it "
+            "stays. Give --check-on with more images that the model was not trained on."
+        )
+        return None
     gaps = np.abs(scores.numpy()[:, None] - before)
     moves = (after - before)[np.argsort(gaps, axis=1)[:, :_SIMILAR_SCORES]]
     possible = scores.numpy()[:, None] + moves
