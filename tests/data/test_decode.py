@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -9,7 +10,7 @@ from support import encoded, photo
 
 from demur.base.errors import ImageTooLargeError, UnreadableImageError
 from demur.data.dataset import Dataset
-from demur.data.decode import Preprocess, decode
+from demur.data.decode import AS_BENCHMARKS, Preprocess, decode
 from demur.data.depth import Levels
 from demur.data.survey import survey
 
@@ -143,3 +144,12 @@ def test_crop_keeps_the_centre_and_squash_the_whole():
     stripes = np.repeat(np.array([0, 200, 0], np.uint8), 30)[None].repeat(30, 0)
     assert Preprocess(10, 10, "crop")(stripes)[:, 2:8].min() == 200
     assert Preprocess(10, 30, "squash")(stripes)[0, [0, 15, 29], 0].tolist() == [0, 200, 0]
+
+
+def test_the_benchmarks_resize_is_torchvisions():
+    from torchvision import transforms
+
+    content = encoded(photo(640, 320), "JPEG")
+    usual = transforms.Compose([transforms.Resize(32), transforms.CenterCrop(32)])
+    expected = np.asarray(usual(Image.open(io.BytesIO(content))))
+    assert np.abs(Preprocess(32, 32, AS_BENCHMARKS)(content).astype(int) - expected).max() <= 1

@@ -7,8 +7,10 @@ from demur.analysis.neighbours import nearest
 from demur.analysis.pool import Pool
 
 LEVEL = 0.05
+# Other shots of one scene must be one point too, or new scenes of known classes count as change.
+WIDENING = 1.4
 _PERMUTATIONS = 999
-_NEIGHBOURHOODS = (4, 12)
+_NEIGHBOURHOODS = (8, 12)
 _MOST_TESTED = 2000  # of the pile's points; the known images limit what more could show
 
 
@@ -40,7 +42,7 @@ def _draws(is_pile: np.ndarray, strata: np.ndarray, random: np.random.Generator)
 def _crowding(points: np.ndarray, strangeness: np.ndarray, draws: np.ndarray) -> list[np.ndarray]:
     """For each size of neighbourhood, a value for each draw."""
     near = nearest(points, points, min(len(points) - 1, max(_NEIGHBOURHOODS)), are_same=True).rows
-    weighted = (1 + strangeness).clip(0.5, 4).astype(np.float32)[:, None] * draws
+    weighted = (0.5 + strangeness).clip(0, 4).astype(np.float32)[:, None] * draws
     found = []
     for size in _NEIGHBOURHOODS:
         company = sum(weighted[rows] for rows in near.T[:size])

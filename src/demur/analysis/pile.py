@@ -35,8 +35,8 @@ def review_pile(
 ) -> PileReview:
     """What is unknown by itself stays flagged. Images vouch for each other only in a pile that has
     changed, so a calm one costs no further false alarms."""
-    pool = Pool.of(pile, known)
-    p_value, ranks = drift.p_value(pool), groups.ranks_among_known(pool)
+    p_value, pool = drift.p_value(Pool.of(pile, known, drift.WIDENING)), Pool.of(pile, known)
+    ranks = groups.ranks_among_known(pool)
     changed, is_flagged, rate = p_value <= drift.LEVEL, is_unknown, false_alarm
     if changed:
         is_flagged = is_unknown | (ranks[pool.point_of] <= false_alarm)

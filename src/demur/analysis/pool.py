@@ -11,10 +11,9 @@ from scipy.sparse.csgraph import connected_components
 from demur.analysis.neighbours import nearest, nearest_within
 from demur.model.reference import HeldOut
 
-# Wide enough for other shots of one scene: with less, new scenes of known classes count as change.
-_BURST_OF_SPREAD, _BURST_OF_NEAREST = 0.55, 0.85
+_BURST_OF_SPREAD, _BURST_OF_NEAREST = 0.4, 0.6
 _BURST_NEIGHBOURS = 16
-_FOREIGN_SHARE = 1 / 4
+_FOREIGN_SHARE = 1 / 3
 _SHAKE = 0.03  # a cosine distance that a small shift or change of light stays within
 _STRANGENESS = (-3.0, 5.0)  # so that one wild image does not taint all its neighbours
 _LEAST_IN_STRATUM = 5
@@ -38,10 +37,11 @@ class Pool:
     point_of: np.ndarray  # for each image of the pile
 
     @classmethod
-    def of(cls, pile: Images, known: HeldOut) -> "Pool":
+    def of(cls, pile: Images, known: HeldOut, widening: float = 1) -> "Pool":
         reach = _burst_reach(known)
         # A foreign kind can be far tighter than any known class, and must not pass for one object.
         foreign_reach = min(reach, max(_FOREIGN_SHARE * reach, _SHAKE))
+        reach *= widening
         is_foreign = pile.scores > known.scores.max()
         point_of = bursts(pile.features, np.where(is_foreign, foreign_reach, reach))
         own = np.unique(point_of, return_index=True)[1]

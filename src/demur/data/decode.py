@@ -18,6 +18,7 @@ Source = File | Image.Image | np.ndarray
 
 # JPEGs decode at 1/2, 1/4 or 1/8 size while both sides stay this many times the target.
 DRAFT_MARGIN = 2
+AS_BENCHMARKS = "bilinear-crop"  # for experiments; no model has it
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,11 @@ class Preprocess:
     def __call__(self, source: Source) -> np.ndarray:
         if self.fits(source):
             return np.asarray(source)
-        image = decode(source, self.levels, self.least_side, self.whole_tiffs)
         size = self.width, self.height
+        if self.resize == AS_BENCHMARKS:
+            whole = decode(source, self.levels, None, self.whole_tiffs)
+            return np.asarray(ImageOps.fit(whole, size, Image.Resampling.BILINEAR))
+        image = decode(source, self.levels, self.least_side, self.whole_tiffs)
         if self.resize == "crop":
             return np.asarray(ImageOps.fit(image, size, Image.Resampling.BICUBIC))
         return np.asarray(image.resize(size, Image.Resampling.BICUBIC))

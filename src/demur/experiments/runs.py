@@ -15,7 +15,7 @@ from demur.base.files import replacing
 from demur.base.messages import say
 from demur.base.options import TrainOptions
 from demur.data.dataset import Dataset
-from demur.data.decode import Preprocess
+from demur.data.decode import AS_BENCHMARKS, Preprocess
 from demur.data.store import DecodedImages, decode_all
 from demur.fitting.features import Extractor
 from demur.fitting.refit import fit_scores
@@ -97,7 +97,16 @@ class Run:
         return load(path, device=self.options.get("device", "auto"))
 
     def store(self, dataset: Dataset) -> DecodedImages:
-        return self.runs.store(dataset, self.model.parts.preprocess)
+        """The published benchmarks shrink other sets bilinearly, to meet CIFAR's size."""
+        preprocess = self.model.parts.preprocess
+        if preprocess.resize == "crop" and self._has_ready_pixels:
+            preprocess = replace(preprocess, resize=AS_BENCHMARKS)
+        return self.runs.store(dataset, preprocess)
+
+    @property
+    def _has_ready_pixels(self) -> bool:
+        """Known images that are resized too must be resized alike, or the filter gives them away."""
+        return self.model.parts.preprocess.fits(self.known.items)
 
     def scores(
         self, wanted: dict[Dataset, set[str]], views: int | None
