@@ -31,7 +31,8 @@ def signatures():
         thing = getattr(demur, name)
         if inspect.isfunction(thing) or inspect.isfunction(getattr(thing, "__init__", None)):
             found[name] = arguments(thing)
-        for member in vars(thing) if inspect.isclass(thing) else ():
+        ours = [one for one in getattr(thing, "__mro__", ()) if one.__module__.startswith("demur")]
+        for member in {member for one in ours for member in vars(one)}:
             if not member.startswith("_"):
                 value = getattr(thing, member)
                 found[f"{name}.{member}"] = arguments(value) if inspect.isroutine(value) else "*"

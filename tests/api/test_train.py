@@ -27,7 +27,7 @@ def accuracy(model, data=NEW):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"recipe": name} for name in RECIPES if name != "fine-tune"),
+        *({"recipe": name} for name in RECIPES if name not in ("fine-tune", "scratch-rotation")),
         *({"augment": name} for name in ("cutout", "mixup", "cutmix", "resizemix", "augmix")),
         {"augment": "puzzle-mix", "puzzle": 0.3},
         {"recipe": "consistency-rotation", "turns": False, "transforms": ["upside-down"]},

@@ -53,8 +53,8 @@ def test_the_walk(run, request):
                 address = next(
                     m[0] for row in server.stderr if (m := re.search(r"127[.\d]+:\d+", row))
                 )
-            elif program == "mv":
-                shutil.move(*arguments)
+            elif program in ("cp", "mv"):
+                subprocess.run([program, *arguments], check=True)
             elif program == "curl":
                 command = shlex.split(line.replace("127.0.0.1:8000", address))
                 reply = subprocess.check_output([*command, "--noproxy", "*"], timeout=60)

@@ -43,6 +43,8 @@ def test_help_lists_the_options(verb):
 
 def test_every_public_name_says_what_it_is():
     things = {name: getattr(demur, name) for name in demur.__all__}
-    things |= {name: one for name, one in vars(demur.Model).items() if not name.startswith("_")}
+    docs = {name: one.__doc__ for name, one in things.items()}
+    members = [name for name in dir(demur.Model) if not name.startswith("_")]
+    docs |= {name: inspect.getdoc(getattr(demur.Model, name)) for name in members}
     # A dataclass or a named tuple without a docstring is given its signature as one.
-    assert [n for n, one in things.items() if (one.__doc__ or f"{n}(").startswith(f"{n}(")] == []
+    assert [n for n, doc in docs.items() if (doc or f"{n}(").startswith(f"{n}(")] == []

@@ -156,5 +156,5 @@ def test_the_threshold_follows_only_a_shift_that_is_seen_near_it(frozen_file, ca
     assert quantising.recalibrated(state, scores, scores + 1e-4) is None
     moved = quantising.recalibrated(state, scores, scores + 2)
     assert moved.threshold == pytest.approx(state.threshold + 2, abs=0.3)
-    assert quantising.recalibrated(state, scores[:60], scores[:60] + 2) is None
+    assert quantising.recalibrated(state, scores[:60], scores[:60] + 0.5) is None
     assert "Too few of these images come near" in capsys.readouterr().err

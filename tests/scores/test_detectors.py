@@ -27,6 +27,7 @@ from demur.scores.registry import SCORES, make_detector
 SETUP = TestViews.of((16, 16))
 TRAINING_FOR = {
     "final": {"losses": ["cross-entropy", "rotation"]},
+    "rotation": {"losses": ["cross-entropy", "rotation"]},
     "csi-ens": {"losses": ["cross-entropy", "joint"]},
     "g-odin": {"head": "g-odin"},
     "cosine": {"head": "scaled-cosine"},
@@ -35,11 +36,15 @@ TRAINING_FOR = {
 
 
 @pytest.mark.parametrize("name", SCORES)
-def test_contract(name, tmp_path):
+def test_contract(name, tmp_path, weights):
     options = {**TINY, "losses": ["cross-entropy"], "epochs": 8, **TRAINING_FOR.get(name, {})}
-    model = demur.train(tinted(50), score=name, **options)
-    known = tinted(10, seed=9)[0]
+    data, known = tinted(50), tinted(10, seed=9)[0]
+    if name == "patch-distance":
+        data, options = data[0], {"backbone": weights, "one_class": True}
+    model = demur.train(data, score=name, **options)
     between = (known / 3 + np.roll(known, 10, 0) / 3 + np.roll(known, 20, 0) / 3).astype(np.uint8)
+    if name == "rotation":  # it knows which way is up, and nothing of classes
+        between = known[:, ::-1]
     scores = scores_of(model.predict(np.concatenate([known, between])))
     assert np.median(scores[30:]) > np.median(scores[:30]), "higher must mean more unknown"
 

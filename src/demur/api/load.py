@@ -50,4 +50,4 @@ def info_of(path: PathLike) -> dict[str, Any]:
 
 def _check_that_it_exists(path: PathLike) -> None:
     if not Path(path).exists():
-        raise DemurError(f"There is no model file {path}.")
+        raise DemurError(f"Cannot read the model {path}: there is no such file.")

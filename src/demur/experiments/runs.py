@@ -105,7 +105,7 @@ class Run:
 
     @property
     def _has_ready_pixels(self) -> bool:
-        """Known images that are resized too must be resized alike, or the filter gives them away."""
+        """If known images are resized too, another filter would give the others away."""
         return self.model.parts.preprocess.fits(self.known.items)
 
     def scores(

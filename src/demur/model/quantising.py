@@ -19,6 +19,7 @@ from demur.data.sources import open_labelled
 from demur.data.splits import sample_of
 from demur.data.store import DecodedImages, decode_all
 from demur.model import onnx_graph
+from demur.model.rule import Judge
 from demur.model.state import ModelState
 from demur.networks import eight_bit
 from demur.networks.eight_bit import ExportedBlocks
@@ -27,6 +28,7 @@ from demur.networks.timm_backbone import TimmBackbone
 
 _MOST_FOR_RANGES = 128
 _SIMILAR_SCORES = 15
+_PROBED = 48
 _MOST_DRIFT = 0.15  # of the rate
 
 
@@ -109,17 +111,28 @@ def known_images(state: ModelState, most: int) -> DecodedImages:
         images = decode_all(Dataset.of("pictures", state.examples.pictures), state.preprocess)
         was_fitted = np.ones(len(images), bool)
     pixels, random = images.take(slice(None)), np.random.default_rng(0)
-    for row in np.flatnonzero(was_fitted):
-        pixels[row] = _unfamiliar(pixels[row], state, random)
+    if any(view.mirror for view in state.views.shifted):
+        pixels[was_fitted] = pixels[was_fitted, :, ::-1]
+    if _look_familiar(pixels, state):
+        # To a bank of patches, a slight zoom is already strange.
+        least_kept = 0.9 if state.is_one_class else 0.35
+        for row in np.flatnonzero(was_fitted):
+            pixels[row] = _zoomed(pixels[row], least_kept, random)
     return decode_all(Dataset.of(images.dataset.name, pixels), state.preprocess)
 
 
-def _unfamiliar(pixels: np.ndarray, state: ModelState, random: np.random.Generator) -> np.ndarray:
+@torch.no_grad()
+def _look_familiar(pixels: np.ndarray, state: ModelState) -> bool:
+    """Whether they score clearly lower than new known images do."""
+    sample = torch.tensor(pixels[:: -(-len(pixels) // _PROBED)])
+    judge = Judge(state.networks, state.rule)
+    p_values = torch.cat([judge(some).p_value for some in sample.split(4)])
+    return bool(p_values.mean() > 0.65)
+
+
+def _zoomed(pixels: np.ndarray, least_kept: float, random: np.random.Generator) -> np.ndarray:
     image = Image.fromarray(pixels)
-    if any(view.mirror for view in state.views.shifted):
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    # To a bank of patches, a slight zoom is already strange.
-    kept = random.uniform(0.9 if state.is_one_class else 0.35, 1) * np.array(image.size)
+    kept = random.uniform(least_kept, 1) * np.array(image.size)
     corner = random.uniform(0, image.size - kept)
     return np.asarray(image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *corner + kept)))
 
@@ -139,7 +152,8 @@ def recalibrated(state: ModelState, before: np.ndarray, after: np.ndarray) -> Mo
     moves as those of the images that scored most like it."""
     old, rate = state.calibration, state.false_alarm
     scores, guesses = old.scores.cpu(), old.guesses.cpu()
-    if np.sum(before > np.quantile(scores.numpy(), 1 - min(1, 4 * rate))) < _SIMILAR_SCORES:
+    near_threshold = np.quantile(scores.numpy(), 1 - min(1, 4 * rate))
+    if np.sum(np.maximum(before, after) > near_threshold) < _SIMILAR_SCORES:
         warn(
             "Too few of these images come near the threshold to show whether 8 bits move it, so it "
             "stays. Give --check-on with more images that the model was not trained on."

@@ -123,7 +123,7 @@ class ViewMaker:
         elif kind == "shuffled":
             rows = slice(self.count(kind, len(drawn.images)))
             weak, labels = self._view(drawn, "weak")[rows], drawn.targets.labels[rows]
-            result, soft = self.shuffle_finely(weak, labels)
+            result, soft = self.shuffle_finely(weak, one_hot(labels, max(2, self.classes)))
             drawn.targets = drawn.targets._replace(shuffled=soft)
         elif kind == "augmix":
             result = augmix(self._view(drawn, "weak"))
