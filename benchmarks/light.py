@@ -4,16 +4,19 @@ python benchmarks/light.py DATA ../released/src old.demur fast.demur fast.onnx f
 
 Times the whole `predict` command on one image, then images a second, taking turns. The verdicts
 are compared with the first of the new models' on DATA and `--more`, if that is given.
+A class folder of DATA that the model lacks gives the left-out AUROC.
 """
 
 import argparse
 import statistics
 from pathlib import Path
 
+import numpy as np
 from beside_release import timed
 from common import describe_machine, print_table, run_demur
 
 import demur
+from demur.metrics.detection import auroc
 
 
 def speed(arguments, image):
@@ -33,13 +36,22 @@ def speed(arguments, image):
     print_table(["File", "MB", "First answer, s", "Its memory, GB", "Images a second"], rows)
 
 
-def agreement(models, images):
-    labels = [[row.label for row in demur.load(model).predict(images)] for model in models]
-    rows = [
-        [Path(model).name, len(own), sum(a != b for a, b in zip(own, labels[0], strict=True))]
-        for model, own in zip(models, labels, strict=True)
-    ]
-    print_table(["File", "Images", "Verdicts changed"], rows)
+def agreement(models, data, more):
+    sets = [data, *more]
+    found = [[demur.load(model).predict(one) for one in sets] for model in models]
+    classes = demur.load(models[0]).classes
+    is_new = np.array([Path(row.path).parent.name not in classes for row in found[0][0]])
+    rows = []
+    for model, own in zip(models, found, strict=True):
+        changed = [
+            sum(a.label != b.label for a, b in zip(ours, first, strict=True))
+            for ours, first in zip(own, found[0], strict=True)
+        ]
+        scores = np.array([row.score for row in own[0]])
+        area = f"{100 * auroc(scores[~is_new], scores[is_new]):.2f}" if is_new.any() else ""
+        rows.append([Path(model).name, area, changed[0], sum(changed)])
+    counts = len(found[0][0]), sum(map(len, found[0]))
+    print_table(["File", "Left-out AUROC", *(f"Changed of {count}" for count in counts)], rows)
 
 
 def main():
@@ -58,7 +70,7 @@ def main():
     if arguments.rounds:
         speed(arguments, next(path for path in Path(arguments.data).rglob("*") if path.is_file()))
     if arguments.more is not None:
-        agreement(arguments.models, [arguments.data, *arguments.more])
+        agreement(arguments.models, arguments.data, arguments.more)
 
 
 if __name__ == "__main__":
