@@ -1,4 +1,4 @@
-"""One-class training on DATA in the MVTec layout, beside anomalib's PatchCore with its defaults.
+"""One-class training on DATA in the MVTec layout, beside anomalib's PatchCore.
 
 `--anomalib` names the Python of an environment that has anomalib. The halves split each test
 folder by file number: demur's settings were chosen on the lower one.
@@ -36,20 +36,25 @@ def with_demur(data, paths):
     return {"scores": [row.score for row in rows], "seconds": seconds, "rate": rate}
 
 
-def with_anomalib(python, data, paths):
-    script = Path(__file__).with_name("patchcore.py")
+def with_anomalib(arguments, paths):
     asked = {
-        "train": sorted(map(str, (data / "train/good").iterdir())),
+        "train": sorted(map(str, (arguments.data / "train/good").iterdir())),
         "test": list(map(str, paths)),
+        "options": {"backbone": arguments.backbone, "coreset_sampling_ratio": arguments.coreset},
     }
-    output = subprocess.check_output([python, script], input=json.dumps(asked), text=True)
-    return json.loads(output.splitlines()[-1])
+    command = [arguments.anomalib, Path(__file__).with_name("patchcore.py")]
+    output = subprocess.check_output(command, input=json.dumps(asked), text=True)
+    found = json.loads(output.splitlines()[-1])
+    print(f"PatchCore with its defaults: {found['rate_with_defaults']:.1f} images a second.")
+    return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--anomalib")
+    parser.add_argument("--backbone", default="wide_resnet50_2", help="PatchCore's")
+    parser.add_argument("--coreset", type=float, default=0.1, help="PatchCore's")
     arguments = parser.parse_args()
     describe_machine()
     keep_freed_memory()
@@ -61,7 +66,7 @@ def main():
     is_good, is_upper = np.array([path.parent.name == "good" for path in paths]), np.array(is_upper)
     found, rows = {"demur": with_demur(arguments.data, paths)}, []
     if arguments.anomalib:
-        found["PatchCore"] = with_anomalib(arguments.anomalib, arguments.data, paths)
+        found["PatchCore"] = with_anomalib(arguments, paths)
     for name, one in found.items():
         scores = np.array(one["scores"])
         whole = scores[is_good], scores[~is_good]

@@ -1,6 +1,6 @@
-"""anomalib's PatchCore with its default model and transform, for `one_class.py`.
+"""anomalib's PatchCore, for `one_class.py`.
 
-It runs in an environment of its own: JSON with the paths on stdin, JSON with the scores out.
+It runs in an environment of its own: JSON with the paths and its options on stdin, JSON out.
 """
 
 import json
@@ -14,28 +14,41 @@ from anomalib.models import Patchcore
 BATCH = 8
 
 
-def batches(paths, transform):
+def batches(patchcore, paths):
     for start in range(0, len(paths), BATCH):
         images = (read_image(path, as_tensor=True) for path in paths[start : start + BATCH])
-        yield torch.stack([transform(image) for image in images])
+        yield torch.stack([patchcore.pre_processor.transform(image) for image in images])
+
+
+def timed_scores(patchcore, paths):
+    network = patchcore.model.eval()
+    network(next(batches(patchcore, paths)))
+    start = time.perf_counter()
+    scores = torch.cat([network(batch).pred_score for batch in batches(patchcore, paths)])
+    return scores.flatten().tolist(), len(paths) / (time.perf_counter() - start)
+
+
+def rate_with_defaults(asked):
+    """Speed hangs on sizes alone, so this needs neither the weights nor the long coreset search."""
+    patchcore = Patchcore(pre_trained=False)
+    patches = patchcore.model.train()(next(batches(patchcore, asked["train"][:1])))
+    count = int(patchcore.coreset_sampling_ratio * len(patches) * len(asked["train"]))
+    patchcore.model.memory_bank = torch.randn(count, patches.shape[1])
+    return timed_scores(patchcore, asked["test"][: 2 * BATCH])[1]
 
 
 @torch.no_grad()
 def main():
-    paths, start = json.load(sys.stdin), time.perf_counter()
-    patchcore = Patchcore()
-    network, transform = patchcore.model.train(), patchcore.pre_processor.transform
-    network.feature_extractor.eval()
-    for batch in batches(paths["train"], transform):
-        network(batch)
+    asked, start = json.load(sys.stdin), time.perf_counter()
+    patchcore = Patchcore(**asked["options"])
+    patchcore.model.train().feature_extractor.eval()
+    for batch in batches(patchcore, asked["train"]):
+        patchcore.model(batch)
     patchcore.fit()
     seconds = time.perf_counter() - start
-
-    network.eval()(next(batches(paths["test"], transform)))
-    start = time.perf_counter()
-    scores = torch.cat([network(batch).pred_score for batch in batches(paths["test"], transform)])
-    rate = len(scores) / (time.perf_counter() - start)
-    print(json.dumps({"scores": scores.flatten().tolist(), "seconds": seconds, "rate": rate}))
+    scores, rate = timed_scores(patchcore, asked["test"])
+    found = {"scores": scores, "seconds": seconds, "rate": rate}
+    print(json.dumps({**found, "rate_with_defaults": rate_with_defaults(asked)}))
 
 
 if __name__ == "__main__":
