@@ -74,6 +74,11 @@ def test_sorting_keeps_every_image_and_never_writes_into_a_used_folder(model, tm
     assert contents(tmp_path / "out") == copied
 
 
+def test_training_on_an_unchecked_sort_warns(weights, tmp_path, capsys):
+    demur.train(write_classes(tmp_path, 12, ("cat", "lone-strangers")), backbone=weights)
+    assert "Training on 'lone-strangers' as a class" in capsys.readouterr().err
+
+
 def test_a_class_name_cannot_leave_the_folder_or_take_anothers():
     names = ["../up", "a/b", "a_b", "Cat", "cat", "..", "写真"]
     assert folder_names(names) == ["_._up", "a_b", "a_b-2", "Cat", "cat-2", "__", "写真"]

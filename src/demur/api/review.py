@@ -17,14 +17,13 @@ from demur.base.messages import warn
 from demur.base.text import listing, reading_as
 from demur.data.dataset import Dataset
 from demur.data.decode import Source
+from demur.data.labels import LONE, UNSURE
 from demur.data.sources import Data, open_inputs
 from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model, as_model
 from demur.report import copies
 from demur.report.reviews import write_review
 from demur.runtime.verdicts import Prediction
-
-LONE, UNSURE = "lone-strangers", "unsure"
 
 
 @sparing_the_host()

@@ -17,6 +17,7 @@ _WHOLE_NUMBER = re.compile(r"\+?(-?)0*([0-9]+)(?:[.,]0{1,2}|\.0{4,})?")
 _INVISIBLE = re.compile("[\0\ufeff\u200b]")
 # Case is the meaning of a letter, an element or a genotype.
 _LONGEST_SYMBOL = 2
+LONE, UNSURE = "lone-strangers", "unsure"  # folders of `review --sort` that are no classes
 
 
 def tidy(text: str) -> str:

@@ -17,6 +17,7 @@ from demur.data import good_images, splits
 from demur.data.dataset import Dataset
 from demur.data.decode import Preprocess
 from demur.data.in_memory import is_path
+from demur.data.labels import LONE, UNSURE
 from demur.data.sources import Data, open_labelled, open_unlabelled, open_validation
 from demur.data.splits import LEAST_TUNE, Split
 from demur.data.store import DecodedImages, decode_all
@@ -138,7 +139,7 @@ def decode_inputs(
         images, validation = _decode_known(data, preprocess)
         outliers = None if data.outliers is None else decode_all(data.outliers, preprocess)
     _check_classes(images.dataset, options)
-    _warn_of_thin_classes(images)
+    _warn_of_odd_classes(images)
     kinds = "of one class" if options.one_class else f"in {len(images.dataset.classes)} classes"
     say(f"{len(images):,} images {kinds}.")
     return TrainingInputs(
@@ -182,8 +183,13 @@ def _check_classes(dataset: Dataset, options: TrainOptions) -> None:
         )
 
 
-def _warn_of_thin_classes(images: DecodedImages) -> None:
+def _warn_of_odd_classes(images: DecodedImages) -> None:
     classes, counts = images.dataset.classes, np.bincount(images.labels)
+    if leftovers := [name for name in classes if name in (LONE, UNSURE)]:
+        warn(
+            f"Training on {listing(leftovers)} as a class. If `review --sort` made that folder, "
+            "move its images into their classes or delete it."
+        )
     if thin := [name for name, n in zip(classes, counts, strict=True) if n < _FEW_IN_A_CLASS]:
         warn(
             f"Fewer than {_FEW_IN_A_CLASS} images in {listing(thin)}. Such a class is often "
