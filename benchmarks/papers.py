@@ -9,6 +9,9 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
+from PIL import Image, ImageDraw
+
 import demur
 from demur.base.allocator import keep_freed_memory
 from demur.base.files import write_json
@@ -28,7 +31,23 @@ SWAPPED = {
     "cifar100:test": "cifar10-test",
     "cifar10:test": "cifar100-test",
 }
+# These show their images, which must be ones that the project may ship.
+ON_DRAWINGS = ("puzzle-figure2", "puzzle-figure5")
 ON_CIFAR100 = ("consistency-table7", "consistency-table8")
+
+
+def drawings(folder):
+    """Ten classes of plain shapes, at 32 pixels."""
+    random, images, labels = np.random.default_rng(0), [], np.arange(400) % 10
+    for label in labels:
+        image = Image.new("RGB", (128, 128), tuple(random.integers(150, 240, 3)))
+        pen, centre = ImageDraw.Draw(image), random.integers(52, 76, 2).tolist()
+        pen.rectangle((0, 88, 128, 128), tuple(random.integers(60, 150, 3)))
+        pen.regular_polygon((*centre, 44), 3 + int(label) // 2, fill=("navy", "crimson")[label % 2])
+        images.append(np.asarray(image.reduce(4)))
+    names = [f"{3 + label // 2} sides, {('blue', 'red')[label % 2]}" for label in range(10)]
+    np.savez(path := Path(folder) / "drawings.npz", images=images, labels=labels, classes=names)
+    return path
 
 
 def main():
@@ -42,12 +61,16 @@ def main():
     arguments = parser.parse_args()
     os.environ["DEMUR_OFFLINE"] = "1"  # a set that is not bound leaves its cells empty
     keep_freed_memory()
+    Path(arguments.runs).mkdir(parents=True, exist_ok=True)
     for experiment in arguments.experiments:
         roles = SWAPPED if experiment in ON_CIFAR100 else USUAL
+        data = {role: arguments.data / f"{name}.npz" for role, name in roles.items()}
+        if experiment in ON_DRAWINGS:
+            data = {"cifar10": drawings(arguments.runs)}
         result = demur.reproduce(
             experiment,
             arguments.runs,
-            data={role: arguments.data / f"{name}.npz" for role, name in roles.items()},
+            data=data,
             seeds=arguments.seeds,
             scale="small",
             epochs=arguments.epochs,

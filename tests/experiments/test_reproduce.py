@@ -141,6 +141,14 @@ def test_the_small_scale_says_how_long_and_yields_to_options(data, tmp_path, cap
     assert "backbone" not in demur.reproduce("puzzle-table7", tmp_path, scale="small")["changes"]
 
 
+def test_a_block_that_the_small_network_lacks_empties_only_its_own_cells(data, tmp_path):
+    options = {"scale": "small", "width": 0.02, "epochs": 1, "seeds": 1}
+    result = demur.reproduce("consistency-figure2", tmp_path, data=data, **options)
+    cells = result["tables"][0]["rows"][0]["cells"]
+    assert [cell["mean"] is None for cell in cells] == [False, False, False, True]
+    assert result["figure"]
+
+
 def test_selectors_keep_known_and_unknown_apart(data):
     roles = Roles(data, None, None)
     train, test = (roles.open("domainnet/real:A", part, True) for part in ("train", "test"))

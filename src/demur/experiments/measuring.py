@@ -116,13 +116,20 @@ class Bench:
                     values[index] = value
         return values
 
-    def _of_one_run(self, cells: list[Settings], seed: int) -> list[float]:
+    def _of_one_run(self, cells: list[Settings], seed: int) -> list[float | None]:
         run, wanted = self.run_for(cells[0], seed), defaultdict(set)
         for cell in cells:
             for dataset in self.sets_for(cell) if _score_of(cell) else []:
                 wanted[dataset].add(_score_of(cell))
         scores = run.scores(wanted, cells[0].get("views"))
-        return [self._value(cell, run, scores, seed) for cell in cells]
+        values: list[float | None] = []
+        for cell in cells:
+            try:
+                values.append(self._value(cell, run, scores, seed))
+            except UnavailableError as error:  # such as a block that this network lacks
+                self.note_missing(error)
+                values.append(None)
+        return values
 
     def _value(
         self, cell: Settings, run: Run, scores: dict[tuple[Dataset, str], Arrays], seed: int

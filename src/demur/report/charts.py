@@ -114,7 +114,7 @@ def draw_map(panel: Any, groups: Mapping[str, np.ndarray], crossed: Sequence[str
         panel.scatter(*part.T, s=10, alpha=0.7, label=label(name), **{"linewidths": 0, **style})
     panel.set_axis_off()
     if len(groups) <= 16:
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 3}
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 2}
         panel.legend(frameon=False, fontsize=8, markerscale=1.6, **place)
 
 
