@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -108,3 +109,9 @@ def test_the_demo(run, tmp_path):
     figures = demur.evaluate(tmp_path / "model.demur", tmp_path / "known", tmp_path / "unknown")
     assert figures["accuracy"] > 0.95 and figures["unknown"]["unknown"]["auroc"] > 0.9
     assert not any(view.mirror for view in demur.load(tmp_path / "model.demur").parts.setup.shifted)
+
+
+def test_the_papers_findings_are_those_of_the_committed_results():
+    script = runpy.run_path(str(DOCS.parent / "benchmarks/papers_page.py"))
+    for path, text in script["pages"]().items():
+        assert path.read_text() == text

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE, _DISTANCES_AT_ONCE = 1024, 4_000_000
 _LARGEST_BLOCK, _CUTS = 1024, 4
 
 
@@ -17,8 +17,9 @@ class Nearest(NamedTuple):
 def nearest(queries: np.ndarray, points: np.ndarray, count: int, are_same: bool = False) -> Nearest:
     """Exactly. With `are_same`, a point is not its own neighbour."""
     wide, found = points.astype(np.float32, copy=False), []
-    for start in range(0, len(queries), _ROWS_AT_ONCE):
-        distances = 1 - queries[start : start + _ROWS_AT_ONCE].astype(np.float32) @ wide.T
+    step = min(_ROWS_AT_ONCE, 1 + _DISTANCES_AT_ONCE // len(points))
+    for start in range(0, len(queries), step):
+        distances = 1 - queries[start : start + step].astype(np.float32) @ wide.T
         if are_same:
             np.fill_diagonal(distances[:, start:], np.inf)
         found.append(_least(np.arange(len(points))[None], distances.clip(min=0), count))
