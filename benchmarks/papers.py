@@ -1,10 +1,12 @@
 """Run experiments at the small scale on CIFAR-10, and keep the results in docs/papers/.
 
 DATA holds cifar10-train.npz, cifar10-test.npz, cifar100-test.npz, tinyimagenet.npz and dtd.npz.
-`papers_page.py` then puts the results into docs/papers.md.
+`papers_page.py` then puts the results into docs/papers.md. With `--add`, the seeds that a kept
+result holds stay as they are, and only the further ones are run.
 """
 
 import argparse
+import json
 import os
 import shutil
 from pathlib import Path
@@ -15,6 +17,10 @@ from PIL import Image, ImageDraw
 import demur
 from demur.base.allocator import keep_freed_memory
 from demur.base.files import write_json
+from demur.experiments import catalogue, tables
+from demur.experiments.measuring import Bench
+from demur.experiments.roles import Roles
+from demur.experiments.runs import Runs
 
 RESULTS = Path(__file__).parents[1] / "docs" / "papers"
 USUAL = {
@@ -50,11 +56,48 @@ def drawings(folder):
     return path
 
 
+class Continued(Bench):
+    """Answers for the seeds of an earlier result from its tables."""
+
+    def __init__(self, earlier, data, folder):
+        options = {name: value for name, value in earlier["changes"].items() if name != "seeds"}
+        super().__init__(Roles(data, None, None), Runs(Path(folder) / "runs"), options)
+        self.earlier = earlier
+
+    def measure(self, cells, seed):
+        if seed >= self.earlier["seeds"]:
+            return super().measure(cells, seed)
+        return [
+            cell["values"][seed] if cell["values"] else None
+            for table in self.earlier["tables"]
+            for row in table["rows"]
+            for column, cell in zip(table["columns"], row["cells"], strict=True)
+            if column != "Mean"
+        ]
+
+
+def with_more_seeds(declared, bench, seeds):
+    earlier = bench.earlier
+    found, cells = tables.run_tables(declared.panels, bench, seeds)
+    claims = [claim.check(cells) for claim in declared.claims]
+    changes = {**earlier["changes"], "seeds": seeds}
+    return {**earlier, "seeds": seeds, "changes": changes, "claims": claims, "tables": found}
+
+
+def afresh(experiment, data, arguments):
+    options = {"seeds": arguments.seeds, "scale": "small", "epochs": arguments.epochs}
+    result = demur.reproduce(experiment, arguments.runs, data=data, **options)
+    print(result.pop("markdown"), flush=True)
+    del result["missing"]  # it names this machine's folders
+    return result
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("experiments", nargs="+")
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--add", action="store_true")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--runs", default="demur-runs")
     parser.add_argument("--results", type=Path, default=RESULTS)
@@ -67,21 +110,19 @@ def main():
         data = {role: arguments.data / f"{name}.npz" for role, name in roles.items()}
         if experiment in ON_DRAWINGS:
             data = {"cifar10": drawings(arguments.runs)}
-        result = demur.reproduce(
-            experiment,
-            arguments.runs,
-            data=data,
-            seeds=arguments.seeds,
-            scale="small",
-            epochs=arguments.epochs,
-        )
-        print(result.pop("markdown"), flush=True)
-        del result["missing"]  # it names this machine's folders
-        name = result["experiment"] + (f"-{arguments.epochs}-epochs" if arguments.epochs else "")
-        if result["figure"]:
-            shutil.copyfile(result["figure"], arguments.results / f"{name}.png")
-            result["figure"] = f"{name}.png"
-        write_json(arguments.results / f"{name}.json", result)
+        declared = catalogue.find(experiment)
+        name = declared.name + (f"-{arguments.epochs}-epochs" if arguments.epochs else "")
+        kept = arguments.results / f"{name}.json"
+        if arguments.add:
+            earlier = json.loads(kept.read_text())
+            bench = Continued(earlier, data, arguments.runs)
+            result = with_more_seeds(declared, bench, arguments.seeds)
+        else:
+            result = afresh(experiment, data, arguments)
+            if result["figure"]:
+                shutil.copyfile(result["figure"], kept.with_suffix(".png"))
+                result["figure"] = f"{name}.png"
+        write_json(kept, result)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Write the findings in docs/papers.md, and docs/papers/README.md, from the results there."""
 
 import json
-import re
 from pathlib import Path
 
 from demur.experiments import tables
@@ -40,10 +39,11 @@ def details(results):
         changes = ", ".join(f"{key} {value}" for key, value in result["changes"].items())
         lines += [f"## {name}", "", f"{result['title']}. Run with {changes}.", ""]
         for table in result["tables"]:
-            lines += tables.to_markdown(table)
+            lines += [f"### {tables.escaped(table['title'])}", ""] if table["title"] else []
+            lines += tables.to_markdown({**table, "title": ""})
         if result["figure"]:
             lines += [f"![{result['title']}]({result['figure']})", ""]
-    return re.sub(r"^## (?![\w-]+$)", "### ", "\n".join(lines), flags=re.MULTILINE)
+    return "\n".join(lines)
 
 
 def pages():
