@@ -194,7 +194,8 @@ def _thumbnails(images: DecodedImages) -> Tensor:
             for pixels in images.batches(64)
         ]
     )
-    return normalize(small - small.mean(dim=(2, 3), keepdim=True), dim=(1, 2, 3))
+    untinted = small - small.mean(dim=(2, 3), keepdim=True)
+    return normalize(untinted.flatten(1)).view(small.shape)
 
 
 def _mirrored_too(thumbnails: Tensor) -> Tensor:
