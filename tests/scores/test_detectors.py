@@ -49,7 +49,9 @@ def test_contract(name, tmp_path, weights):
     assert np.median(scores[30:]) > np.median(scores[:30]), "higher must mean more unknown"
 
     alone = scores_of(model.predict(image)[0] for image in known[::-7])
-    assert alone == pytest.approx(scores[:30][::-7], rel=2e-3, abs=1e-4), "one image, one answer"
+    # A sum of ranks may lie near zero, and close knots magnify float32's last bit.
+    rounding = {"rel": 2e-3, "abs": max(1e-4, 1e-3 * scores[:30].std())}
+    assert alone == pytest.approx(scores[:30][::-7], **rounding), "one image, one answer"
 
     model.save(tmp_path / "m.demur")
     assert demur.load(tmp_path / "m.demur").predict(known) == model.predict(known)
