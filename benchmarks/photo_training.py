@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import timm
 import torch
 from common import describe_machine, print_table, run_demur, side_by_side
 
@@ -23,9 +24,10 @@ def main():
         train = run_demur("train", arguments.data, "-o", arguments.output, cache=empty_cache)
         again = run_demur("train", arguments.data, "-o", arguments.output, cache=empty_cache)
     model = demur.load(arguments.output, device="cpu")
-    backbone, count = model.parts.networks[0].backbone.model, model.info()["images"]["fit"]
+    spec, count = model.parts.networks[0].spec, model.info()["images"]["fit"]
+    backbone = timm.create_model(spec.backbone, num_classes=0, **spec.arguments).eval()
     with torch.inference_mode():
-        images = torch.randn(16, 3, *model.parts.networks[0].spec.size)
+        images = torch.randn(16, 3, *spec.size)
         sizes = {size: lambda s=size: [backbone(b) for b in images.split(s)] for size in (4, 8, 16)}
         seconds = side_by_side(sizes, rounds=1)
         fastest = min(seconds, key=seconds.get)
@@ -42,7 +44,7 @@ def main():
     print_table(
         [f"{count} images", "Seconds", "Times the bare pass", "Peak memory, GB"],
         [
-            [f"bare forward pass, batches of {fastest}", f"{bare:.0f}", "1", ""],
+            [f"timm's float32 pass, batches of {fastest}", f"{bare:.0f}", "1", ""],
             *([name, f"{s:.0f}", f"{s / bare:.2f}", f"{gb:.2f}"] for name, (s, gb) in runs.items()),
         ],
     )
