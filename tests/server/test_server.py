@@ -12,7 +12,8 @@ from support import chequered, encoded, photo, tinted
 
 import demur
 from demur.data.decode import Preprocess
-from demur.server import decoders
+from demur.server import decoders, run
+from demur.server.limits import Limits
 
 IMAGES = [encoded(image) for image in (*tinted(8, seed=3)[0], *chequered(8))]
 
@@ -21,10 +22,10 @@ def hold(model, monkeypatch):
     """Make the model wait for the returned event, and record its batch sizes."""
     go, sizes, answer = threading.Event(), [], model.answers_to
 
-    def held(batch, decide):
+    def held(batch, *arguments):
         go.wait(60)
         sizes.append(len(batch.paths))
-        return answer(batch, decide)
+        return answer(batch, *arguments)
 
     monkeypatch.setattr(model, "answers_to", held)
     return go, sizes
@@ -49,6 +50,20 @@ def test_concurrent_requests_are_batched_and_answered_as_predict_does(model, mon
     for row, alone in zip(rows, expected, strict=True):
         assert row == pytest.approx({**alone.as_dict(), "path": "0.png"}, abs=0.01)
     assert sum(sizes) == 32 and max(sizes) > 4
+
+
+def test_the_model_has_run_before_the_first_request(model, monkeypatch):
+    go, sizes = hold(model, monkeypatch)
+    go.set()
+    before_serving = []
+
+    def serve(server, sockets):
+        before_serving.extend(sizes)
+        sockets[0].close()
+
+    monkeypatch.setattr(run.Server, "run", serve)
+    run.run(model, "127.0.0.1", 0, Limits())
+    assert before_serving == [1]
 
 
 def test_a_bad_image_does_not_fail_the_others(model):

@@ -2,6 +2,7 @@
 
 import socket
 
+import numpy as np
 import uvicorn
 from fastapi import FastAPI
 
@@ -33,6 +34,8 @@ def run(model: Predictor, host: str, port: int, limits: Limits) -> None:
     except OSError as error:
         raise DemurError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # The first image builds the engine, which takes seconds that no client should wait for.
+    model.predict(np.zeros(model.preprocess.shape, np.uint8))
     name = f"[{host}]" if ":" in host else host
     say(f"Serving on http://{name}:{listener.getsockname()[1]}; Ctrl-C stops it.")
     Server(create_app(model, limits)).run(sockets=[listener])
