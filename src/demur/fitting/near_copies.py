@@ -188,12 +188,11 @@ def _class_medians(points: Tensor, labels: np.ndarray) -> np.ndarray:
 
 def _thumbnails(images: DecodedImages) -> Tensor:
     """Without each image's own tint and contrast."""
-    small = torch.cat(
-        [
-            adaptive_avg_pool2d(torch.from_numpy(pixels).permute(0, 3, 1, 2).float(), _THUMBNAIL)
-            for pixels in images.batches(64)
-        ]
-    )
+    # Filled in place: small results kept between large batches would pin all of their memory.
+    small = torch.empty(len(images), 3, _THUMBNAIL, _THUMBNAIL)
+    for part, pixels in zip(small.split(64), images.batches(64), strict=True):
+        full = torch.from_numpy(pixels).permute(0, 3, 1, 2).float()
+        part.copy_(adaptive_avg_pool2d(full, _THUMBNAIL))
     untinted = small - small.mean(dim=(2, 3), keepdim=True)
     return normalize(untinted.flatten(1)).view(small.shape)
 
