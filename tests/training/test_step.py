@@ -211,7 +211,7 @@ def test_the_folded_head_is_the_logistic_regression(classes, strength):
     features = torch.randn(80, 6) + torch.eye(6)[labels] + 3
     centred = (features - features.mean(0)).double()
     scaled = (centred / centred.square().sum(1).mean().sqrt()).numpy()
-    expected = LogisticRegression(C=strength).fit(scaled, labels).predict_proba(scaled)
+    expected = LogisticRegression(C=strength, tol=1e-8).fit(scaled, labels).predict_proba(scaled)
     assert np.allclose(
         fit_head(features, labels, classes)(features).softmax(1), expected, atol=1e-3
     )

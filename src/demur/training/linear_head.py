@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 INVERSE_REGULARISATION = 10.0
+_TOLERANCE = 3e-5
 
 
 def fit_head(
@@ -31,12 +32,12 @@ def fit_head(
         # Two classes get one weight vector; doubling C makes it the softmax model's penalty.
         strength = INVERSE_REGULARISATION * (2 if len(present) == 2 else 1)
         strength *= (stands_for or len(points)) / len(points)
-        # On a problem this small, threads spend longer waking than working.
-        threads = 1 if points.size < 5e6 else None
-        with warnings.catch_warnings(), threadpool_limits(threads):
+        # NumPy's threads do the work. A second pool, such as OpenMP's or the one that L-BFGS
+        # wakes in SciPy, spins on the same cores and makes the fit several times slower.
+        with warnings.catch_warnings(), threadpool_limits(1, "openmp"):
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
-            fitted = LogisticRegression(C=strength, max_iter=500)
+            fitted = LogisticRegression(C=strength, solver="newton-cg", tol=_TOLERANCE)
             fitted.fit((points - centre) / scale, targets)
         halves = np.array([[-0.5], [0.5]]) if len(present) == 2 else np.ones((1, 1))
         weight[present] = halves * fitted.coef_ / scale
