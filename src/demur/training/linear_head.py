@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 INVERSE_REGULARISATION = 10.0
-_TOLERANCE = 3e-5
+_TOLERANCE = 3e-5  # the default, 1e-4, leaves the logits of 5,000 images up to 0.6 off
 
 
 def fit_head(
@@ -32,8 +32,8 @@ def fit_head(
         # Two classes get one weight vector; doubling C makes it the softmax model's penalty.
         strength = INVERSE_REGULARISATION * (2 if len(present) == 2 else 1)
         strength *= (stands_for or len(points)) / len(points)
-        # NumPy's threads do the work. A second pool, such as OpenMP's or the one that L-BFGS
-        # wakes in SciPy, spins on the same cores and makes the fit several times slower.
+        # NumPy's threads do the work, and a second pool spinning on the same cores slows them
+        # severalfold. Hence one OpenMP thread, and not L-BFGS, which wakes SciPy's pool.
         with warnings.catch_warnings(), threadpool_limits(1, "openmp"):
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
