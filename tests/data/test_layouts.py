@@ -259,6 +259,13 @@ def test_a_zip_names_its_files_and_is_unpacked_again_when_the_cache_lost_one(tmp
     assert found(open_labelled(archive, "train")) == SET["train"]
 
 
+def test_a_zip_is_read_whole_when_the_cache_is_deleted_after_it_was_opened(tmp_path):
+    class_folders(tmp_path / "set", "", SET["train"])
+    dataset = open_labelled(shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set"), "train")
+    shutil.rmtree(dataset.archive.folder.parent)
+    assert found(dataset) == SET["train"]
+
+
 def test_a_zip_from_macos_keeps_its_class_names(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "set.zip", "w") as archive:
         archive.writestr("XXXXXX/0.png", grey(0))

@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+import threading
 import zipfile
 import zlib
 from contextlib import suppress
@@ -19,6 +20,7 @@ from demur.base.text import decode_text
 
 ARCHIVES_KEPT = 4
 _NAME_IS_UTF8 = 0x800
+_one_at_a_time = threading.Lock()
 Members = dict[Path, zipfile.ZipInfo]
 
 
@@ -26,14 +28,21 @@ class Archive(NamedTuple):
     file: Path
     folder: Path  # where it is unpacked
     doubt: str | None  # about the encoding of its names
+    paths: frozenset[Path]  # of its files, once unpacked
+
+    def restore(self, path: Path) -> None:
+        """Unpack again if this file has gone: the cache may be emptied during a run."""
+        with _one_at_a_time:
+            if path in self.paths and not path.exists():
+                unpacked(self.file, self.folder.parent)
 
 
-def unpacked(path: Path) -> Archive:
+def unpacked(path: Path, into: Path | None = None) -> Archive:
     try:
         with zipfile.ZipFile(path) as archive:
             members, doubt = _members(path, archive)
             listed = [(name, member.CRC, member.file_size) for name, member in members.items()]
-            folder = _cache() / hashlib.sha256(ascii(listed).encode()).hexdigest()[:32]
+            folder = (into or _cache()) / hashlib.sha256(ascii(listed).encode()).hexdigest()[:32]
             if not _is_whole(folder, members):
                 _unpack(path, archive, members, folder)
             with suppress(OSError):
@@ -42,7 +51,7 @@ def unpacked(path: Path) -> Archive:
         raise DemurError(f"{path} is cut off, damaged or not a zip file ({error}).") from error
     except (OSError, RuntimeError) as error:  # a password, an unknown method, a full disk
         raise DemurError(f"Cannot unpack {path} ({error}). Give the unpacked folder.") from error
-    return Archive(path, folder, doubt)
+    return Archive(path, folder, doubt, frozenset(folder / name for name in members))
 
 
 def _members(path: Path, archive: zipfile.ZipFile) -> tuple[Members, str | None]:
@@ -84,6 +93,7 @@ def _cache() -> Path:
 
 
 def _unpack(path: Path, archive: zipfile.ZipFile, members: Members, folder: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
     sweep(folder.parent)
     newest_first = sorted(folder.parent.glob("[!.]*"), key=lambda one: -one.stat().st_mtime)
     for old in newest_first[ARCHIVES_KEPT - 1 :]:

@@ -48,11 +48,14 @@ class Dataset:
         return len(self.rows)
 
     def source(self, index: int) -> Source:
-        return self.items[self.rows[index]]
+        source = self.items[self.rows[index]]
+        if self.archive and isinstance(source, Path):
+            self.archive.restore(source)
+        return source
 
     def path(self, index: int) -> str:
         """The file's path, or the set's name and the image's position in it."""
-        source = self.source(index)
+        source = self.items[self.rows[index]]
         if isinstance(source, Path):
             if self.archive and source.is_relative_to(self.archive.folder):
                 return str(self.archive.file / source.relative_to(self.archive.folder))
