@@ -130,6 +130,28 @@ def test_a_stalled_or_trickling_upload_gets_408(model):
         wait_until_queued(client, 0, "requests")
 
 
+@pytest.mark.parametrize("earlier", [b"", b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"])
+def test_late_headers_close_the_connection(model, monkeypatch, earlier):
+    monkeypatch.setattr(run, "SECONDS_FOR_HEADERS", 0.5)
+    with (
+        serving(model) as client,
+        socket.create_connection(("127.0.0.1", client.base_url.port), timeout=30) as connection,
+    ):
+        connection.sendall(earlier)
+        reply = connection.recv(1) if earlier else b""
+        connection.sendall(b"POST /predict HTTP/1.1\r\nHo")
+        reply += b"".join(iter(lambda: connection.recv(1000), b""))
+    assert reply.count(b" 200 ") == bool(earlier)
+
+
+def test_a_slow_answer_is_not_taken_for_late_headers(model, monkeypatch):
+    monkeypatch.setattr(run, "SECONDS_FOR_HEADERS", 0.5)
+    go, _ = hold(model, monkeypatch)
+    with serving(model) as client:
+        threading.Timer(1, go.set).start()
+        assert post(client, IMAGES[0]).status_code == 200
+
+
 def test_stalled_uploads_give_way_to_others_and_to_a_shutdown(model):
     with ExitStack() as open_until_the_end, serving(model, queue=2, upload_seconds=600) as client:
         for _ in range(2):

@@ -1,10 +1,12 @@
 """Listening."""
 
+import asyncio
 import socket
 
 import numpy as np
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from demur.base.errors import DemurError
 from demur.base.messages import say
@@ -13,13 +15,35 @@ from demur.server.app import create_app
 from demur.server.limits import Limits
 
 _SECONDS_TO_FINISH = 20  # for the requests under way, once it is told to stop
+SECONDS_FOR_HEADERS = 10
+
+
+class Connection(H11Protocol):
+    """Closed if a request's headers are late. uvicorn would wait for ever, and hold the socket."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._expect_headers()
+
+    def on_response_complete(self) -> None:
+        self._headers_due.cancel()
+        self._expect_headers()
+        super().on_response_complete()
+
+    def _expect_headers(self) -> None:
+        self._headers_due = self.loop.call_later(SECONDS_FOR_HEADERS, self._close_if_waiting)
+
+    def _close_if_waiting(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.close()
 
 
 class Server(uvicorn.Server):
     def __init__(self, app: FastAPI) -> None:
-        super().__init__(
-            uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_FINISH)
+        config = uvicorn.Config(
+            app, http=Connection, log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_FINISH
         )
+        super().__init__(config)
         self.uploads = app.state.uploads
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
