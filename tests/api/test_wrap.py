@@ -159,6 +159,19 @@ def test_every_form_of_a_network_gives_the_scores_of_its_logits(theirs, form, tm
     assert scores_of(loaded.predict(NEW[0])) == pytest.approx(scores_of(rows), abs=1e-4)
 
 
+def test_a_network_still_wrapped_for_several_processes(theirs):
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        model = wrapped(nn.parallel.DistributedDataParallel(copy.deepcopy(theirs)))
+    finally:
+        torch.distributed.destroy_process_group()
+    assert scores_of(model.predict(NEW[0])) == pytest.approx(
+        scores_of(wrapped(theirs).predict(NEW[0]))
+    )
+
+
 def by_brightness(levels):
     """For grey images. Output k is highest where the image's mean is levels[k]."""
     network = nn.Sequential(nn.Flatten(), nn.Linear(64, len(levels)))
