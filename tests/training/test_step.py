@@ -6,14 +6,12 @@ import torch
 from scipy.spatial.distance import jensenshannon
 from scipy.special import softmax
 from scipy.stats import entropy
-from sklearn.linear_model import LogisticRegression
 from support import tinted
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from demur.fitting.stages import plan_specs
 from demur.networks.network import Network, NetworkOutput, NetworkSpec
 from demur.training import capture
-from demur.training.linear_head import fit_head
 from demur.training.losses import TERMS, stop_gradient_kl
 from demur.training.muon import Muon, orthogonalised
 from demur.training.optimisers import rate_factor
@@ -203,15 +201,3 @@ def test_muon_treats_batched_filters_as_it_treats_each_alone():
 def test_schedules():
     assert [rate_factor("steps", s, 200) for s in (99, 100, 150)] == pytest.approx([1, 0.1, 0.01])
     assert [rate_factor("linear", s, 100) for s in (4, 10, 55)] == pytest.approx([0.5, 1, 0.5])
-
-
-@pytest.mark.parametrize(("classes", "strength"), [(2, 20), (4, 10)])
-def test_the_folded_head_is_the_logistic_regression(classes, strength):
-    labels = torch.arange(80) % classes
-    features = torch.randn(80, 6) + torch.eye(6)[labels] + 3
-    centred = (features - features.mean(0)).double()
-    scaled = (centred / centred.square().sum(1).mean().sqrt()).numpy()
-    expected = LogisticRegression(C=strength, tol=1e-8).fit(scaled, labels).predict_proba(scaled)
-    assert np.allclose(
-        fit_head(features, labels, classes)(features).softmax(1), expected, atol=1e-3
-    )

@@ -6,20 +6,11 @@ Their state and their fitting time grow with the features, not with the square o
 import torch
 from torch import Tensor
 
+from demur.base.directions import main_directions
 from demur.scores.detector import Detector
 from demur.scores.outputs import Outputs
 
 _DIRECTIONS = 192
-
-
-def main_directions(residuals: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The largest variances, and their directions as columns (Halko et al. 2011), from a seed."""
-    draws = torch.randn(len(residuals), count, generator=torch.Generator().manual_seed(0))
-    basis = residuals.T @ draws[:, : min(residuals.shape)].to(residuals.device)
-    basis = torch.linalg.qr(residuals.T @ torch.linalg.qr(residuals @ basis).Q).Q
-    within = (residuals @ basis).double()
-    variances, turn = torch.linalg.eigh(within.T @ within / len(residuals))
-    return variances.clamp(min=0).float(), basis @ turn.float()
 
 
 class _Whitened(Detector):
