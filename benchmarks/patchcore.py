@@ -10,8 +10,20 @@ import time
 import torch
 from anomalib.data.utils import read_image
 from anomalib.models import Patchcore
+from anomalib.models.components import KCenterGreedy
 
 BATCH = 8
+
+
+def update_distances(sampler, cluster_center):
+    """anomalib's step of the coreset search as one product. It picks the same patches, sooner."""
+    if sampler.min_distances is None:
+        sampler.features = sampler.features - sampler.features.mean(dim=0)
+        sampler.squares = sampler.features.square().sum(dim=1)
+        sampler.min_distances = torch.full((len(sampler.features), 1), torch.inf)
+    products = sampler.features @ sampler.features[cluster_center]
+    squares = sampler.squares + sampler.squares[cluster_center] - 2 * products
+    sampler.min_distances = sampler.min_distances.minimum(squares[:, None])
 
 
 def batches(patchcore, paths):
@@ -40,6 +52,7 @@ def rate_with_defaults(asked):
 @torch.no_grad()
 def main():
     asked, start = json.load(sys.stdin), time.perf_counter()
+    KCenterGreedy.update_distances = update_distances
     patchcore = Patchcore(**asked["options"])
     patchcore.model.train().feature_extractor.eval()
     for batch in batches(patchcore, asked["train"]):
