@@ -20,6 +20,7 @@ from demur.base.messages import warn
 from demur.base.tensor_file import digest
 from demur.data.corruptions import worn
 from demur.data.store import pixel_keys
+from demur.networks import block_graph
 from demur.networks.network import Classifier, Network, NetworkOutput
 from demur.scores import runner
 from demur.scores.outputs import Needs, Outputs, Pass
@@ -41,7 +42,8 @@ class FeatureCache:
         self.path: Path | None = None
         if on_disk:
             self.path, self.most_bytes = cache_folder("features") / "vectors.sqlite", _most_bytes()
-            spec, arithmetic = network.spec, (bf16, network.runs_in_eight_bits)
+            spec = network.spec
+            arithmetic = bf16, network.runs_in_eight_bits and block_graph.REVISION
             how = spec.backbone, spec.arguments, spec.size, spec.mean, spec.std, spec.readout
             self.identity = repr((how, arithmetic)) + digest(network.backbone.state_dict())
             if self.dtype is not np.float32:

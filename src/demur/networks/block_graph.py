@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+REVISION = 2  # raised whenever the arithmetic changes, so that cached features are computed again
 _OPSETS = {"": 20, "com.microsoft": 1}
 _LEAST_HIDDEN = 0.2  # GELU is above minus this
+_HIDDEN_ZERO = 32  # the level, of 255, that stands for 0 after GELU
 _DEVIATIONS_KEPT = 3.5
 
 
@@ -67,8 +69,9 @@ class BlockGraph:
         return self.node("Add", [tokens, change])
 
     def three_linear(self, values: str, weight: Tensor, bias: Tensor) -> list[str]:
+        levels, step, zero = self.node_of_several("DynamicQuantizeLinear", [values], 3)
         parts = zip(weight.chunk(3), bias.chunk(3), strict=True)
-        return [self.linear(values, *part) for part in parts]
+        return [self.product(levels, step, zero, *part) for part in parts]
 
     def attention(self, query: str, key: str, value: str, heads: int) -> str:
         inputs = [query, key, value]
@@ -92,22 +95,30 @@ class BlockGraph:
         ones = self.constant(torch.ones_like(norm.weight))
         return self.node("LayerNormalization", [tokens, ones], epsilon=norm.eps)
 
-    def linear(self, values: str, weight: Tensor, bias: Tensor | None = None) -> str:
-        whole, step = _rounded(weight)
-        inputs = [values, self.constant(whole), self.constant(step)]
-        if bias is not None:
-            inputs += ["", self.constant(bias)]
-        return self.node("DynamicQuantizeMatMul", inputs, domain="com.microsoft")
+    def linear(self, values: str, weight: Tensor, bias: Tensor) -> str:
+        levels, step, zero = self.node_of_several("DynamicQuantizeLinear", [values], 3)
+        return self.product(levels, step, zero, weight, bias)
+
+    def product(self, levels: str, step: str, zero: str, weight: Tensor, bias: Tensor) -> str:
+        """A linear layer on the values (levels - zero) x step."""
+        whole, weight_step = map(self.constant, _rounded(weight))
+        inputs = [levels, whole, step, weight_step, zero, "", self.constant(bias)]
+        return self.node("MatMulIntegerToFloat", inputs, domain="com.microsoft")
 
     def linear_by_token(self, values: str, weight: Tensor, bias: Tensor) -> str:
         """Each token on its own scale: inside the MLP a few are hundreds of times the others."""
-        largest = self.node("ReduceMax", [values, self.constant(torch.tensor([-1]))])
-        scale = self.node("Max", [largest, self.constant(torch.tensor(_LEAST_HIDDEN))])
-        product = self.linear(self.node("Div", [values, scale]), weight)
-        return self.node("Add", [self.node("Mul", [product, scale]), self.constant(bias)])
+        largest = self.node("ReduceMax", [values, self.constant([-1])])
+        step = self.node("Div", [largest, self.constant(255.0 - _HIDDEN_ZERO)])
+        step = self.node("Max", [step, self.constant(_LEAST_HIDDEN / _HIDDEN_ZERO)])
+        steps = self.node("Reshape", [step, self.constant([-1])])
+        zero = self.constant(torch.tensor(_HIDDEN_ZERO, dtype=torch.uint8))
+        zeros = self.node("Expand", [zero, self.node("Shape", [steps])])
+        levels = self.node("QuantizeLinear", [values, steps, zeros], axis=1)
+        product = self.product(levels, self.constant(1.0), zero, weight, torch.zeros_like(bias))
+        return self.node("Add", [self.node("Mul", [product, step]), self.constant(bias)])
 
     def first_token(self, tokens: str) -> str:
-        return self.node("Gather", [tokens, self.constant(torch.tensor([0]))], axis=1)
+        return self.node("Gather", [tokens, self.constant([0])], axis=1)
 
     def node(self, kind: str, inputs: list[str], result: str = "", **attributes: Any) -> str:
         from onnx import helper
@@ -116,11 +127,17 @@ class BlockGraph:
         self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
         return name
 
-    def constant(self, values: Tensor) -> str:
+    def node_of_several(self, kind: str, inputs: list[str], results: int) -> list[str]:
+        first = self.node(kind, inputs)
+        self.nodes[-1].output.extend(f"{first}.{index}" for index in range(1, results))
+        return list(self.nodes[-1].output)
+
+    def constant(self, values: Tensor | float | list[int]) -> str:
         from onnx import numpy_helper
 
         name = f"{self.prefix}constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(values.detach().contiguous().numpy(), name))
+        array = torch.as_tensor(values).detach().contiguous().numpy()
+        self.constants.append(numpy_helper.from_array(array, name))
         return name
 
     def serialised(self, source: str, outputs: list[str]) -> bytes:
@@ -158,20 +175,20 @@ class PortableGraph(BlockGraph):
         all_three, size = self.linear(values, weight, bias), len(weight) // 3
         spans = ([start, start + size, 2] for start in range(0, len(weight), size))
         return [
-            self.node("Slice", [all_three, *(self.constant(torch.tensor([one])) for one in span)])
+            self.node("Slice", [all_three, *(self.constant([one]) for one in span)])
             for span in spans
         ]
 
     def attention(self, query: str, key: str, value: str, heads: int) -> str:
         def by_head(values: str, order: list[int]) -> str:
-            shape = self.constant(torch.tensor([0, 0, heads, self.head_size]))
+            shape = self.constant([0, 0, heads, self.head_size])
             return self.node("Transpose", [self.node("Reshape", [values, shape])], perm=order)
 
         products = self.node("MatMul", [by_head(query, [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1])])
-        scaled = self.node("Mul", [products, self.constant(torch.tensor(self.head_size**-0.5))])
+        scaled = self.node("Mul", [products, self.constant(self.head_size**-0.5)])
         weights = self.node("Softmax", [scaled], axis=-1)
         attended = self.node("MatMul", [weights, by_head(value, [0, 2, 1, 3])])
-        shape = self.constant(torch.tensor([0, 0, heads * self.head_size]))
+        shape = self.constant([0, 0, heads * self.head_size])
         return self.node("Reshape", [self.node("Transpose", [attended], perm=[0, 2, 1, 3]), shape])
 
     def projection(self, values: str, weight: Tensor, bias: Tensor) -> str:
@@ -181,8 +198,8 @@ class PortableGraph(BlockGraph):
         return self.by_token(values, values, _LEAST_HIDDEN, weight, bias)
 
     def by_token(self, values: str, sizes: str, least: float, weight: Tensor, bias: Tensor) -> str:
-        largest = self.node("ReduceMax", [sizes, self.constant(torch.tensor([-1]))])
-        scale = self.node("Max", [largest, self.constant(torch.tensor(least))])
+        largest = self.node("ReduceMax", [sizes, self.constant([-1])])
+        scale = self.node("Max", [largest, self.constant(least)])
         product = self.linear(self.in_eight_bits(self.node("Div", [values, scale]), 1), weight)
         return self.node("Add", [self.node("Mul", [product, scale]), self.constant(bias)])
 
@@ -194,7 +211,7 @@ class PortableGraph(BlockGraph):
 
     def in_eight_bits(self, values: str, reach: float) -> str:
         zero = torch.tensor(0, dtype=torch.int8)
-        scale = [self.constant(torch.tensor(reach / 127)), self.constant(zero)]
+        scale = [self.constant(reach / 127), self.constant(zero)]
         return self.node(
             "DequantizeLinear", [self.node("QuantizeLinear", [values, *scale]), *scale]
         )
