@@ -108,5 +108,6 @@ def test_a_stored_dinov2_predicts_and_exports_without_timm(tmp_path):
     loaded = demur.load(tmp_path / "m", precision="int8")
     assert scores_of(loaded.predict(IMAGES)) == pytest.approx(scores_of(trained.predict(IMAGES)))
     assert loaded.export(tmp_path / "m.onnx")["ties_that_differ"] == 0
-    script = "import sys, demur; demur.load('m').predict(b''); print('timm' in sys.modules)"
-    assert in_process("-c", script, cwd=tmp_path).stdout == "False\n"
+    script = "import sys, demur; demur.load('m').predict(b''); print(*sys.modules)"
+    imported = set(in_process("-c", script, cwd=tmp_path).stdout.split())
+    assert imported & {"torch", "timm", "sympy"} == {"torch"}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from demur.base import tensor_file
 from demur.base.errors import DemurError, first_line
@@ -164,6 +165,15 @@ def _check_claims(
         raise ValueError("the networks do not match the classes or the image size")
 
 
+class _WithoutInitialisers(TorchFunctionMode):
+    """On tensors without memory they do nothing, but import sympy, which takes half a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
 def _network(
     spec: NetworkSpec, weights: dict[str, Tensor], given: nn.Module | None, needs_weights: bool
 ) -> Classifier:
@@ -171,7 +181,7 @@ def _network(
     if given is not None:
         network = Wrapped(spec, own_copy(given))
     elif spec.eight_bit:
-        with torch.device("meta"):  # a plain transformer, all of which is in the file
+        with torch.device("meta"), _WithoutInitialisers():  # all of it is in the file
             network = Network(spec)
     elif not spec.wrapped:
         network = _built(lambda: Network(spec), weights)
