@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import PLAIN, View
+from demur.base.joining import joined
 from demur.base.messages import say
 from demur.base.progress import progress
 from demur.base.text import duration
@@ -115,7 +117,8 @@ class Extractor:
         plain = plain_needs(self.networks)
         needs = Needs.union([plain, detector.needs]) if detector.needs.patches else plain
         batches = self.batches(images, needs, "Extracting features")
-        return torch.cat([detector.description(outputs.select(plain)) for outputs, _ in batches])
+        each = ([detector.description(outputs.select(plain))] for outputs, _ in batches)
+        return joined(each, len(images))[0]
 
     @torch.no_grad()
     def observed(
@@ -123,16 +126,14 @@ class Extractor:
     ) -> Observed:
         plain, for_heat = plain_needs(self.networks), [heat.patches.needs] if heat else []
         needs = Needs.union([detector.needs, plain, *for_heat])
-        evidence, descriptions, distances = [], [], []
-        for outputs, _ in self.batches(images, needs, f"Scoring {images.dataset.name}"):
-            evidence.append(Evidence.of(detector, outputs))
-            descriptions.append(detector.description(outputs.select(plain)))
-            distances += [heat.patches.distances(outputs)] if heat else []
-        return Observed(
-            Evidence(*map(torch.cat, zip(*evidence, strict=True))),
-            torch.cat(descriptions),
-            torch.cat(distances) if heat else None,
-        )
+
+        def columns(outputs: Outputs, _: slice) -> list[Tensor]:
+            found = [*Evidence.of(detector, outputs), detector.description(outputs.select(plain))]
+            return [*found, heat.patches.distances(outputs)] if heat else found
+
+        batches = self.batches(images, needs, f"Scoring {images.dataset.name}")
+        scores, logits, descriptions, *distances = joined(starmap(columns, batches), len(images))
+        return Observed(Evidence(scores, logits), descriptions, distances[0] if heat else None)
 
     def remembered(self, images: DecodedImages, needs: Needs, is_worn: bool = False) -> Outputs:
         """Of frozen networks, whose cached readout may hold more than theirs."""
@@ -154,11 +155,13 @@ class Extractor:
     ) -> dict[str, Evidence]:
         """From one pass for all the detectors."""
         needs = Needs.union([detector.needs for detector in detectors.values()])
-        found: dict[str, list[Evidence]] = {name: [] for name in detectors}
-        for outputs, _ in self.batches(images, needs, f"Scoring {images.dataset.name}"):
-            for name, detector in detectors.items():
-                found[name].append(Evidence.of(detector, outputs))
-        return {name: Evidence(*map(torch.cat, zip(*found[name], strict=True))) for name in found}
+
+        def columns(outputs: Outputs, _: slice) -> list[Tensor]:
+            return [column for one in detectors.values() for column in Evidence.of(one, outputs)]
+
+        batches = self.batches(images, needs, f"Scoring {images.dataset.name}")
+        found = joined(starmap(columns, batches), len(images))
+        return dict(zip(detectors, map(Evidence, found[::2], found[1::2]), strict=True))
 
     def verdicts(self, rule: DecisionRule, images: DecodedImages) -> Verdicts[np.ndarray]:
         return rule.decide(self.evidence({"": rule.detector}, images)[""])

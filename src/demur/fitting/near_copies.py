@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
+from demur.base.joining import joined
 from demur.base.messages import say, warn
 from demur.data import splits
 from demur.data.store import DecodedImages
@@ -188,11 +189,8 @@ def _class_medians(points: Tensor, labels: np.ndarray) -> np.ndarray:
 
 def _thumbnails(images: DecodedImages) -> Tensor:
     """Without each image's own tint and contrast."""
-    # Filled in place: small results kept between large batches would pin all of their memory.
-    small = torch.empty(len(images), 3, _THUMBNAIL, _THUMBNAIL)
-    for part, pixels in zip(small.split(64), images.batches(64), strict=True):
-        full = torch.from_numpy(pixels).permute(0, 3, 1, 2).float()
-        part.copy_(adaptive_avg_pool2d(full, _THUMBNAIL))
+    batches = (torch.from_numpy(one).permute(0, 3, 1, 2).float() for one in images.batches(64))
+    (small,) = joined(([adaptive_avg_pool2d(one, _THUMBNAIL)] for one in batches), len(images))
     untinted = small - small.mean(dim=(2, 3), keepdim=True)
     return normalize(untinted.flatten(1)).view(small.shape)
 

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import View
 from demur.base.errors import DemurError
+from demur.base.joining import joined
 from demur.base.progress import progress
 from demur.data.splits import units
 from demur.data.store import DecodedImages
@@ -51,28 +52,29 @@ class PatchBank:
         self.grid = runner.run([network], blank, PatchDistance.needs).patches.shape[1:]
         most = min(_MOST_PATCHES, _MOST_NUMBERS // self.grid[2])
         self.each = max(1, min(most // len(images), self.grid[0] * self.grid[1]))
-        chosen = [
-            patches[np.random.default_rng(int(key, 16)).permutation(len(patches))[: self.each]]
+        chosen = (
+            [patches[np.random.default_rng(int(key, 16)).permutation(len(patches))[: self.each]]]
             for key, patches in zip(images.keys, self._patches(images), strict=True)
-        ]
-        self.bank = torch.cat(chosen).half().float()
+        )
+        self.bank = joined(chosen, self.each * len(images))[0].half().float()
         self.spacing = self._spacing()
         self.detector = PatchDistance.of(self.bank, self.spacing, views)
 
     def score(self, images: DecodedImages) -> Scored:
         """The bank's own images are scored without their own patches and their near copies'."""
+        return Scored(*joined(self._score_each(images), len(images)))
+
+    def _score_each(self, images: DecodedImages) -> Iterator[Scored]:
         unit = torch.from_numpy(units(images)).to(self.bank.device)
-        distances, descriptions = [], []
         with progress("Scoring patches", len(images)) as advance:
             for row, patches in enumerate(self._patches(images)):
                 likeness = patches @ self.bank.T
                 if images is self.images:
                     is_barred = self._with_copies(unit == unit[row], likeness)
                     likeness.masked_fill_(is_barred.repeat_interleave(self.each), -1)
-                distances.append(excess(likeness, self.spacing).view(1, *self.grid[:2]))
-                descriptions.append(described(patches.view(1, *self.grid), distances[-1]))
+                distances = excess(likeness, self.spacing).view(1, *self.grid[:2])
+                yield Scored(distances, described(patches.view(1, *self.grid), distances))
                 advance(1)
-        return Scored(torch.cat(distances), torch.cat(descriptions))
 
     def _with_copies(self, is_own: Tensor, likeness: Tensor) -> Tensor:
         """Another exposure of one part looks different as a whole, but this image then holds a
@@ -87,13 +89,14 @@ class PatchBank:
     def _spacing(self) -> Tensor:
         """How far each patch is from the nearest ones of other images."""
         owners = torch.arange(len(self.bank), device=self.bank.device) // self.each
-        count, found = min(_SPACING_NEIGHBOURS, max(1, len(self.bank) - self.each)), []
-        for rows, own in zip(
-            self.bank.split(_ROWS_AT_ONCE), owners.split(_ROWS_AT_ONCE), strict=True
-        ):
+        count = min(_SPACING_NEIGHBOURS, max(1, len(self.bank) - self.each))
+
+        def of(rows: Tensor, own: Tensor) -> list[Tensor]:
             likeness = (rows @ self.bank.T).masked_fill_(own[:, None] == owners, -1)
-            found.append(1 - likeness.topk(count, dim=1).values.mean(dim=1))
-        return torch.cat(found)
+            return [1 - likeness.topk(count, dim=1).values.mean(dim=1)]
+
+        pieces = map(of, self.bank.split(_ROWS_AT_ONCE), owners.split(_ROWS_AT_ONCE))
+        return joined(pieces, len(self.bank))[0]
 
     def _patches(self, images: DecodedImages) -> Iterator[Tensor]:
         for packed in self.memory.vectors(images):

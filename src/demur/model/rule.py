@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.base.devices import exact_float32
+from demur.base.joining import joined
 from demur.calibration.abstention import ErrorBound, LabelSets
 from demur.calibration.allowance import Allowance
 from demur.calibration.conformal import WORST_SCORE, Calibration, finite
@@ -95,7 +96,9 @@ class DecisionRule(nn.Module):
     def decide(self, evidence: Evidence) -> Verdicts[np.ndarray]:
         """As `forward`, for any number of images."""
         pieces = zip(*(column.split(_RANKED_AT_ONCE) for column in evidence), strict=True)
-        return Verdicts.joined([self(*piece).numpy() for piece in pieces])
+        names = self(*(column[:0] for column in evidence)).columns()
+        columns = joined(([*self(*piece).columns().values()] for piece in pieces), len(evidence[0]))
+        return Verdicts.of(dict(zip(names, columns, strict=True))).numpy()
 
 
 class Judge(nn.Module):
