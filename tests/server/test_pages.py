@@ -93,3 +93,4 @@ def test_the_docs_need_nothing_but_the_server(url, page):
     page.locator("button").first.click()
     assert '"unknown":true' in page.wait_for_selector("pre:not(:empty)").inner_text()
     assert all(one.startswith(url) for one in requests)
+    assert "label_set" in page.locator("code").all_inner_texts()
