@@ -18,7 +18,7 @@ from demur.data.store import DecodedImages
 from demur.fitting.inputs import TrainingInputs
 
 # Distances are cosine distances from the mean image, as shares of an ordinary distance.
-RELATED = 0.4  # of the class's median: shots of one scene, in a pretrained backbone's features
+RELATED = 0.5  # of the class's median: shots of one scene, in a pretrained backbone's features
 COPIED = 0.2  # versions of one photo
 ALIKE = 0.25  # thumbnails, which show copies but not other shots of a scene
 _CLOSER_THAN_OTHER_CLASSES = 0.7  # or what two images share is a style, as sketches do
