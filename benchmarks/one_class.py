@@ -5,6 +5,7 @@ folder by file number: demur's settings were chosen on the lower one.
 """
 
 import argparse
+import itertools
 import json
 import subprocess
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from common import describe_machine, print_table, run_demur
+from PIL import Image
 
 import demur
 from demur.base.allocator import keep_freed_memory
@@ -36,6 +38,23 @@ def with_demur(data, paths):
     return {"scores": [row.score for row in rows], "seconds": seconds, "rate": rate}
 
 
+def growth(data):
+    """With each good image once, and as ten crops that each lose a few more rows and columns."""
+    rows = []
+    for copies in (1, 10):
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := Path(scratch) / "good").mkdir()
+            for path, cut in itertools.product((data / "train/good").iterdir(), range(copies)):
+                with Image.open(path) as image:
+                    image.crop((cut, cut, *image.size)).save(folder / f"{cut}-{path.stem}.png")
+            file, count = Path(scratch) / "model.demur", len(list(folder.iterdir()))
+            seconds, peak = run_demur("train", folder, "--one-class", "-o", file, cache=scratch)
+            rows.append(
+                [count, f"{seconds:.0f}", f"{peak:.2f}", f"{file.stat().st_size / 1e6:.0f}"]
+            )
+    print_table(["Images", "Training, s", "GB", "File, MB"], rows)
+
+
 def with_anomalib(arguments, paths):
     asked = {
         "train": sorted(map(str, (arguments.data / "train/good").iterdir())),
@@ -55,8 +74,13 @@ def main():
     parser.add_argument("--anomalib")
     parser.add_argument("--backbone", default="wide_resnet50_2", help="PatchCore's")
     parser.add_argument("--coreset", type=float, default=0.1, help="PatchCore's")
+    parser.add_argument(
+        "--growth", action="store_true", help="only train, also on ten times as many"
+    )
     arguments = parser.parse_args()
     describe_machine()
+    if arguments.growth:
+        return growth(arguments.data)
     keep_freed_memory()
     paths, is_upper = [], []
     for kind in sorted((arguments.data / "test").iterdir()):
