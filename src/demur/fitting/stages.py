@@ -16,7 +16,7 @@ from demur.training.stage import Augmentation, Optimiser, Stage
 
 CPU_WIDTH = 0.25
 _CPU_BATCH = 128
-_CPU_PIXELS = 144_000 * 32 * 32  # three passes over CIFAR-10: a quarter of an hour on two cores
+_CPU_PIXELS = 192_000 * 32 * 32  # four passes over CIFAR-10: a quarter of an hour on two cores
 _GPU_PIXELS = 4_800_000 * 32 * 32
 _PHOTO_BATCH = 32
 _TRANSFORMER_RATE = 2e-5
