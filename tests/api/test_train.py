@@ -94,7 +94,7 @@ def test_without_weights_small_images_fall_back_and_photos_get_advice():
         plan.choose(TrainOptions(), ImageStats(500, 500, Levels()), 600)
 
 
-@pytest.mark.parametrize(("device", "expected"), [("cpu", (0.25, 3, 128)), ("cuda", (1, 100, 512))])
+@pytest.mark.parametrize(("device", "expected"), [("cpu", (0.25, 4, 128)), ("cuda", (1, 100, 512))])
 def test_the_defaults_for_cifar(device, expected):
     options, device = TrainOptions(), torch.device(device)
     choice = plan.choose(options, ImageStats(32, 32, Levels()), 50_000)
