@@ -10,7 +10,7 @@ from torch import Tensor, nn
 REVISION = 2  # raised whenever the arithmetic changes, so that cached features are computed again
 _OPSETS = {"": 20, "com.microsoft": 1}
 _LEAST_HIDDEN = 0.2  # GELU is above minus this
-_HIDDEN_ZERO = 32  # the level, of 255, that stands for 0 after GELU
+_LOWEST_ZERO = 32
 _DEVIATIONS_KEPT = 3.5
 
 
@@ -33,6 +33,13 @@ def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
     pairs = weight[:, ::2].abs() + weight[:, 1::2].abs()
     step = pairs.amax(dim=1).clamp(min=1e-12) / 127
     return (weight / step[:, None]).round().to(torch.int8).T, step
+
+
+def _hidden_zero(weight: Tensor, bias: Tensor) -> int:
+    """The level, of 255, that stands for 0 after this layer and GELU. It is higher where the
+    layer's values are small, since the negative ones are then more of their range."""
+    largest = float((bias + _DEVIATIONS_KEPT * weight.norm(dim=1)).max().clamp(min=_LEAST_HIDDEN))
+    return max(_LOWEST_ZERO, round(255 * _LEAST_HIDDEN / (_LEAST_HIDDEN + largest)))
 
 
 class BlockGraph:
@@ -61,11 +68,12 @@ class BlockGraph:
         change = self.projection(attended, *self.writing(block.attn.proj, block.ls1))
         tokens = self.node("Add", [tokens, change])
 
-        normed = self.norm(tokens, block.norm2)
-        hidden = self.linear(normed, *self.reading(block.norm2, block.mlp.fc1))
+        first = self.reading(block.norm2, block.mlp.fc1)
+        hidden = self.linear(self.norm(tokens, block.norm2), *first)
         form = "tanh" if "Tanh" in type(block.mlp.act).__name__ else "none"
         hidden = self.node("Gelu", [hidden], approximate=form)
-        change = self.linear_by_token(hidden, *self.writing(block.mlp.fc2, block.ls2))
+        second = self.writing(block.mlp.fc2, block.ls2)
+        change = self.linear_by_token(hidden, *second, zero_level=_hidden_zero(*first))
         return self.node("Add", [tokens, change])
 
     def three_linear(self, values: str, weight: Tensor, bias: Tensor) -> list[str]:
@@ -105,13 +113,13 @@ class BlockGraph:
         inputs = [levels, whole, step, weight_step, zero, "", self.constant(bias)]
         return self.node("MatMulIntegerToFloat", inputs, domain="com.microsoft")
 
-    def linear_by_token(self, values: str, weight: Tensor, bias: Tensor) -> str:
+    def linear_by_token(self, values: str, weight: Tensor, bias: Tensor, zero_level: int) -> str:
         """Each token on its own scale: inside the MLP a few are hundreds of times the others."""
         largest = self.node("ReduceMax", [values, self.constant([-1])])
-        step = self.node("Div", [largest, self.constant(255.0 - _HIDDEN_ZERO)])
-        step = self.node("Max", [step, self.constant(_LEAST_HIDDEN / _HIDDEN_ZERO)])
+        step = self.node("Div", [largest, self.constant(255.0 - zero_level)])
+        step = self.node("Max", [step, self.constant(_LEAST_HIDDEN / zero_level)])
         steps = self.node("Reshape", [step, self.constant([-1])])
-        zero = self.constant(torch.tensor(_HIDDEN_ZERO, dtype=torch.uint8))
+        zero = self.constant(torch.tensor(zero_level, dtype=torch.uint8))
         zeros = self.node("Expand", [zero, self.node("Shape", [steps])])
         levels = self.node("QuantizeLinear", [values, steps, zeros], axis=1)
         product = self.product(levels, self.constant(1.0), zero, weight, torch.zeros_like(bias))
@@ -194,7 +202,7 @@ class PortableGraph(BlockGraph):
     def projection(self, values: str, weight: Tensor, bias: Tensor) -> str:
         return self.by_token(values, self.node("Abs", [values]), 1e-6, weight, bias)
 
-    def linear_by_token(self, values: str, weight: Tensor, bias: Tensor) -> str:
+    def linear_by_token(self, values: str, weight: Tensor, bias: Tensor, zero_level: int) -> str:
         return self.by_token(values, values, _LEAST_HIDDEN, weight, bias)
 
     def by_token(self, values: str, sizes: str, least: float, weight: Tensor, bias: Tensor) -> str:
