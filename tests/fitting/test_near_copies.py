@@ -41,6 +41,15 @@ def test_planted_groups_are_found_exactly(seed, size):
     assert np.array_equal(group[:, None] == group, planted[:, None] == planted)
 
 
+def test_a_burst_takes_in_a_shot_that_is_too_far_for_a_lone_image():
+    points, cosine = torch.eye(400), 0.55  # a distance of 0.45, where all the others are 1
+    points[[2, 4]] = points[0].clone()
+    for shot, scene in ((6, 0), (10, 8)):
+        points[shot] = cosine * points[scene] + (1 - cosine**2) ** 0.5 * points[shot]
+    group = near_copies.search(points, np.arange(400) % 2).group
+    assert np.flatnonzero(np.bincount(group)[group] > 1).tolist() == [0, 2, 4, 6]
+
+
 def test_a_large_set_is_searched_in_blocks_and_loses_few_pairs(monkeypatch):
     monkeypatch.setattr(near_copies, "_LARGEST_BLOCK", 100)
     points = torch.randn(600, 64).repeat(2, 1) + 0.15 * torch.randn(1200, 64)

@@ -21,7 +21,9 @@ def test_the_evaluation_report_in_a_browser(page, tmp_path, weights):
         write_classes(tmp_path / "train", 30, NAMES),
         write_classes(tmp_path / "test", 30, NAMES, seed=4),
     )
-    model, name = demur.train(tmp_path, backbone=weights, false_alarm=0.2), "</script><b>near"
+    # The untrained backbone finds copies by chance, and its cautious rates would end early.
+    model = demur.train(tmp_path, backbone=weights, false_alarm=0.2, near_copies=False)
+    name = "</script><b>near"
     figures = demur.evaluate(
         model, tmp_path, {name: tinted(10, 6, seed=2)[0]}, report=tmp_path / "r.html"
     )

@@ -18,11 +18,13 @@ from demur.data.store import DecodedImages
 from demur.fitting.inputs import TrainingInputs
 
 # Distances are cosine distances from the mean image, as shares of an ordinary distance.
-RELATED = 0.5  # of the class's median: shots of one scene, in a pretrained backbone's features
+RELATED = 0.4  # of the class's median: shots of one scene, in a pretrained backbone's features
+BESIDE_BURST = 0.5  # the same, where one of the two is in a burst: its shots drift apart
 COPIED = 0.2  # versions of one photo
 ALIKE = 0.25  # thumbnails, which show copies but not other shots of a scene
 _CLOSER_THAN_OTHER_CLASSES = 0.7  # or what two images share is a style, as sketches do
 _NEIGHBOURS = 12
+_LEAST_BURST = 3
 _LARGEST_BLOCK, _CUTS = 2048, 4
 _LARGEST_SHARE_OF_CLASS, _ALWAYS_SMALL = 1 / 3, 8
 _THUMBNAIL = 8
@@ -91,9 +93,14 @@ def search(described: Tensor, labels: np.ndarray) -> Found:
     else:
         points = _mirrored_too(described)
         pairs, limit = close_pairs(points, None), ALIKE
-    is_joined = (labels[pairs.first] == labels[pairs.second]) & (pairs.share < limit)
     copies = pairs.where((pairs.share < COPIED) & pairs.stands_out)
-    return Found(groups_of(points, labels, pairs.where(is_joined)), copies)
+    pairs = pairs.where(labels[pairs.first] == labels[pairs.second])
+    group = groups_of(points, labels, pairs.where(pairs.share < limit))
+    if described.ndim == 2:
+        is_in_burst = np.bincount(group)[group] >= _LEAST_BURST
+        is_joined = (pairs.share < limit) | is_in_burst[pairs.first] | is_in_burst[pairs.second]
+        group = groups_of(points, labels, pairs.where(is_joined))
+    return Found(group, copies)
 
 
 def close_pairs(points: Tensor, labels: np.ndarray | None) -> Pairs:
@@ -110,7 +117,7 @@ def close_pairs(points: Tensor, labels: np.ndarray | None) -> Pairs:
             to_others = _distance_to_other_classes(distances, labels[rows])
             usual = np.minimum(medians[rows], to_others * _CLOSER_THAN_OTHER_CLASSES / RELATED)
         share = distance / np.minimum(usual[:, None], usual[others]).clip(min=1e-6)
-        own, rank = np.nonzero(share < RELATED)
+        own, rank = np.nonzero(share < BESIDE_BURST)
         ends = np.sort([rows[own], rows[others[own, rank]]], axis=0)
         stands_out = distance <= _reach_of_chance(distance)[:, None]
         found.append((*ends, distance[own, rank], share[own, rank], stands_out[own, rank]))
