@@ -61,7 +61,9 @@ class Continued(Bench):
 
     def __init__(self, earlier, data, folder):
         options = {name: value for name, value in earlier["changes"].items() if name != "seeds"}
-        super().__init__(Roles(data, None, None), Runs(Path(folder) / "runs"), options)
+        first_seed, without = options.pop("first_seed", 0), options.pop("without", "").split()
+        runs = Runs(Path(folder) / "runs")
+        super().__init__(Roles(data, None, None), runs, options, first_seed, without)
         self.earlier = earlier
 
     def measure(self, cells, seed):
@@ -86,6 +88,7 @@ def with_more_seeds(declared, bench, seeds):
 
 def afresh(experiment, data, arguments):
     options = {"seeds": arguments.seeds, "scale": "small", "epochs": arguments.epochs}
+    options |= {"first_seed": arguments.first_seed, "without": arguments.without}
     result = demur.reproduce(experiment, arguments.runs, data=data, **options)
     print(result.pop("markdown"), flush=True)
     del result["missing"]  # it names this machine's folders
@@ -97,6 +100,8 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("experiments", nargs="+")
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--without", nargs="+", default=[], metavar="RECIPE")
     parser.add_argument("--add", action="store_true")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--runs", default="demur-runs")

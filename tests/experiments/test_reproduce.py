@@ -107,6 +107,26 @@ def test_tables_share_runs_and_report_the_spread(data, tmp_path, monkeypatch):
     assert trained == ["plain", "consistency", "self-supervised", "consistency"]
 
 
+def test_a_later_first_seed_gives_that_seeds_runs(data, shared_runs):
+    options = {**SHRUNK, "data": data, "limit": 30}
+    both = demur.reproduce("consistency-table8", shared_runs, **{**options, "seeds": 2})
+    second = demur.reproduce("consistency-table8", shared_runs, first_seed=1, **options)
+    first_values, second_values = zip(*(cell["values"] for cell in cells(both)), strict=True)
+    assert tuple(cell["mean"] for cell in cells(second)) == second_values != first_values
+    assert "first\\_seed 1" in second["markdown"]
+
+
+def test_a_recipe_that_is_left_out_is_not_trained(data, tmp_path):
+    options = {**SHRUNK, "data": data, "without": ["consistency", "consistency-rotation"]}
+    result = demur.reproduce("headline", tmp_path, **options)
+    filled = [row["cells"][0]["mean"] is not None for row in result["tables"][0]["rows"]]
+    assert filled == [True, True, False, False]
+    assert len(list(tmp_path.glob("runs/*"))) == 2
+    assert [claim["verdict"] for claim in result["claims"][2:]] == ["not run"] * 2
+    with pytest.raises(demur.DemurError, match="csi"):
+        demur.reproduce("headline", tmp_path, without=["cis"])
+
+
 def test_a_missing_set_leaves_its_cells_empty_and_says_where_to_get_it(data, tmp_path):
     bound = {"cifar10": data["cifar10"], "svhn": data["svhn"]}
     result = demur.reproduce(

@@ -131,6 +131,10 @@ def reproduce(
     ] = None,
     device: Device = "auto",
     json_file: Json = None,
+    first_seed: Annotated[int, typer.Option(min=0, help="Of each cell's first run.")] = 0,
+    without: Annotated[
+        list[str] | None, typer.Option(metavar="RECIPE", help="Leave this recipe's cells empty.")
+    ] = None,
 ) -> None:
     """Rerun a table or figure of either paper, beside the paper's figures."""
     from demur.experiments import catalogue
@@ -157,6 +161,8 @@ def reproduce(
         seeds=seeds,
         limit=limit,
         scale=scale,
+        first_seed=first_seed,
+        without=without or (),
         **overrides,
     )
     printing.lines(result["markdown"])

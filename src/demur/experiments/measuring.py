@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,16 @@ def selectors(cell: Settings) -> list[str]:
     return [unknown] if isinstance(unknown, str) else list(unknown)
 
 
+@dataclass
 class Bench:
     """One experiment's data, runs and overrides."""
 
-    def __init__(self, roles: Roles, runs: Runs, overrides: dict[str, Any]) -> None:
-        self.roles, self.runs, self.overrides = roles, runs, overrides
-        self.missing: dict[str, None] = {}
+    roles: Roles
+    runs: Runs
+    overrides: dict[str, Any]
+    first_seed: int = 0
+    without: Sequence[str] = ()  # recipes whose cells stay empty
+    missing: dict[str, None] = field(default_factory=dict)
 
     def note_missing(self, error: DemurError) -> None:
         if str(error) not in self.missing:
@@ -65,11 +70,11 @@ class Bench:
         if "known" not in cell:
             raise DemurError("Every cell needs `known`, the role that it trains on.")
         options = {"recipe": "plain", **{k: v for k, v in cell.items() if k not in CELL_KEYS}}
-        options |= {**self.overrides, "seed": seed}
-        if (
-            "epochs" in self.overrides and options["recipe"] == "csi"
-        ):  # it keeps its longer schedule
-            longer = RECIPES["csi"].stages[0].epochs / PAPER_EPOCHS
+        options |= {**self.overrides, "seed": self.first_seed + seed}
+        if options["recipe"] in self.without:
+            raise UnavailableError(f"The recipe '{options['recipe']}' was left out, as asked.")
+        if "epochs" in self.overrides and options["recipe"] == "csi":
+            longer = RECIPES["csi"].stages[0].epochs / PAPER_EPOCHS  # it keeps its longer schedule
             options["epochs"] = round(options["epochs"] * longer)
         outliers = self.roles.open(cell["outliers"], "train") if "outliers" in cell else None
         return self.runs.run(self.roles.open(cell["known"], "train", True), outliers, options)

@@ -1,6 +1,6 @@
 """Running one experiment, and writing its Markdown, JSON and figure."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -21,6 +21,7 @@ from demur.experiments.runs import Runs
 from demur.experiments.scales import SCALES, seconds_to_train
 from demur.metrics.records import Figures
 from demur.report.charts import to_png
+from demur.training.recipes import RECIPES
 
 USUAL_SEEDS = 3
 _CHANGE_NOTHING = ("device", "quiet", "cache", "compile", "capture")
@@ -37,6 +38,8 @@ def reproduce(
     seeds: int = USUAL_SEEDS,
     limit: int | None = None,
     scale: str = "paper",
+    first_seed: int = 0,
+    without: Sequence[str] = (),
     **options: Unpack[RunKwargs],
 ) -> Figures:
     """Run a table or figure of either paper. Any option replaces the paper's in every run.
@@ -49,6 +52,8 @@ def reproduce(
         seeds: runs of each cell.
         limit: images of each set at most.
         scale: `paper`, or `small`: a narrow network and a short schedule, for a laptop.
+        first_seed: the seed of each cell's first run.
+        without: recipes that are not trained, such as the slow `csi`. Their cells stay empty.
 
     Returns:
         The figures of `demur reproduce --json`.
@@ -64,9 +69,12 @@ def reproduce(
         raise DemurError("seeds and limit must be at least 1.")
     if fixed := overrides.keys() & {"seed", "score", "outliers", "checkpoint", "resume"}:
         raise DemurError(f"An experiment sets {fixed.pop()} itself; write your own TOML file.")
+    for recipe in without:
+        look_up("recipe", recipe, RECIPES)
     stem = Path(output) / declared.name
     check_writable(markdown := Path(f"{stem}.md"))
-    bench = Bench(Roles(data or {}, data_root, limit), Runs(Path(output) / "runs"), overrides)
+    roles = Roles(data or {}, data_root, limit)
+    bench = Bench(roles, Runs(Path(output) / "runs"), overrides, first_seed, without)
     picture, has_tables = None, declared.figure in figures.WITH_TABLES
     with quiet(TrainOptions.gather(overrides).quiet):
         panels = declared.panels if has_tables else []
@@ -77,7 +85,8 @@ def reproduce(
             picture = _draw(declared, bench, results, Path(f"{stem}.png"))
         changes = {k: v for k, v in overrides.items() if k not in _CHANGE_NOTHING}
         changes |= {"seeds": seeds} if has_tables and seeds < USUAL_SEEDS else {}
-        changes |= {"limit": limit} if limit else {}
+        asked = {"limit": limit, "first_seed": first_seed, "without": " ".join(without)}
+        changes |= {name: value for name, value in asked.items() if value}
         bound = dict.fromkeys(key.partition(":")[0] for key in bench.roles.bound)
         result = Figures(
             experiment=declared.name,
