@@ -14,6 +14,8 @@ from demur.data.dataset import Dataset
 from demur.experiments import catalogue, runs
 from demur.experiments.class_splits import five_splits
 from demur.experiments.roles import Roles
+from demur.experiments.scales import seconds_to_train
+from demur.fitting import budget
 from demur.scores import registry
 
 SHRUNK = {"backbone": "resnet18-cifar", "width": 0.02, "size": 16, "epochs": 1, "batch_size": 8}
@@ -159,6 +161,19 @@ def test_the_small_scale_says_how_long_and_yields_to_options(data, tmp_path, cap
     demur.reproduce("consistency-table8", tmp_path, **options)
     assert "to train" not in capsys.readouterr().err
     assert "backbone" not in demur.reproduce("puzzle-table7", tmp_path, scale="small")["changes"]
+
+
+def test_the_timed_steps_include_the_cosine_labels_network(data, tmp_path, weights, monkeypatch):
+    labels = []
+    monkeypatch.setattr(
+        budget, "step_seconds_per_image", lambda step, _: labels.append(step.make_views.puzzle) or 1
+    )
+    options = {"recipe": "plain", "backbone": "shallow", "width": 0.02, "puzzle_label": "cosine"}
+    kept = runs.Runs(tmp_path)
+    for backbone, is_there in ((str(weights), True), ("resnet34", False)):
+        run = kept.run(data["cifar10"], None, {**options, "similarity_backbone": backbone})
+        assert (seconds_to_train(run) > 0) == is_there
+    assert [callable(one.label) for one in labels] == [True]
 
 
 def test_a_block_that_the_small_network_lacks_empties_only_its_own_cells(data, tmp_path):

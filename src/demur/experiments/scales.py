@@ -5,11 +5,13 @@ from typing import Any
 import torch
 
 from demur.base.devices import choose_device, use_bf16
+from demur.base.errors import UnavailableError
 from demur.base.options import TrainOptions
 from demur.data.depth import Levels
 from demur.data.survey import ImageStats
 from demur.experiments.runs import Run
 from demur.fitting import budget
+from demur.fitting.network import feature_similarity
 from demur.fitting.plan import choose
 from demur.fitting.stages import plan_specs, plan_stages
 from demur.networks.network import BACKBONES, Network, NetworkSpec
@@ -40,7 +42,12 @@ def seconds_to_train(run: Run) -> float:
     )
     specs, seconds = plan_specs(stages, base), 0.0
     with torch.random.fork_rng(devices=[]):
+        try:
+            similarity = feature_similarity(options, device)
+        except UnavailableError:  # its cells will stay empty
+            return 0
         for stage in stages:
-            step = Step(Network(specs[stage.network]).to(device), stage, use_bf16("auto", device))
+            network = Network(specs[stage.network]).to(device)
+            step = Step(network, stage, use_bf16("auto", device), similarity=similarity)
             seconds += stage.epochs * count * budget.step_seconds_per_image(step, count)
     return seconds

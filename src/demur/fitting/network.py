@@ -73,13 +73,12 @@ class _Run:
             size, first.flips, first.crop != "black", options.views, first.transforms
         )
         self.score = options.score or RECIPES[plan.recipe].score
-        wants_features = options.puzzle_label == "cosine"
         self.make_step = partial(
             Step,
             bf16=use_bf16(options.precision, device),
             compiled=options.compile,
             capture=options.capture,
-            similarity=_feature_similarity(options, device) if wants_features else None,
+            similarity=feature_similarity(options, device),
         )
 
     def train(self) -> FitResult:
@@ -161,8 +160,10 @@ def _channel_statistics(store: DecodedImages) -> tuple[tuple[float, ...], tuple[
     )
 
 
-def _feature_similarity(options: TrainOptions, device: torch.device) -> Similarity:
+def feature_similarity(options: TrainOptions, device: torch.device) -> Similarity | None:
     """PuzzleShuffle's `cosine` label: how alike a pretrained network finds the two images."""
+    if options.puzzle_label != "cosine":
+        return None
     source = pretrained.find(options.similarity_backbone, pretrained=True)
     size = source.side, source.side
     network = Network.from_timm(source, NetworkSpec("", 2, size)).to(device).eval()
