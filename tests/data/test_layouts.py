@@ -239,6 +239,31 @@ def test_copies_of_the_set_are_noticed(tmp_path, capsys):
     assert "copies of each other" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("images/{}.png", "masks/{}.png"),
+        ("Imgs/{}.jpg", "lung mask images/{}_mask.png"),
+        ("scan ({}).png", "scan ({})_mask_1.png"),
+        ("day/{}.jpg", "day/{}-GT.png"),
+    ],
+)
+def test_masks_inside_class_folders_are_left_out(tmp_path, capsys, image, mask):
+    for level, name in SET["train"]:
+        put(tmp_path / name / image.format(level), grey(level))
+        put(tmp_path / name / mask.format(level), grey(255))
+    assert found(open_labelled(tmp_path, "train")) == SET["train"]
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "Left out the masks" in warning
+
+
+def test_photos_of_masks_stay(tmp_path):
+    names = ["bare/1.png", "worn/1_mask.png", "gear/gloves/1.png", "gear/masks/1.png"]
+    for level, name in enumerate(names):
+        put(tmp_path / name, grey(level))
+    assert len(open_labelled(tmp_path, "train")) == len(names)
+
+
 def test_classes_that_sound_like_parts_stay_classes(tmp_path):
     for name in ("bullet_train/red", "test_tube/glass"):
         flat(tmp_path / name, SET["train"])

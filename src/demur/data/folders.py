@@ -13,9 +13,9 @@ from demur.base.text import canonical, listing, natural_key
 from demur.data import part_names
 from demur.data.dataset import Dataset
 from demur.data.image_files import looks_like_image
+from demur.data.masks import holds_masks, masks_among
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-_MASK_WORDS = {"masks", "labels", "annotations", "segmentations", "gt", "groundtruth", "truth"}
 _UNLABELLED_WORDS = {"pred", "predict", "prediction", "inference", "unlabeled", "unlabelled"}
 
 
@@ -60,10 +60,6 @@ def image_files(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
     return filter(looks_like_image, files_below(folder, seen))
 
 
-def holds_masks(name: str) -> bool:
-    return bool(_MASK_WORDS.intersection(part_names.words_of(name)))
-
-
 def part_folders(folders: Sequence[Path]) -> dict[str, list[Path]]:
     """Those that are named as the parts of one set, whatever they hold."""
     by_name = {path.name: path for path in folders}
@@ -104,7 +100,7 @@ def read_classes(
     loose = [path.name for path in entries(folder) if path.is_file() and looks_like_image(path)]
     if loose:
         warn(f"Left out images that are in no class folder of {folder}: {listing(loose)}.")
-    found = {path: files for path, files in found.items() if files}
+    found = {path: files for path, files in _without_masks(found).items() if files}
     groups = {path: [_group(file, places[path]) for file in found[path]] for path in found}
     _check_that_they_are_classes(folder, found, {} if group_by_folder else groups)
     return Dataset.of(
@@ -141,6 +137,13 @@ def _leads_back(entry: Path) -> bool:
 def _group(file: Path, class_folder: Path) -> str:
     inner = file.parts[len(class_folder.parts) :]
     return canonical(inner[0]) if len(inner) > 1 else ""
+
+
+def _without_masks(found: Mapping[Path, list[Path]]) -> dict[Path, list[Path]]:
+    masks = {mask for files in found.values() for mask in masks_among(files)}
+    if masks:
+        warn(f"Left out the masks of other images: {listing(sorted(map(str, masks)), 3)}.")
+    return {path: [file for file in files if file not in masks] for path, files in found.items()}
 
 
 def _without_nested_copy(class_folders: list[Path]) -> list[Path]:

@@ -10,6 +10,7 @@ from demur.base.errors import DemurError
 from demur.base.text import canonical
 from demur.data import folders, part_names
 from demur.data.image_files import SUFFIXES
+from demur.data.masks import holds_masks
 
 _DEEPEST_SEARCH = 4
 
@@ -48,7 +49,7 @@ def _search(table: str, folder: Path, cells: Sequence[str], part: str | None) ->
         return part in map(part_names.part_of, path.relative_to(folder).parts[:-1])
 
     # Ids often start again in test/, and masks are named after their images.
-    for is_wanted in (lambda path: not folders.holds_masks(path.parent.name), is_own):
+    for is_wanted in (lambda path: not holds_masks(path.parent.name), is_own):
         narrowed = [list(filter(is_wanted, paths)) for paths in candidates]
         if any(narrowed) and (is_wanted is not is_own or part):
             candidates = narrowed
