@@ -150,6 +150,23 @@ def test_a_split_column(tmp_path, capsys):
     assert "every row is used" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("name", "is_doubted"),
+    [("is_valid", True), ("isTest", True), ("is_training_image", True), ("is_blurred", False)],
+)
+def test_a_flag_that_may_be_a_split_is_named(tmp_path, capsys, name, is_doubted):
+    assert len(read(tmp_path, f"path,label,{name}\na,x,True\nb,y,False\n")) == 2
+    assert (f"'{name}' is not taken as a split" in capsys.readouterr().err) == is_doubted
+
+
+@pytest.mark.parametrize(("labels", "is_doubted"), [([-1, 0, 1], True), ([-1, 1], False)])
+def test_minus_one_may_mean_no_label_where_classes_count_from_zero(
+    tmp_path, capsys, labels, is_doubted
+):
+    assert labels_of(read(tmp_path, listing(labels))) == list(map(str, labels))
+    assert ("'-1' counts as a class" in capsys.readouterr().err) == is_doubted
+
+
 def test_a_lone_other_column_is_the_label(tmp_path, capsys):
     assert labels_of(read(tmp_path, "id,has_cactus\na,1\nb,0\nc,1\nd,1\n")) == list("1011")
     assert "'has_cactus' was taken" in capsys.readouterr().err

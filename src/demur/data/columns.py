@@ -3,6 +3,7 @@
 from typing import Any
 
 from demur.base.errors import DemurError
+from demur.data import part_names
 
 # For each role, spellings from the surest down. Two columns of one rank are ambiguous.
 _SPELLINGS = {
@@ -44,6 +45,12 @@ def text(cell: Any) -> str:
 
 def key_of(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
+
+
+def may_flag_a_split(name: str) -> bool:
+    """Like fastai's `is_valid`, which elsewhere means a row that passed a check."""
+    key = key_of(name)
+    return key.startswith("is") and part_names.part_of(key.removeprefix("is")) is not None
 
 
 def header_rank(cells: list[str]) -> tuple[int, int] | None:

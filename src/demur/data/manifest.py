@@ -163,6 +163,12 @@ class Manifest:
                 f"{listing(splits, 4)} and not train, val or test, so it is no split: every row "
                 "is used."
             )
+        if "label" in self.columns and "split" not in self.columns:
+            for name in filter(columns.may_flag_a_split, table.header):
+                yield (
+                    f"{table.name}: the column '{name}' is not taken as a split, so every row is "
+                    "used. For one, add a column 'split' with train, val or test."
+                )
 
     def _texts(self, role: str) -> list[str]:
         cells = self.table.cells[self.columns[role]] if role in self.columns else ()
@@ -242,7 +248,9 @@ def all_rows(manifest: Manifest) -> Rows:
 
 
 def _warn_of_odd_labels(name: str, labels: list[str], paths: Sequence[Source]) -> None:
-    if odd := sorted(set(labels).intersection(_PERHAPS_MISSING)):
+    names = set(labels)
+    doubtful = {*_PERHAPS_MISSING, "-1"} if {"0", "1"} <= names else _PERHAPS_MISSING
+    if odd := sorted(names.intersection(doubtful)):
         warn(f"{name}: {listing(odd)} counts as a class. If it means no label, remove those rows.")
     first: dict[str, str] = {}
     for path, label in zip(map(str, paths), labels, strict=False):
