@@ -64,8 +64,7 @@ def measure(data, recipe, arguments):
     train, test = train_and_test(data, arguments.every)
     names = train.classes[:: -(-len(train.classes) // arguments.most_classes)]
     found, at_threshold = defaultdict(list), []
-    options = TrainOptions(recipe=recipe, adapt=arguments.adapt, quiet=True)
-    with prepared(train, options) as (strategy, inputs):
+    with prepared(train, TrainOptions(recipe=recipe, quiet=True)) as (strategy, inputs):
         images = decode_all(test, inputs.preprocess)
         for name in names:
             result = strategy.fit(inputs.without(name))
@@ -93,7 +92,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+")
     parser.add_argument("--recipes", nargs="+", default=["fast", "auto", "best"])
-    parser.add_argument("--adapt", action="store_true")
     parser.add_argument("--most-classes", type=int, default=12)
     parser.add_argument("--every", type=int, default=3, help="keep every Nth image of domain data")
     arguments = parser.parse_args()

@@ -64,7 +64,6 @@ class TrainKwargs(RunKwargs, total=False):
     score: str | None
     max_error: float | None
     coverage: float | None
-    adapt: bool | None
     one_class: bool | None
     heat_maps: bool | None
     pictures: bool | None

@@ -84,9 +84,6 @@ class TrainOptions:
         "they are the defect.",
         True,
     )
-    adapt: bool = _option(
-        "scoring", "Let a frozen transformer's last blocks learn your classes; slower.", False
-    )
     crops: bool = _option("model", "Random crops.", True)
     flips: bool = _option("model", "Mirror images; turn off for text and digits.", True)
     turns: bool = _option("model", "Quarter turns; turn off for text and digits.", True)
@@ -158,14 +155,8 @@ class TrainOptions:
         for name in ("max_error", "coverage"):
             if getattr(self, name) is not None:
                 check_rate(name, getattr(self, name))
-        of_several_classes = self.flags_given("max_error", "coverage", "outliers", "adapt")
-        if self.one_class and of_several_classes:
-            flag = of_several_classes[0]
-            raise DemurError(f"{flag} is for models of several classes, not for --one-class.")
-        if self.adapt and not self.wear:
-            raise DemurError("--adapt learns to overlook wear, which --no-wear forbids.")
-        if self.adapt and self.minutes is not None:
-            raise DemurError("--minutes cannot plan for --adapt; give one or the other.")
+        if self.one_class and (given := self.flags_given("max_error", "coverage", "outliers")):
+            raise DemurError(f"{given[0]} is for models of several classes, not for --one-class.")
         if self.epochs is not None and self.minutes is not None:
             raise DemurError("Give epochs or minutes, not both: each sets the length of training.")
 

@@ -30,8 +30,6 @@ def _making(info: Info) -> Rows:
     network = f"{' and '.join(info.get('backbones', [info['backbone']]))} at {_size(info)}"
     if "epochs" in info:
         network += f", width {info['width']:g}, {info['epochs']} epochs"
-    if info.get("options", {}).get("adapt"):
-        network += ", its last blocks adapted"
     images = info["images"]
     held = f"{images['held_out']:,} ({images['tune']:,} tune, {images['calibrate']:,} calibrate)"
     if info["approximate"] and not images["held_out"] and info["recipe"] != "wrapped":

@@ -1,16 +1,13 @@
 """Frozen backbones: features extracted once, then a head for each and one score."""
 
 from dataclasses import replace
-from typing import cast
 
 import torch
 
-from demur.base.devices import exact_float32, has_native_bf16, use_bf16
+from demur.base.devices import exact_float32, use_bf16
 from demur.base.errors import DemurError
 from demur.base.messages import say
-from demur.data.store import DecodedImages
 from demur.fitting import backbones, search
-from demur.fitting.adapting import adapted
 from demur.fitting.cross_fit import fit_heads
 from demur.fitting.detectors import fit_detectors, makers_of
 from demur.fitting.features import Extractor, FeatureMemory
@@ -30,13 +27,15 @@ CANDIDATE_SCORES = (backbones.WIDE_SCORE, backbones.NARROW_SCORE, "axis-distance
 
 
 class FrozenStrategy:
+    refits_quickly = True
+
     def __init__(self, plan: Plan, inputs: TrainingInputs) -> None:
         """`inputs` give the size, the device and the options, which hold for every fit."""
         self.plan, self.options = plan, inputs.options
         self.views = TestViews.of(
             inputs.preprocess.shape[:2], self.options.flips, count=self.options.views
         )
-        self.searches, self.refits_quickly = self.options.recipe == "best", not self.options.adapt
+        self.searches = self.options.recipe == "best"
         largest = max(source.side for source in plan.sources.values())
         self.memories = {
             name: self._memory(source, inputs.preprocess.height * source.side // largest, inputs)
@@ -85,10 +84,11 @@ class FrozenStrategy:
         extractor = self._extractor(chosen.members, inputs)
         can_cross_fit = make_detector(chosen.score, self.views).can_cross_fit
         split = inputs.cross_fitted_split() if can_cross_fit else inputs.held_out_split()
-        _give_heads(extractor, split.fit)
-        if self.options.adapt:
-            extractor = self._adapted(extractor, split.fit)
-            _give_heads(extractor, split.fit)
+        outputs = extractor.remembered(split.fit, plain_needs(extractor.networks))
+        labels = extractor.labels(split.fit.labels)
+        heads = fit_heads(outputs, labels, len(inputs.classes))
+        for network, head in zip(extractor.networks, heads, strict=True):
+            network.head = head
         fitted = fit_detectors(
             extractor, [chosen.score], self.views, split, self.options, inputs.outliers
         )
@@ -112,19 +112,9 @@ class FrozenStrategy:
             lambda member: self._extractor((member,), inputs),
         )
 
-    def _adapted(self, extractor: Extractor, images: DecodedImages) -> Extractor:
-        options, memories = self.options, []
-        for network in cast(list[Network], extractor.networks):
-            bf16 = options.precision != "float32" and has_native_bf16(network.mean.device)
-            own = adapted(network, images, bf16, options.seed)
-            memories.append(FeatureMemory(FeatureCache(own, options.cache, extractor.bf16)))
-        return Extractor([memory.cache.network for memory in memories], memories, extractor.bf16)
-
     def _memory(self, source: TimmSource, side: int, inputs: TrainingInputs) -> FeatureMemory:
         precision = self.options.precision
         network = Network.from_timm(source, NetworkSpec("", 2, (side, side), frozen=True))
-        if self.options.adapt and not network.pooling:
-            raise DemurError(f"--adapt needs a vision transformer, not {source.architecture}.")
         if self.options.heat_maps and network.pooling:
             network.spec = replace(network.spec, patch_blocks=blocks_for_patches(network))
         widest, usual = backbones.readouts(network)[0], backbones.usual_readout(network)
@@ -143,10 +133,3 @@ class FrozenStrategy:
             for memory, member in zip(memories, members, strict=True)
         ]
         return Extractor(networks, memories, memories[0].cache.bf16)
-
-
-def _give_heads(extractor: Extractor, images: DecodedImages) -> None:
-    outputs = extractor.remembered(images, plain_needs(extractor.networks))
-    heads = fit_heads(outputs, extractor.labels(images.labels), len(images.dataset.classes))
-    for network, head in zip(extractor.networks, heads, strict=True):
-        network.head = head

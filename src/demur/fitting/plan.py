@@ -128,7 +128,7 @@ def choose(
     if options.backbone in BACKBONES or options.pretrained is False:
         return _trained(scratch, options, f"The backbone has no pretrained weights. {_TRY_FROZEN}")
     otherwise = "" if options.one_class else _TRY_SCRATCH
-    if options.backbone is not None or options.pretrained or options.adapt:
+    if options.backbone is not None or options.pretrained:
         return frozen(f"The backbone is pretrained, so it is kept frozen. {otherwise}".strip())
     if is_small and count >= MANY_IMAGES:
         return _trained(scratch, options, f"{size} are enough to train from scratch. {_TRY_FROZEN}")
@@ -182,8 +182,6 @@ def _trained(recipe: str, options: TrainOptions, why: str) -> Plan:
         )
     if recipe == ONE_CLASS_SCRATCH and not options.one_class:
         raise DemurError(f"The recipe '{recipe}' learns no classes; add --one-class.")
-    if options.adapt:
-        raise DemurError(f"--adapt is for a frozen backbone, and '{recipe}' trains all of its own.")
     backbone = options.backbone or RECIPES[recipe].backbone
     if options.precision == "int8" or len(pretrained.names_in(backbone)) > 1:
         raise DemurError("Several backbones, and --precision int8, are for --recipe frozen alone.")

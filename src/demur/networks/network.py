@@ -155,13 +155,11 @@ class Network(Classifier):
             is_wanted = precision == "int8" or (precision == "auto" and eight_bit.is_faster())
             self.backbone.use_eight_bits(is_wanted and self.mean.device.type == "cpu")
 
-    def variant(self, readout: tuple[str, ...], classes: int, model: Any = None) -> "Network":
-        """Another readout, and a head still to be fitted, on the same frozen timm weights or on
-        those of `model`."""
+    def variant(self, readout: tuple[str, ...], classes: int) -> "Network":
+        """Another readout, and a head still to be fitted, on the same frozen timm weights."""
         spec = replace(self.spec, readout=readout, classes=classes)
         with torch.random.fork_rng(devices=[]):
-            backbone = TimmBackbone(model or self.backbone.model, readout, spec.patch_blocks)
-            variant = Network(spec, backbone)
+            variant = Network(spec, TimmBackbone(self.backbone.model, readout, spec.patch_blocks))
         variant.to(self.mean.device).set_precision("int8" if self.runs_in_eight_bits else "float32")
         return variant.eval().requires_grad_(False)
 
@@ -173,14 +171,10 @@ class Network(Classifier):
         self.spec = replace(self.spec, arguments=arguments, patch_blocks=patch_blocks)
         return self.variant(("patches:-1",), self.spec.classes)
 
-    def prepared(self, images: Tensor) -> Tensor:
-        """As the backbone takes them."""
+    def forward(self, images: Tensor, patches: bool = False) -> NetworkOutput:
         if self.spec.frozen and images.shape[2:] != self.spec.size:
             images = _resized(images, self.spec.size)  # another backbone of the model takes more
-        return self.normalised(images)
-
-    def forward(self, images: Tensor, patches: bool = False) -> NetworkOutput:
-        images, extra = self.prepared(images), {}
+        images, extra = self.normalised(images), {}
         if patches:
             features, extra["patches"] = self.backbone.with_patches(images)
         else:

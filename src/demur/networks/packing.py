@@ -12,20 +12,13 @@ def round_weights(backbone: nn.Module) -> None:
     backbone.load_state_dict(unpacked(packed(backbone.state_dict())))
 
 
-@torch.no_grad()
-def dither(blocks: nn.Module) -> None:
-    """Before rounding again: without this noise, every change of under half a step is undone."""
-    for weight in filter(_can_be_packed, blocks.parameters()):
-        runs = weight.unflatten(1, (-1, _RUN))
-        runs += (torch.rand_like(runs) - 0.5) * _steps_of(runs)
-
-
 def packed(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     result = dict(weights)
     for name, weight in weights.items():
-        if "blocks." in name and _can_be_packed(weight):
+        if "blocks." in name and weight.ndim == 2 and weight.shape[1] % _RUN == 0:
             runs = weight.unflatten(1, (-1, _RUN))
-            steps = _steps_of(runs)
+            # A step of few digits times 127 is exact, so packing again gives the same numbers.
+            steps = (runs.abs().amax(dim=2, keepdim=True) / 127).clamp(min=1e-30).bfloat16()
             result[name] = (runs / steps).round().clamp(-127, 127).to(torch.int8)
             result[name + _STEPS] = steps
     return result
@@ -37,12 +30,3 @@ def unpacked(stored: dict[str, Tensor]) -> dict[str, Tensor]:
         if name + _STEPS in stored:
             weights[name] = weights[name].float().mul_(stored[name + _STEPS]).flatten(1)
     return weights
-
-
-def _can_be_packed(weight: Tensor) -> bool:
-    return weight.ndim == 2 and weight.shape[1] % _RUN == 0
-
-
-def _steps_of(runs: Tensor) -> Tensor:
-    """A step of few digits times 127 is exact, so packing again gives the same numbers."""
-    return (runs.abs().amax(dim=2, keepdim=True) / 127).clamp(min=1e-30).bfloat16()

@@ -67,31 +67,31 @@ class TimmBackbone(Backbone):
 
     def use_eight_bits(self, enabled: bool) -> None:
         if enabled != (self.engine is not None):
-            blocks = {*(block for _, block in self.wanted), *self.patch_blocks}
+            blocks = {*(block for _, block in self._wanted), *self.patch_blocks}
             engine = eight_bit.EightBitBlocks(self.model, list(blocks), self._is_last_class_only)
             self.engine = engine if enabled else None
 
     @property
-    def wanted(self) -> list[tuple[str, int]]:
+    def _wanted(self) -> list[tuple[str, int]]:
         parts = (part.split(":") for part in self.readout)
         return [(kind, int(block) % len(self.model.blocks)) for kind, block in parts]
 
     @property
     def _is_last_class_only(self) -> bool:
         last = len(self.model.blocks) - 1
-        kinds = {kind for kind, block in self.wanted if block == last}
+        kinds = {kind for kind, block in self._wanted if block == last}
         return kinds == {"class"} and last not in self.patch_blocks
 
     def stages(self) -> list[nn.Module]:
         return stages_of(self.model)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._features(self.tokens(images)) if self.readout else self.model(images)
+        return self._features(self._blocks(images)) if self.readout else self.model(images)
 
     def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
         if not self.patch_blocks:
             return super().with_patches(images)
-        tokens = self.tokens(images)
+        tokens = self._blocks(images)
         grids = [self.as_grid(self.model.norm(tokens[k]), self.model) for k in self.patch_blocks]
         units = torch.cat([normalize(grid.float(), dim=3) for grid in grids], dim=3)
         return self._features(tokens), units / len(grids) ** 0.5
@@ -102,24 +102,24 @@ class TimmBackbone(Backbone):
         patches = output[:, getattr(self.model, "num_prefix_tokens", 0) :]
         return patches.unflatten(1, self.model.patch_embed.grid_size)
 
-    def tokens(self, images: Tensor) -> dict[int, Tensor]:
+    def _blocks(self, images: Tensor) -> dict[int, Tensor]:
         model = self.model
         if self.engine is None or eight_bit.is_suspended():
-            first = min([*(block for _, block in self.wanted), *self.patch_blocks])
-            return self._tokens_in_torch(images, first)
+            first = min([*(block for _, block in self._wanted), *self.patch_blocks])
+            return self._tokens(images, first)
         return self.engine(model.norm_pre(model._pos_embed(model.patch_embed(images))))
 
     def _features(self, tokens: dict[int, Tensor]) -> Tensor:
-        parts = [self.read(kind, tokens[block]) for kind, block in self.wanted]
+        parts = [self._read(kind, tokens[block]) for kind, block in self._wanted]
         return torch.cat([normalize(part.float()) for part in parts], dim=1)
 
-    def read(self, kind: str, tokens: Tensor) -> Tensor:
+    def _read(self, kind: str, tokens: Tensor) -> Tensor:
         if kind == "pooled":
             return self.model.attn_pool(self.model.norm(tokens))
         rows = slice(1) if kind == "class" else slice(self.model.num_prefix_tokens, None)
         return self.model.norm(tokens[:, rows]).mean(dim=1)
 
-    def _tokens_in_torch(self, images: Tensor, first: int) -> dict[int, Tensor]:
+    def _tokens(self, images: Tensor, first: int) -> dict[int, Tensor]:
         """What each block from `first` on gives. The last one's MLP sees only what is read."""
         *earlier, last = self.model.blocks
         first = min(first, len(earlier) - 1)
