@@ -22,6 +22,20 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"torch", "numpy", "PIL", "sklearn", "fastapi"}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="torch has another OpenMP elsewhere")
+@pytest.mark.parametrize(
+    ("asked", "spins"),
+    [({}, 1000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)],
+)
+def test_idle_threads_soon_sleep_unless_the_user_has_chosen(asked, spins, monkeypatch, tmp_path):
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "plugin.py").write_text("import torch")
+    command = "-m", "demur", "--plugin", tmp_path / "plugin.py", "reproduce"
+    result = in_process(*command, env={"OMP_DISPLAY_ENV": "verbose", **asked})
+    assert f"GOMP_SPINCOUNT = '{spins}'" in result.stderr
+
+
 def test_train_names_what_it_skipped_chose_and_got(run, tmp_path):
     (write_classes(tmp_path / "d", 20) / "red/bad.jpg").write_text("<html>")
     (tmp_path / "c.toml").write_text("false-alarm = 0.1\nepochs = 50\n")

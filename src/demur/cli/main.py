@@ -11,6 +11,7 @@ from demur.base.allocator import keep_freed_memory
 from demur.base.errors import DemurError, needing_the_full_install
 from demur.base.scratch import unwinding_on_sigterm
 from demur.base.text import printable
+from demur.base.threads import wait_without_spinning
 from demur.base.version import VERSION
 from demur.cli.ending import INTERRUPTED, WRONG_CALL
 from demur.cli.making import calibrate, demo, export, train
@@ -63,6 +64,7 @@ for command in _COMMANDS:
 
 
 def main() -> None:
+    wait_without_spinning()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
