@@ -39,7 +39,9 @@ def main():
     describe_machine()
     with tempfile.TemporaryDirectory() as folder:
         rows = [["Quiet", *seconds(data, Path(folder))]]
-        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        # In a session of its own, as from another terminal: Linux shares time by session.
+        loop = [sys.executable, "-c", "while True: pass"]
+        with subprocess.Popen(loop, start_new_session=True) as busy:
             try:
                 rows.append(["One core busy", *seconds(data, Path(folder))])
             finally:
