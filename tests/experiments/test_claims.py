@@ -33,6 +33,16 @@ def test_a_set_counts_only_if_both_sides_have_it_and_less_error_is_better():
     assert calibrated.check(cells([2], [5], metric="ece"))["gap"] == 3
 
 
+def test_the_papers_lead_covers_the_cells_that_ours_does():
+    def pair(unknown, printed, ours):
+        sides = {"puzzle": 0.5, "unknown": unknown}, {"unknown": unknown}
+        return [Measured(*cell) for cell in zip(sides, printed, ours, strict=True)]
+
+    ran, not_run = pair("a", (89, 87), ([80], [81])), pair("b", (100, 90), ([None], [None]))
+    assert CLAIM.check(ran + not_run)["paper"] == 2
+    assert CLAIM.check(not_run)["paper"] == 10
+
+
 @pytest.mark.parametrize("name", WITH_CLAIMS)
 def test_every_claim_holds_on_the_papers_own_figures(name):
     printed = [

@@ -33,7 +33,9 @@ class Claim:
 
     def check(self, cells: Sequence[Measured]) -> dict[str, Any]:
         ours = self._sides([(cell.settings, cell.values) for cell in cells])
-        papers = self._sides([(cell.settings, [cell.paper]) for cell in cells])
+        # The two leads compare only if they cover the same cells.
+        shared = cells if ours is None else [cell for cell in cells if None not in cell.values]
+        papers = self._sides([(cell.settings, [cell.paper]) for cell in shared])
         found = {"text": self.text, "paper": None if papers is None else _gap(papers)}
         if ours is None:
             return {**found, "gap": None, "spread": None, "verdict": NOT_RUN}
