@@ -14,7 +14,7 @@ from demur.data.dataset import Dataset
 from demur.experiments import catalogue, runs
 from demur.experiments.class_splits import five_splits
 from demur.experiments.roles import Roles
-from demur.experiments.scales import seconds_to_train
+from demur.experiments.scales import options_at, seconds_to_train
 from demur.fitting import budget
 from demur.scores import registry
 
@@ -161,6 +161,31 @@ def test_the_small_scale_says_how_long_and_yields_to_options(data, tmp_path, cap
     demur.reproduce("consistency-table8", tmp_path, **options)
     assert "to train" not in capsys.readouterr().err
     assert "backbone" not in demur.reproduce("puzzle-table7", tmp_path, scale="small")["changes"]
+
+
+def test_paths_and_numpys_numbers_are_recorded_as_plain_values(data, tmp_path, weights):
+    (tmp_path / "t.toml").write_text('base = { known = "cifar10", metric = "accuracy" }')
+    options = {**SHRUNK, "similarity_backbone": weights, "epochs": np.int64(1)}
+    options |= {"seeds": np.int64(1), "first_seed": np.int64(2), "limit": np.int64(30)}
+    demur.reproduce(tmp_path / "t.toml", tmp_path, data=data, **options)
+    changes = json.loads((tmp_path / "t.json").read_text())["changes"]
+    assert (changes["similarity_backbone"], changes["epochs"]) == (str(weights), 1)
+    assert (changes["seeds"], changes["first_seed"], changes["limit"]) == (1, 2, 30)
+
+
+def test_an_experiments_own_small_options_reach_the_runs_that_read_them(data, tmp_path, weights):
+    table = 'base = { known = "cifar10", metric = "accuracy", puzzle = 0.5 }\n'
+    (tmp_path / "usual.toml").write_text(table)
+    (tmp_path / "labels.toml").write_text(
+        f'{table}small = {{ similarity_size = 40 }}\nrows = [{{}}, {{ puzzle_label = "cosine" }}]'
+    )
+    options = {"data": data, "seeds": 1, "width": 0.02, "epochs": 1, "similarity_backbone": weights}
+    for name in ("usual.toml", "labels.toml"):
+        demur.reproduce(tmp_path / name, tmp_path, scale="small", **options)
+    trained = [demur.load(path).info()["options"] for path in tmp_path.glob("runs/*/model.demur")]
+    found = sorted((one["puzzle_label"], one.get("similarity_size")) for one in trained)
+    assert found == [("adaptive", None), ("cosine", 40)]
+    assert options_at("paper", catalogue.read(tmp_path / "labels.toml")) == {}
 
 
 def test_the_timed_steps_include_the_cosine_labels_network(data, tmp_path, weights, monkeypatch):

@@ -53,9 +53,10 @@ class PuzzleShuffle(nn.Module):
         shuffled, which = one_of(images, shuffles)
         grid = constant(tuple(side // (side // d) for d in grids), images.device)[which]
         chosen = chance(images, self.p) & (grid > 1).view(-1, 1, 1, 1)
+        shuffled = torch.where(chosen, shuffled, images)
         kept = torch.where(chosen.flatten(), self._kept(images, shuffled, grid, side), 1.0)
         soft = smooth(one_hot(labels.to(images.device), self.num_classes), kept[:, None])
-        return torch.where(chosen, shuffled, images), soft
+        return shuffled, soft
 
     def _check(self, images: Tensor, labels: Tensor) -> None:
         if images.ndim != 4 or labels.shape not in (

@@ -43,6 +43,7 @@ class RunKwargs(TypedDict, total=False):
     puzzle_grid: int | None
     puzzle_label: str | None
     similarity_backbone: PathLike | None
+    similarity_size: int | None
     views: int | None
     false_alarm: float | None
     folds: str | None

@@ -106,6 +106,11 @@ class TrainOptions:
         among=("adaptive", "one-hot", "uniform", "ssim", "cosine"),
     )
     similarity_backbone: str = _option("model", "The network of the cosine label.", "resnet34")
+    similarity_size: int | None = _option(
+        "model",
+        "The side at which that network sees the images, if not its own.",
+        within=(32, 2048),
+    )
 
     score: str | None = _option("scoring", "What decides unknown; docs/scores.md lists them.")
     views: int | None = _option(

@@ -50,6 +50,7 @@ class Experiment:
     notes: list[str] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
     keeps: list[str] = field(default_factory=list)  # settings that are its subject, at any scale
+    small: Settings = field(default_factory=dict)  # what else it needs to fit a laptop
 
 
 def shipped() -> list[Experiment]:
@@ -74,9 +75,18 @@ def read(path: Path) -> Experiment:
         claims = [Claim(**claim) for claim in declared.get("claims", [])]
     except TypeError as error:
         raise DemurError(f"{path}: a claim takes text, ahead, behind, among and margin.") from error
-    title, notes = declared.get("title", path.stem), declared.get("notes", [])
-    keeps = declared.get("keeps", [])
-    return Experiment(path.stem, title, panels, declared.get("figure"), notes, claims, keeps)
+    if not isinstance(small := declared.get("small", {}), dict):
+        raise DemurError(f"{path}: small must be a table of options, such as {{ epochs = 2 }}.")
+    return Experiment(
+        name=path.stem,
+        title=declared.get("title", path.stem),
+        panels=panels,
+        figure=declared.get("figure"),
+        notes=declared.get("notes", []),
+        claims=claims,
+        keeps=declared.get("keeps", []),
+        small=small,
+    )
 
 
 def _panel(experiment: Mapping[str, Any], panel: Mapping[str, Any]) -> Panel:

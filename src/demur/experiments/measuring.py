@@ -71,6 +71,8 @@ class Bench:
             raise DemurError("Every cell needs `known`, the role that it trains on.")
         options = {"recipe": "plain", **{k: v for k, v in cell.items() if k not in CELL_KEYS}}
         options |= {**self.overrides, "seed": self.first_seed + seed}
+        if options.get("puzzle_label") != "cosine":
+            options.pop("similarity_size", None)  # so that other tables' runs are found
         if options["recipe"] in self.without:
             raise UnavailableError(f"The recipe '{options['recipe']}' was left out, as asked.")
         if "epochs" in self.overrides and options["recipe"] == "csi":

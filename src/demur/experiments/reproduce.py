@@ -1,6 +1,7 @@
 """Running one experiment, and writing its Markdown, JSON and figure."""
 
 from collections.abc import Mapping, Sequence
+from operator import index
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,7 +19,7 @@ from demur.experiments import catalogue, figures, tables
 from demur.experiments.measuring import Bench
 from demur.experiments.roles import Roles
 from demur.experiments.runs import Runs
-from demur.experiments.scales import SCALES, seconds_to_train
+from demur.experiments.scales import options_at, seconds_to_train
 from demur.metrics.records import Figures
 from demur.report.charts import to_png
 from demur.training.recipes import RECIPES
@@ -59,14 +60,13 @@ def reproduce(
         The figures of `demur reproduce --json`.
     """
     declared = catalogue.find(str(experiment))
-    overrides = {
-        k: v for k, v in look_up("scale", scale, SCALES).items() if k not in declared.keeps
-    }
+    overrides = options_at(scale, declared)
     if options.get("minutes") is not None:
         overrides.pop("epochs", None)
     overrides |= {name: value for name, value in options.items() if value is not None}
     if seeds < 1 or (limit is not None and limit < 1):
         raise DemurError("seeds and limit must be at least 1.")
+    seeds, first_seed, limit = index(seeds), index(first_seed), limit and index(limit)
     if fixed := overrides.keys() & {"seed", "score", "outliers", "checkpoint", "resume"}:
         raise DemurError(f"An experiment sets {fixed.pop()} itself; write your own TOML file.")
     for recipe in without:
@@ -76,14 +76,15 @@ def reproduce(
     roles = Roles(data or {}, data_root, limit)
     bench = Bench(roles, Runs(Path(output) / "runs"), overrides, first_seed, without)
     picture, has_tables = None, declared.figure in figures.WITH_TABLES
-    with quiet(TrainOptions.gather(overrides).quiet):
+    checked = TrainOptions.gather(overrides).as_dict()  # paths and NumPy's numbers as JSON has them
+    with quiet(checked["quiet"]):
         panels = declared.panels if has_tables else []
         if scale == "small" and panels:
             _say_how_long(panels, bench, seeds)
         results, cells = tables.run_tables(panels, bench, seeds)
         if declared.figure is not None:
             picture = _draw(declared, bench, results, Path(f"{stem}.png"))
-        changes = {k: v for k, v in overrides.items() if k not in _CHANGE_NOTHING}
+        changes = {k: checked.get(k, v) for k, v in overrides.items() if k not in _CHANGE_NOTHING}
         changes |= {"seeds": seeds} if has_tables and seeds < USUAL_SEEDS else {}
         asked = {"limit": limit, "first_seed": first_seed, "without": " ".join(without)}
         changes |= {name: value for name, value in asked.items() if value}
@@ -118,7 +119,8 @@ def _say_how_long(panels: list[catalogue.Panel], bench: Bench, seeds: int) -> No
                 timed[place] = timed.get(place) or seconds_to_train(run)
                 left.append(timed[place])
     if left:
-        say(f"{len(left)} networks to train: about {duration(sum(left))} here, and then scoring.")
+        networks = f"{len(left)} network{'s' * (len(left) > 1)}"
+        say(f"{networks} to train: about {duration(sum(left))} here, and then scoring.")
 
 
 def _draw(declared: catalogue.Experiment, bench: Bench, results: Any, path: Path) -> str | None:

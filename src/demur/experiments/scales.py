@@ -5,13 +5,14 @@ from typing import Any
 import torch
 
 from demur.base.devices import choose_device, use_bf16
-from demur.base.errors import UnavailableError
+from demur.base.errors import UnavailableError, look_up
 from demur.base.options import TrainOptions
 from demur.data.depth import Levels
 from demur.data.survey import ImageStats
+from demur.experiments.catalogue import Experiment
 from demur.experiments.runs import Run
 from demur.fitting import budget
-from demur.fitting.network import feature_similarity
+from demur.fitting.cosine_label import feature_similarity
 from demur.fitting.plan import choose
 from demur.fitting.stages import plan_specs, plan_stages
 from demur.networks.network import BACKBONES, Network, NetworkSpec
@@ -23,6 +24,11 @@ SCALES: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": {"backbone": "shallow", "width": 0.125, "optimiser": "muon", "epochs": 6, "size": 32},
 }
+
+
+def options_at(scale: str, experiment: Experiment) -> dict[str, Any]:
+    options = look_up("scale", scale, SCALES) | (experiment.small if scale == "small" else {})
+    return {name: value for name, value in options.items() if name not in experiment.keeps}
 
 
 def seconds_to_train(run: Run) -> float:

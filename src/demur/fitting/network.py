@@ -6,16 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.functional import cosine_similarity, interpolate
 
-from demur.augment.puzzle_shuffle import Similarity
 from demur.base.devices import use_bf16
 from demur.base.messages import say
-from demur.base.options import TrainOptions
 from demur.calibration.conformal import WORST_SCORE
 from demur.data.store import DecodedImages
 from demur.fitting import budget
+from demur.fitting.cosine_label import feature_similarity
 from demur.fitting.cross_fit import MOST_FITTED
 from demur.fitting.detectors import fit_detectors
 from demur.fitting.features import Extractor
@@ -24,7 +21,6 @@ from demur.fitting.near_copies import Describe, with_near_copies_grouped
 from demur.fitting.plan import Plan
 from demur.fitting.stages import plan_specs, plan_stages, plan_width, with_epochs
 from demur.fitting.strategy import FitResult
-from demur.networks import pretrained
 from demur.networks.network import Network, NetworkSpec
 from demur.scores import runner
 from demur.scores.detector import TestViews
@@ -158,18 +154,3 @@ def _channel_statistics(store: DecodedImages) -> tuple[tuple[float, ...], tuple[
     return tuple(pixels.mean(0).round(4).tolist()), tuple(
         pixels.std(0).clip(0.02).round(4).tolist()
     )
-
-
-def feature_similarity(options: TrainOptions, device: torch.device) -> Similarity | None:
-    """PuzzleShuffle's `cosine` label: how alike a pretrained network finds the two images."""
-    if options.puzzle_label != "cosine":
-        return None
-    source = pretrained.find(options.similarity_backbone, pretrained=True)
-    size = source.side, source.side
-    network = Network.from_timm(source, NetworkSpec("", 2, size)).to(device).eval()
-
-    def similarity(original: Tensor, shuffled: Tensor) -> Tensor:
-        both = interpolate(torch.cat([original, shuffled]), size, mode="bilinear")
-        return cosine_similarity(*network(both).features.chunk(2))
-
-    return similarity
