@@ -238,3 +238,10 @@ def test_deep_images_reach_it_on_the_scale_given(theirs):
 def test_a_network_that_cannot_be_used_is_refused_by_name(network, cause):
     with pytest.raises(DemurError, match=cause):
         wrapped(network())
+
+
+@pytest.mark.parametrize("size", [np.int64(12), np.array([12, 12])])
+def test_a_size_out_of_numpy(theirs, size, tmp_path):
+    wrapped(theirs, size=size).save(tmp_path / "m.demur")
+    loaded = demur.load(tmp_path / "m.demur", network=theirs)
+    assert loaded.predict(NEW[0]) == wrapped(theirs, size=12).predict(NEW[0])

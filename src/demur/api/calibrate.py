@@ -71,7 +71,9 @@ def calibrate(
 
     extractor = Extractor.of(model)
     evidence, descriptions, distances = extractor.observed(state.detector, images, state.heat)
-    calibration = evidence.less(state.rule.allowance).calibration(per_class, confidence)
+    calibration = evidence.less(state.rule.allowance).calibration(
+        bool(per_class), confidence and float(confidence)
+    )
     calibration.check(rate, state.classes)
     rule, record = (
         state.rule.changed(calibration=calibration, false_alarm=rate),
@@ -113,10 +115,10 @@ def _promises(
         raise DemurError("--max-error and --coverage are for models of several classes.")
     bound, sets = state.rule.error_bound, state.rule.label_sets
     return Promises(
-        false_alarm or state.false_alarm,
-        max_error or (bound.max_error if bound else None),
-        coverage or (sets.coverage if sets else None),
-        confidence or (bound.confidence if bound else USUAL_CONFIDENCE),
+        float(false_alarm or state.false_alarm),
+        float(max_error) if max_error else (bound.max_error if bound else None),
+        float(coverage) if coverage else (sets.coverage if sets else None),
+        float(confidence or (bound.confidence if bound else USUAL_CONFIDENCE)),
     )
 
 

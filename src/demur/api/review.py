@@ -64,7 +64,7 @@ def review(
         copies.check_unused(sort)
     with reading_as(encoding):
         pile = _Pile.read(model, list(open_inputs(inputs, data_root)), false_alarm, cache)
-    rate = false_alarm or model.false_alarm
+    rate = float(false_alarm or model.false_alarm)
     found = review_pile(pile.images, np.array([row.unknown for row in pile.rows]), known, rate)
     figures = _figures(found, pile, model.classes, rate)
     if sort is not None:

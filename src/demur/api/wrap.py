@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -78,8 +79,9 @@ def wrap(
     found, published = survey(dataset), getattr(network, "pretrained_cfg", {})
     own = (found.height, found.width) if found.side <= PHOTO_SIDE else (PHOTO_SIDE, PHOTO_SIDE)
     fixed = getattr(getattr(network, "patch_embed", None), "img_size", None)
-    size = size or fixed or tuple(published.get("input_size", (3, *own))[1:])
-    height, width = (size, size) if isinstance(size, int) else size
+    if size is None:
+        size = fixed or tuple(published.get("input_size", (3, *own))[1:])
+    height, width = np.broadcast_to(size, 2).tolist()
     preprocess = Preprocess(height, width, resize, _levels(levels, found.levels))
     declared = class_order.declared_names(network, dataset, classes)
     names = declared or class_order.usual_order(dataset)

@@ -252,6 +252,8 @@ def _checked(option: Field[Any], value: Any) -> Any:
         if not (isinstance(items, list | tuple) and items and all(type(i) is str for i in items)):
             raise DemurError(f"{name} must be a list of names, not {value!r}.")
         return tuple(item.strip() for item in items)
+    if getattr(value, "shape", None) == ():  # NumPy's or torch's scalar
+        value = value.item()
     if isinstance(value, os.PathLike) or (name == "device" and value is not None):
         value = str(value)
     accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)

@@ -76,7 +76,7 @@ class DecisionRule(nn.Module):
     def at_rate(self, false_alarm: float | None, classes: Sequence[str]) -> "DecisionRule":
         rate = self.false_alarm if false_alarm is None else false_alarm
         self.calibration.check(rate, classes)
-        return self.changed(false_alarm=rate)
+        return self.changed(false_alarm=float(rate))
 
     @property
     def thresholds(self) -> list[float]:
