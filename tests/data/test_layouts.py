@@ -212,6 +212,8 @@ def test_class_folders_or_the_table_beside_them(tmp_path, capsys):
     [
         (["train", "test1"], "splits, not classes"),
         (["images", "masks"], "segmentation"),
+        (["JPEGImages", "SegmentationClass", "Annotations"], "segmentation"),
+        (["leftImg8bit", "gtFine"], "segmentation"),
         (["train1/a", "train2/a", "test/a"], "could be the train split"),
         (["val/a", "test/a"], "no train/"),
     ],
@@ -221,6 +223,27 @@ def test_folders_that_are_not_classes_stop_the_run(tmp_path, names, cause):
         flat(tmp_path / name, SET["train"])
     with pytest.raises(DemurError, match=cause):
         open_labelled(tmp_path, "train")
+
+
+@pytest.mark.parametrize(
+    ("folders", "marks"),
+    [
+        (["train/images"], "train/labels/0.txt"),
+        (["JPEGImages", "SegmentationClass", "SegmentationObject"], "Annotations/0.xml"),
+    ],
+)
+def test_images_beside_text_files_of_boxes_stop_the_run(tmp_path, folders, marks):
+    for name in folders:
+        flat(tmp_path / name, SET["train"])
+    put(tmp_path / marks, ["0 0.5 0.5 0.2 0.2"])
+    with pytest.raises(DemurError, match="detection"):
+        open_labelled(tmp_path, "train")
+
+
+def test_classes_may_be_named_after_photos_and_labels(tmp_path):
+    for name in ("labels", "product photos"):
+        flat(tmp_path / name, SET["train"])
+    assert open_labelled(tmp_path, "train").classes == ("labels", "product photos")
 
 
 def test_copies_of_the_set_are_noticed(tmp_path, capsys):

@@ -13,7 +13,7 @@ from demur.base.text import canonical, listing, natural_key
 from demur.data import part_names
 from demur.data.dataset import Dataset
 from demur.data.image_files import looks_like_image
-from demur.data.masks import holds_masks, masks_among
+from demur.data.masks import are_images_and_their_marks, masks_among
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 _UNLABELLED_WORDS = {"pred", "predict", "prediction", "inference", "unlabeled", "unlabelled"}
@@ -95,6 +95,7 @@ def read_classes(
         found[class_folder] = list(image_files(place, _Seen(barred)))
     if not any(found.values()):
         return read_unlabelled(folder, name)
+    _refuse_marked_images(folder, [path.name for path in found if found[path] or entries(path)])
     if empty := [path.name for path, files in found.items() if not files]:
         warn(f"Left out empty class folders in {folder}: {listing(empty)}.")
     loose = [path.name for path in entries(folder) if path.is_file() and looks_like_image(path)]
@@ -158,15 +159,17 @@ def _without_nested_copy(class_folders: list[Path]) -> list[Path]:
     return kept
 
 
-def _check_that_they_are_classes(
-    folder: Path, files: Mapping[Path, list[Path]], groups: Mapping[Path, list[str]]
-) -> None:
-    names = [path.name for path in files]
-    if len(names) > 1 and any(map(holds_masks, names)) and "images" in map(str.casefold, names):
+def _refuse_marked_images(folder: Path, names: list[str]) -> None:
+    if are_images_and_their_marks(names):
         raise DemurError(
             f"{folder} holds {listing(names)}, which are not class folders: it looks like a set "
             "for segmentation or detection. Give a folder for each class, or a CSV of labels."
         )
+
+
+def _check_that_they_are_classes(
+    folder: Path, files: Mapping[Path, list[Path]], groups: Mapping[Path, list[str]]
+) -> None:
     inner = {path.name: frozenset(found) - {""} for path, found in groups.items()}
     shared = Counter(name for found in inner.values() for name in found)
     alike = [

@@ -8,6 +8,13 @@ from demur.data import part_names
 
 _FOLDER_WORDS = {"masks", "labels", "annotations", "segmentations", "gt", "groundtruth", "truth"}
 _ENDING = re.compile(r"[ _.-](mask|gt|seg|segmentation)([ _-]?\d+)?$", re.IGNORECASE)
+# As YOLO, Pascal VOC and Cityscapes name it. `product photos` beside `labels` may be a class.
+_IMAGE_FOLDER = re.compile(r"(jpe?g|png|rgb|left)?[ _-]?(images|imgs?)(8bit)?", re.IGNORECASE)
+
+
+def are_images_and_their_marks(names: Sequence[str]) -> bool:
+    """Whether these folders are those of a set for segmentation or detection."""
+    return any(map(holds_masks, names)) and any(map(_IMAGE_FOLDER.fullmatch, names))
 
 
 def holds_masks(name: str) -> bool:
