@@ -163,6 +163,24 @@ def test_the_small_scale_says_how_long_and_yields_to_options(data, tmp_path, cap
     assert "backbone" not in demur.reproduce("puzzle-table7", tmp_path, scale="small")["changes"]
 
 
+def test_the_small_scale_removes_three_classes_and_gives_no_mean_of_ten(data, tmp_path, capsys):
+    options = {"data": data, "scale": "small", "seeds": 1, "width": 0.02, "epochs": 1}
+    result = demur.reproduce("consistency-table1", tmp_path, **options)
+    said = capsys.readouterr().err
+    assert "6 networks to train" in said and "for 1 epoch at" in said
+    for row in result["tables"][0]["rows"]:
+        assert [cell["mean"] is not None for cell in row["cells"]] == [True] * 3 + [False] * 8
+    lead = (91.57 + 75.10 + 94.09 - 86.53 - 74.67 - 87.70) / 3
+    assert result["claims"][0]["paper"] == pytest.approx(lead)
+
+
+@pytest.mark.parametrize("listed", ['"cifar10"', '["cifar01"]', "3"])
+def test_small_known_must_name_sets_of_the_table(listed, tmp_path):
+    (tmp_path / "t.toml").write_text(f'base = {{ known = "cifar10" }}\nsmall_known = {listed}')
+    with pytest.raises(demur.DemurError, match="small_known"):
+        demur.reproduce(tmp_path / "t.toml", tmp_path)
+
+
 def test_paths_and_numpys_numbers_are_recorded_as_plain_values(data, tmp_path, weights):
     (tmp_path / "t.toml").write_text('base = { known = "cifar10", metric = "accuracy" }')
     options = {**SHRUNK, "similarity_backbone": weights, "epochs": np.int64(1)}

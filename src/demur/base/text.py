@@ -51,6 +51,10 @@ def listing(names: list[str], most: int = 8) -> str:
     return ", ".join(f"'{name}'" for name in names[:most]) + more
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from demur.base.text import duration, listing
+from demur.base.text import counted, duration, listing
 from demur.cli.printing import table
 
 Info = dict[str, Any]
@@ -29,14 +29,14 @@ def _size(info: Info) -> str:
 def _making(info: Info) -> Rows:
     network = f"{' and '.join(info.get('backbones', [info['backbone']]))} at {_size(info)}"
     if "epochs" in info:
-        network += f", width {info['width']:g}, {info['epochs']} epochs"
+        network += f", width {info['width']:g}, {counted(info['epochs'], 'epoch')}"
     images = info["images"]
     held = f"{images['held_out']:,} ({images['tune']:,} tune, {images['calibrate']:,} calibrate)"
     if info["approximate"] and not images["held_out"] and info["recipe"] != "wrapped":
         held = f"none; all {images['calibrate']:,} calibrate, by cross-fitting"
     yield "Recipe", f"{info['recipe']}. {info['why']}".strip(". ")
     yield "Network", network
-    yield "Score", f"{info['score']}, {info['views']} view{'s' * (info['views'] > 1)}"
+    yield "Score", f"{info['score']}, {counted(info['views'], 'view')}"
     yield "Fitted on", f"{images['fit']:,} images, in {duration(info['seconds'])}"
     yield "Held out", held
 

@@ -51,6 +51,7 @@ class Experiment:
     claims: list[Claim] = field(default_factory=list)
     keeps: list[str] = field(default_factory=list)  # settings that are its subject, at any scale
     small: Settings = field(default_factory=dict)  # what else it needs to fit a laptop
+    small_known: list[str] = field(default_factory=list)  # if any, the only sets it trains on there
 
 
 def shipped() -> list[Experiment]:
@@ -77,6 +78,15 @@ def read(path: Path) -> Experiment:
         raise DemurError(f"{path}: a claim takes text, ahead, behind, among and margin.") from error
     if not isinstance(small := declared.get("small", {}), dict):
         raise DemurError(f"{path}: small must be a table of options, such as {{ epochs = 2 }}.")
+    small_known = declared.get("small_known", [])
+    trained_on = [
+        panel.cell(row, column, {}).get("known")
+        for panel in panels
+        for row in panel.rows
+        for column in panel.columns
+    ]
+    if not isinstance(small_known, list) or any(one not in trained_on for one in small_known):
+        raise DemurError(f"{path}: small_known must list sets that its cells name as known.")
     return Experiment(
         name=path.stem,
         title=declared.get("title", path.stem),
@@ -86,6 +96,7 @@ def read(path: Path) -> Experiment:
         claims=claims,
         keeps=declared.get("keeps", []),
         small=small,
+        small_known=small_known,
     )
 
 

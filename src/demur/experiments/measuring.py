@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from demur.base.errors import DemurError, DivergedError, UnavailableError, look_up
 from demur.base.messages import warn
+from demur.base.text import listing
 from demur.data.dataset import Dataset
 from demur.experiments.catalogue import Settings
 from demur.experiments.roles import Roles
@@ -59,6 +60,7 @@ class Bench:
     overrides: dict[str, Any]
     first_seed: int = 0
     without: Sequence[str] = ()  # recipes whose cells stay empty
+    only_known: Sequence[str] = ()  # if any, cells that train on another set stay empty
     missing: dict[str, None] = field(default_factory=dict)
 
     def note_missing(self, error: DemurError) -> None:
@@ -69,6 +71,8 @@ class Bench:
     def run_for(self, cell: Settings, seed: int) -> Run:
         if "known" not in cell:
             raise DemurError("Every cell needs `known`, the role that it trains on.")
+        if self.only_known and cell["known"] not in self.only_known:
+            raise UnavailableError(f"This scale trains only on {listing([*self.only_known])}.")
         options = {"recipe": "plain", **{k: v for k, v in cell.items() if k not in CELL_KEYS}}
         options |= {**self.overrides, "seed": self.first_seed + seed}
         if options.get("puzzle_label") != "cosine":

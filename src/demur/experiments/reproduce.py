@@ -13,7 +13,7 @@ from demur.base.host import sparing_the_host
 from demur.base.keywords import RunKwargs, listing_options
 from demur.base.messages import quiet, say
 from demur.base.options import TrainOptions
-from demur.base.text import duration
+from demur.base.text import counted, duration
 from demur.data.sources import Data
 from demur.experiments import catalogue, figures, tables
 from demur.experiments.measuring import Bench
@@ -74,7 +74,8 @@ def reproduce(
     stem = Path(output) / declared.name
     check_writable(markdown := Path(f"{stem}.md"))
     roles = Roles(data or {}, data_root, limit)
-    bench = Bench(roles, Runs(Path(output) / "runs"), overrides, first_seed, without)
+    only_known = declared.small_known if scale == "small" else []
+    bench = Bench(roles, Runs(Path(output) / "runs"), overrides, first_seed, without, only_known)
     picture, has_tables = None, declared.figure in figures.WITH_TABLES
     checked = TrainOptions.gather(overrides).as_dict()  # paths and NumPy's numbers as JSON has them
     with quiet(checked["quiet"]):
@@ -119,7 +120,7 @@ def _say_how_long(panels: list[catalogue.Panel], bench: Bench, seeds: int) -> No
                 timed[place] = timed.get(place) or seconds_to_train(run)
                 left.append(timed[place])
     if left:
-        networks = f"{len(left)} network{'s' * (len(left) > 1)}"
+        networks = counted(len(left), "network")
         say(f"{networks} to train: about {duration(sum(left))} here, and then scoring.")
 
 
@@ -140,7 +141,7 @@ def _draw(declared: catalogue.Experiment, bench: Bench, results: Any, path: Path
 def _markdown(result: Figures) -> str:
     remarks = []
     if result["tables"]:
-        seeds = f"{result['seeds']} seed{'s' * (result['seeds'] > 1)}"
+        seeds = counted(result["seeds"], "seed")
         remarks.append(
             f"Ours is the mean ± standard deviation of {seeds}; the paper's is in brackets."
         )

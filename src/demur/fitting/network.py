@@ -9,6 +9,7 @@ import torch
 
 from demur.base.devices import use_bf16
 from demur.base.messages import say
+from demur.base.text import counted
 from demur.calibration.conformal import WORST_SCORE
 from demur.data.store import DecodedImages
 from demur.fitting import budget
@@ -96,8 +97,8 @@ class _Run:
         make_detector(self.score, self.views, networks)  # refuses before training
         torch.manual_seed(options.seed + 1 + distributed.rank())
         say(
-            f"Training on {len(self.split.fit):,} images for {stages[0].epochs} epochs at width "
-            f"{schedule['width']:g}, on {self.device}."
+            f"Training on {len(self.split.fit):,} images for {counted(stages[0].epochs, 'epoch')} "
+            f"at width {schedule['width']:g}, on {self.device}."
         )
         source = BatchSource(self.split.fit, self.inputs.outliers, self.device, options.seed)
         history = History(options.log, options.tensorboard)
