@@ -48,7 +48,10 @@ def details(results):
 
 def pages():
     """Each file's text as the results give it."""
-    files = sorted((DOCS / "papers").glob("*.json"), key=lambda one: (one.stem != "headline", one))
+    files = sorted(
+        (DOCS / "papers").glob("*.json"),
+        key=lambda file: (not file.stem.startswith("headline"), file.stem),
+    )
     results = {file.stem: json.loads(file.read_text()) for file in files}
     before, rest = (DOCS / "papers.md").read_text().split(START)
     page = f"{before}{START}\n\n{findings(results)}\n\n{END}{rest.split(END)[1]}"
