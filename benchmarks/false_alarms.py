@@ -3,7 +3,8 @@
 plain     trained on train/, and also tested on worn copies of the test images
 copies    trained on each folder given with --also in place of train/
 rare      each class in turn cut to 20 images, beside the others as one or several classes
-outliers  each class in turn refused from 20 examples, while a second one is left out
+outliers  each class in turn refused from 20 examples, while a second one is left out;
+          with --foreign, also given 20 images of that DATA in their place
 """
 
 import argparse
@@ -87,23 +88,19 @@ def rare(train, test, arguments):
 def outliers(train, test, arguments):
     rows = []
     for label, name in enumerate(train.classes):
-        other = (label + 2) % len(train.classes)
+        other, random = (label + 2) % len(train.classes), np.random.default_rng(label)
         known = train.only_classes(set(train.classes) - {name, train.classes[other]})
-        examples = np.random.default_rng(label).permutation(np.flatnonzero(train.labels == label))
-        row = [name]
-        for given in (None, train.subset(examples[:FEW])):
-            unknown = judged(fit(known, arguments, given), test).unknown
-            kinds = (
-                test.labels == label,
-                test.labels == other,
-                ~np.isin(test.labels, [label, other]),
-            )
-            row += [unknown[kind].mean() for kind in kinds]
-        rows.append(row)
+        own = random.permutation(np.flatnonzero(train.labels == label))
+        given = {"none": None, "of that kind": train.subset(own[:FEW])}
+        if arguments.foreign:
+            foreign = open_labelled(arguments.foreign, "train")
+            given["foreign"] = foreign.subset(random.permutation(len(foreign))[:FEW])
+        kinds = test.labels == label, test.labels == other, ~np.isin(test.labels, [label, other])
+        verdicts = (judged(fit(known, arguments, one), test) for one in given.values())
+        rows.append([name, *(one.unknown[kind].mean() for one in verdicts for kind in kinds)])
     columns = ["that kind", "the other", "false alarms"]
-    print_with_mean(
-        ["Refused", "Without: that kind", *columns[1:], "With: that kind", *columns[1:]], rows
-    )
+    header = [f"Examples {examples}: {column}" for examples in given for column in columns]
+    print_with_mean(["Refused", *header], rows)
 
 
 def print_with_mean(header, rows):
@@ -119,6 +116,7 @@ def main():
     parser.add_argument("data")
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--also", nargs="+", default=[], metavar="FOLDER")
+    parser.add_argument("--foreign", metavar="DATA")
     parser.add_argument("--no-worn", dest="worn", action="store_false")
     parser.add_argument("--recipe", default="auto")
     arguments = parser.parse_args()

@@ -37,10 +37,10 @@ def features(count, seed, shift=0.0, along=0):
     return Outputs.of(torch.zeros(count, 3), normalize(points)), labels
 
 
-def alarm_rates(adjustments, tested):
+def alarm_rates(adjustments, tested, outlier_shift=4):
     (known, labels), name = features(300, 0), "axis-distance"
     makers = makers_of([name], TestViews.of((32, 32)), 1, adjustments)
-    outliers = features(20, 1, shift=4)[0] if OUTLIERS in adjustments else None
+    outliers = features(20, 1, outlier_shift)[0] if OUTLIERS in adjustments else None
     heads = fit_heads(known, labels, 3)
     cross_fit = CrossFit(known, labels, np.arange(300) % 5, makers, heads, outliers)
     if WEAR in adjustments:
@@ -68,6 +68,12 @@ def test_examples_get_their_kind_refused_and_cost_other_unknowns_little():
     assert after[0] == pytest.approx(0.05, abs=0.03) and after[2] > before[2] - 0.1
 
 
+def test_examples_unlike_every_known_image_take_no_false_alarms_from_other_unknowns():
+    foreign = features(900, 5, shift=40)
+    before, after = (alarm_rates(one, [CLEAN, foreign, OTHER], 40) for one in ([], [OUTLIERS]))
+    assert after[1] == 1 and after == pytest.approx(before, abs=0.01)
+
+
 def test_wear_lowers_the_scores_of_worn_images_unless_it_is_the_defect(weights):
     tired = np.stack([worn(image) for image in NEW[0]])
     usual, strict = (demur.train(DATA, backbone=weights, wear=w, quiet=True) for w in (True, False))
@@ -89,7 +95,7 @@ def test_outliers_are_stored_with_the_model_and_raise_their_kinds_scores(weights
     usual, yellow = demur.train(DATA, **options), images[labels == 3]
     demur.train(DATA, tmp_path / "m.demur", outliers=yellow[:10], **options)
     taught = demur.load(tmp_path / "m.demur")
-    assert taught.info()["adjustments"] == ["wear", "outliers"] and taught.classes == usual.classes
+    assert taught.info()["adjustments"] == ["wear", "rejects"] and taught.classes == usual.classes
     assert (
         scores_of(taught.predict(yellow[10:])) > scores_of(usual.predict(yellow[10:])) + 1
     ).all()

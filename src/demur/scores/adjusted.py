@@ -11,14 +11,16 @@ from demur.scores.detector import Detector, TestViews
 from demur.scores.fused import NormalRank
 from demur.scores.outputs import Needs, Outputs
 
-WEAR, OUTLIERS = "wear", "outliers"
+WEAR, OUTLIERS = "wear", "rejects"
+_RANKED_OUTLIERS = "outliers"  # in stored files only: likeness counts by its normal rank
 OUTLIER_LABEL = -1
 MOST_FORGIVEN = 3  # standard deviations of known images' scores
 _MOST_IN_KERNEL = 1000  # known images; and as many outliers
 _KERNEL_RIDGE = 0.03
-# Likeness to the outliers counts only past this normal quantile of known images, so that it
-# spends few of the false alarms that other unknowns are caught with.
-_LIKENESS_FROM, _LIKENESS_WEIGHT = 1.5, 2.0
+# Likeness counts only past both a fixed level and that of most known images. Outliers that
+# resemble none of them, or many, then spend few of the false alarms that catch other unknowns.
+_LEAST_LIKENESS, _KNOWN_SHARE_BELOW = 0.1, 0.95
+_LIKENESS_WEIGHT = 15  # standard deviations of known images' scores
 
 
 class WearEstimate(nn.Module):
@@ -78,10 +80,12 @@ class Adjusted(Detector):
     """
 
     spread: Tensor
+    usual_likeness: Tensor
 
     def __init__(self, setup: TestViews, inner: Detector, adjustments: Sequence[str]) -> None:
         super().__init__(setup)
         self.inner, self.adjustments = inner, tuple(adjustments)
+        self.has_outliers = not {OUTLIERS, _RANKED_OUTLIERS}.isdisjoint(adjustments)
         self.wear, self.likeness, self.rank = WearEstimate(), OutlierLikeness(), NormalRank()
         networks = sorted({part.network for part in inner.needs.flat()})
         plain = [Needs(network=index) for index in networks]
@@ -95,7 +99,7 @@ class Adjusted(Detector):
         features, is_known = outputs.joined_features, labels != OUTLIER_LABEL
         self.inner.fit(outputs.rows(is_known).select(self.inner.fit_needs), labels[is_known])
         self.wear.reset(features)
-        if OUTLIERS in self.adjustments:
+        if self.has_outliers:
             self.likeness.fit(features[is_known], features[~is_known])
 
     def logits(self, outputs: Outputs) -> Tensor:
@@ -104,22 +108,25 @@ class Adjusted(Detector):
     def raw(self, outputs: Outputs) -> Tensor:
         features = outputs.joined_features
         wear = self.wear(features)
-        likeness = self.likeness(features) if OUTLIERS in self.adjustments else wear * 0
+        likeness = self.likeness(features) if self.has_outliers else wear * 0
         return torch.cat([self.inner.raw(outputs), wear[:, None], likeness[:, None]], dim=1)
 
     def set_scales(self, raw: Tensor) -> None:
         self.inner.set_scales(raw[:, :-2])
         self.register_buffer("spread", self.unadjusted(raw).std().nan_to_num())
-        self.rank.fit(raw[:, -1])
+        usual = raw[:, -1].nanquantile(_KNOWN_SHARE_BELOW).clamp(min=_LEAST_LIKENESS)
+        self.register_buffer("usual_likeness", usual)
 
     def unadjusted(self, raw: Tensor) -> Tensor:
         return self.inner.combine(raw[:, :-2])
 
     def rejection(self, raw: Tensor) -> Tensor:
         """What likeness to the outliers adds."""
-        if OUTLIERS not in self.adjustments:
+        if not self.has_outliers:
             return torch.zeros_like(raw[:, -1])
-        return _LIKENESS_WEIGHT * self.spread * (self.rank(raw[:, -1]) - _LIKENESS_FROM).relu()
+        if _RANKED_OUTLIERS in self.adjustments:
+            return 2 * self.spread * (self.rank(raw[:, -1]) - 1.5).relu()
+        return _LIKENESS_WEIGHT * self.spread * (raw[:, -1] - self.usual_likeness).relu()
 
     def combine(self, raw: Tensor) -> Tensor:
         return self.unadjusted(raw) - raw[:, -2] + self.rejection(raw)
