@@ -63,9 +63,7 @@ def with_anomalib(arguments, paths):
     }
     command = [arguments.anomalib, Path(__file__).with_name("patchcore.py")]
     output = subprocess.check_output(command, input=json.dumps(asked), text=True)
-    found = json.loads(output.splitlines()[-1])
-    print(f"PatchCore with its defaults: {found['rate_with_defaults']:.1f} images a second.")
-    return found
+    return json.loads(output.splitlines()[-1])
 
 
 def main():

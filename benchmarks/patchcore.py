@@ -11,19 +11,36 @@ import torch
 from anomalib.data.utils import read_image
 from anomalib.models import Patchcore
 from anomalib.models.components import KCenterGreedy
+from lightning import seed_everything
 
-BATCH = 8
+BATCH, SHORT_LIST = 8, 1024
 
 
-def update_distances(sampler, cluster_center):
-    """anomalib's step of the coreset search as one product. It picks the same patches, sooner."""
-    if sampler.min_distances is None:
-        sampler.features = sampler.features - sampler.features.mean(dim=0)
-        sampler.squares = sampler.features.square().sum(dim=1)
-        sampler.min_distances = torch.full((len(sampler.features), 1), torch.inf)
-    products = sampler.features @ sampler.features[cluster_center]
-    squares = sampler.squares + sampler.squares[cluster_center] - 2 * products
-    sampler.min_distances = sampler.min_distances.minimum(squares[:, None])
+def select_coreset(sampler):
+    """anomalib's greedy search, which picks the same patches sooner: while the farthest patch is
+    on a short list, the distances of the others need no update."""
+    sampler.model.fit(sampler.embedding)
+    points = sampler.model.transform(sampler.embedding)
+    points -= points.mean(dim=0)
+    chosen, done = torch.randint(len(points), (1,)).tolist(), 0
+    nearest = torch.full((len(points),), torch.inf)
+    while len(chosen) < sampler.coreset_size:
+        nearest = nearest.minimum(torch.cdist(points, points[chosen[done:]]).amin(dim=1))
+        done = len(chosen)
+        gaps, rows = nearest.topk(SHORT_LIST)
+        between, farthest_other = torch.cdist(points[rows], points[rows]), gaps[-1]
+        while gaps.max() >= farthest_other and len(chosen) < sampler.coreset_size:
+            chosen.append(int(rows[gaps.argmax()]))
+            gaps = gaps.minimum(between[gaps.argmax()])
+    return chosen
+
+
+def check_selection():
+    sampler, found = KCenterGreedy(torch.randn(3 * SHORT_LIST, 400), 0.1), []
+    for select in (KCenterGreedy.select_coreset_idxs, select_coreset):
+        seed_everything(0, verbose=False)
+        found.append(set(select(sampler)))
+    assert found[0] == found[1]
 
 
 def batches(patchcore, paths):
@@ -40,19 +57,11 @@ def timed_scores(patchcore, paths):
     return scores.flatten().tolist(), len(paths) / (time.perf_counter() - start)
 
 
-def rate_with_defaults(asked):
-    """Speed hangs on sizes alone, so this needs neither the weights nor the long coreset search."""
-    patchcore = Patchcore(pre_trained=False)
-    patches = patchcore.model.train()(next(batches(patchcore, asked["train"][:1])))
-    count = int(patchcore.coreset_sampling_ratio * len(patches) * len(asked["train"]))
-    patchcore.model.memory_bank = torch.randn(count, patches.shape[1])
-    return timed_scores(patchcore, asked["test"][: 2 * BATCH])[1]
-
-
 @torch.no_grad()
 def main():
+    check_selection()
+    KCenterGreedy.select_coreset_idxs = select_coreset
     asked, start = json.load(sys.stdin), time.perf_counter()
-    KCenterGreedy.update_distances = update_distances
     patchcore = Patchcore(**asked["options"])
     patchcore.model.train().feature_extractor.eval()
     for batch in batches(patchcore, asked["train"]):
@@ -60,8 +69,7 @@ def main():
     patchcore.fit()
     seconds = time.perf_counter() - start
     scores, rate = timed_scores(patchcore, asked["test"])
-    found = {"scores": scores, "seconds": seconds, "rate": rate}
-    print(json.dumps({**found, "rate_with_defaults": rate_with_defaults(asked)}))
+    print(json.dumps({"scores": scores, "seconds": seconds, "rate": rate}))
 
 
 if __name__ == "__main__":
