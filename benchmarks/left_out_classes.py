@@ -23,6 +23,7 @@ from demur.data.sources import open_labelled
 from demur.data.store import decode_all
 from demur.fitting.run import prepared
 from demur.metrics.detection import auroc, tnr_at_tpr95
+from demur.scores.registry import plain_needs
 
 RIVALS = {
     "ViM": lambda head, count: ood.ViM(None, count // 2, head.weight, head.bias),
@@ -45,12 +46,19 @@ def train_and_test(data, every):
 
 @torch.no_grad()
 def rivals_scores(result, test):
-    fitted, tested = (result.extractor.features(one).cpu() for one in (result.split.fit, test))
-    own = result.extractor.networks[0].head
+    """Several backbones' features stand side by side, under the mean of their heads."""
+    extractor, heads = result.extractor, [one.head for one in result.extractor.networks]
+    needs = plain_needs(extractor.networks)
+    fitted, tested = (
+        extractor.remembered(images, needs).joined_features.cpu()
+        for images in (result.split.fit, test)
+    )
+    weight = torch.cat([one.weight for one in heads], dim=1).cpu() / len(heads)
+    bias = torch.stack([one.bias for one in heads]).mean(dim=0).cpu()
     # In the span of the features every distance and logit is the same, and far quicker to get.
     basis = torch.linalg.qr(torch.cat([fitted, tested]).T).Q
-    head = torch.nn.Linear(basis.shape[1], own.out_features).requires_grad_(False)
-    head.weight[:], head.bias[:] = own.weight.cpu() @ basis, own.bias.cpu()
+    head = torch.nn.Linear(basis.shape[1], len(bias)).requires_grad_(False)
+    head.weight[:], head.bias[:] = weight @ basis, bias
     fitted, tested, labels = fitted @ basis, tested @ basis, result.split.fit.labels
     scores = {"MaxLogit": ood.MaxLogit(None).predict_logits(head(tested)).numpy()}
     for name, make in RIVALS.items():
@@ -69,17 +77,16 @@ def measure(data, recipe, arguments):
         for name in names:
             result = strategy.fit(inputs.without(name))
             is_new, verdicts = images.labels == test.classes.index(name), result.judge(images)
-            rivals = rivals_scores(result, images) if recipe != "best" else {}
-            for kind, scores in {"demur": verdicts.score, **rivals}.items():
+            for kind, scores in {"demur": verdicts.score, **rivals_scores(result, images)}.items():
                 sides = scores[~is_new], scores[is_new]
                 found[kind].append([auroc(*sides), tnr_at_tpr95(*sides)])
             at_threshold.append([verdicts.unknown[~is_new].mean(), verdicts.unknown[is_new].mean()])
             chosen = result.description["backbones"], result.fitted.score
             print(name, np.round(found["demur"][-1], 3), *chosen, flush=True)
     means = {kind: np.mean(rows, axis=0) for kind, rows in found.items()}
-    ours, rival = means.pop("demur"), max(means, key=lambda kind: means[kind][0], default=None)
+    ours, rival = means.pop("demur"), max(means, key=lambda kind: means[kind][0])
     row = [Path(data).name, f"{len(names)} of {len(train.classes)}", f"`{recipe}`", pair(ours)]
-    row += [f"{pair(means[rival])}, {rival}" if rival else "", pair(np.mean(at_threshold, axis=0))]
+    row += [f"{pair(means[rival])}, {rival}", pair(np.mean(at_threshold, axis=0))]
     print(row, flush=True)
     return row
 
