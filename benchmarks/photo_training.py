@@ -1,8 +1,10 @@
-"""The default `train` on a photo folder, beside the backbone's bare forward pass and `audit`."""
+"""The default `train` on a photo folder, beside the backbone's bare forward pass and `audit`.
+
+The bare pass is timed on 16 images, and scaled to the folder.
+"""
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import timm
@@ -30,11 +32,8 @@ def main():
         images = torch.randn(16, 3, *spec.size)
         sizes = {size: lambda s=size: [backbone(b) for b in images.split(s)] for size in (4, 8, 16)}
         seconds = side_by_side(sizes, rounds=1)
-        fastest = min(seconds, key=seconds.get)
-        start = time.perf_counter()
-        for done in range(0, count, fastest):
-            backbone(images[: min(fastest, count - done)])
-        bare = time.perf_counter() - start
+    fastest = min(seconds, key=seconds.get)
+    bare = seconds[fastest] * count / len(images)
     report = arguments.output.with_suffix(".audit.html")
     figures = arguments.output.with_suffix(".audit.json")
     with tempfile.TemporaryDirectory() as empty_cache:
