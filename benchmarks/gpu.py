@@ -78,13 +78,15 @@ class Part:
         }
         bound = [part for role, data in roles.items() for part in ("--data", f"{role}={data}")]
         settings = [part for setting in given.set for part in ("--set", setting)]
-        command = [*DEMUR, "reproduce", "headline", "--epochs", "30", "--seeds", "1", *bound]
+        settings += ["--limit", given.limit] if given.limit else []
+        command = [*DEMUR, "reproduce", "headline", "--epochs", given.epochs, "--seeds", "1"]
         try:
-            self.run(*command, *settings, "-o", given.output / "papers", "--json", figures)
+            self.run(*command, *bound, *settings, "-o", given.output / "papers", "--json", figures)
         except subprocess.TimeoutExpired:
             return None
         result = json.loads(figures.read_text())
-        if result["missing"]:
+        # The second table's TinyImageNet and textures are extras, which may be missing.
+        if not all(cell["values"] for row in result["tables"][0]["rows"] for cell in row["cells"]):
             raise PartFailedError(result["markdown"])
         return {"output": result["markdown"]}
 
@@ -150,6 +152,8 @@ def main():
     parser.add_argument("--all", action="store_true")
     parser.add_argument("--only", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--seconds", type=float, default=570, help="that a part may take")
+    parser.add_argument("--epochs", type=int, default=30, help="for `papers`")
+    parser.add_argument("--limit", type=int, help="images of each set, to rehearse `papers`")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="for `papers`")
     parser.add_argument("--also", nargs=argparse.REMAINDER, default=[], help="flags for `train`")
     arguments = parser.parse_args()

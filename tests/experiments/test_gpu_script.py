@@ -1,0 +1,34 @@
+"""benchmarks/gpu.py gets few chances on a GPU, so its longest part is rehearsed here."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from support import chequered, tinted
+
+SCRIPT = Path(__file__).parents[2] / "benchmarks/gpu.py"
+
+
+def run_papers(folder, unknown):
+    images, labels = tinted(10, side=32)
+    np.savez(known := folder / "known.npz", images=images, labels=labels)
+    data = ["--train", known, "--known", known, "--unknown", unknown]
+    tiny = ["--epochs", "1", "--limit", "30", "--set", "backbone=shallow", "width=0.05"]
+    command = [sys.executable, SCRIPT, "--output", folder, "--only", "papers", *data, *tiny]
+    code = subprocess.run(command, capture_output=True).returncode
+    return code, json.loads((folder / "results.json").read_text())
+
+
+def test_the_papers_part_needs_only_the_sets_that_it_is_given(tmp_path):
+    np.savez(unknown := tmp_path / "unknown.npz", images=chequered(10, 32))
+    code, results = run_papers(tmp_path, unknown)
+    assert code == 0 and "failed" not in results["papers"]
+    assert "| Final |" in results["papers"]["output"]
+
+
+def test_empty_main_cells_are_a_failure(tmp_path):
+    code, results = run_papers(tmp_path, "cifar100:test")
+    assert code == 1 and results["papers"]["failed"]
+    assert "CIFAR-100 is missing" in results["papers"]["output"]
