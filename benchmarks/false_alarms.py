@@ -3,7 +3,7 @@
 plain     trained on train/, and also tested on worn copies of the test images
 copies    trained on each folder given with --also in place of train/
 rare      each class in turn cut to 20 images, beside the others as one or several classes
-outliers  each class in turn refused from 20 examples, while a second one is left out;
+outliers  each class in turn refused from 20 examples, while each of --pairs others is left out;
           with --foreign, also given 20 images of that DATA in their place
 """
 
@@ -86,21 +86,28 @@ def rare(train, test, arguments):
 
 
 def outliers(train, test, arguments):
-    rows = []
+    foreign = arguments.foreign and open_labelled(arguments.foreign, "train")
+    count, rows = len(train.classes), []
     for label, name in enumerate(train.classes):
-        other, random = (label + 2) % len(train.classes), np.random.default_rng(label)
-        known = train.only_classes(set(train.classes) - {name, train.classes[other]})
+        random = np.random.default_rng(label)
         own = random.permutation(np.flatnonzero(train.labels == label))
         given = {"none": None, "of that kind": train.subset(own[:FEW])}
-        if arguments.foreign:
-            foreign = open_labelled(arguments.foreign, "train")
+        if foreign:
             given["foreign"] = foreign.subset(random.permutation(len(foreign))[:FEW])
-        kinds = test.labels == label, test.labels == other, ~np.isin(test.labels, [label, other])
-        verdicts = (judged(fit(known, arguments, one), test) for one in given.values())
-        rows.append([name, *(one.unknown[kind].mean() for one in verdicts for kind in kinds)])
+        others = ((label + step) % count for step in range(1, count)[: arguments.pairs])
+        each = [refused(train, test, (label, one), given.values(), arguments) for one in others]
+        rows.append([name, *np.mean(each, axis=0)])
     columns = ["that kind", "the other", "false alarms"]
     header = [f"Examples {examples}: {column}" for examples in given for column in columns]
     print_with_mean(["Refused", *header], rows)
+
+
+def refused(train, test, left_out, examples, arguments):
+    """With each set of examples: the share of each left-out class, and of the known ones."""
+    known = train.only_classes(set(train.classes) - {train.classes[one] for one in left_out})
+    kinds = [*(test.labels == one for one in left_out), ~np.isin(test.labels, left_out)]
+    verdicts = (judged(fit(known, arguments, one), test) for one in examples)
+    return [one.unknown[kind].mean() for one in verdicts for kind in kinds]
 
 
 def print_with_mean(header, rows):
@@ -117,6 +124,7 @@ def main():
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--also", nargs="+", default=[], metavar="FOLDER")
     parser.add_argument("--foreign", metavar="DATA")
+    parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--no-worn", dest="worn", action="store_false")
     parser.add_argument("--recipe", default="auto")
     arguments = parser.parse_args()

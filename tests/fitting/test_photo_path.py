@@ -37,8 +37,8 @@ def features(count, seed, shift=0.0, along=0):
     return Outputs.of(torch.zeros(count, 3), normalize(points)), labels
 
 
-def alarm_rates(adjustments, tested, outlier_shift=4):
-    (known, labels), name = features(300, 0), "axis-distance"
+def alarm_rates(adjustments, tested, outlier_shift=4, name=backbones.WIDE_SCORE):
+    known, labels = features(300, 0)
     makers = makers_of([name], TestViews.of((32, 32)), 1, adjustments)
     outliers = features(20, 1, outlier_shift)[0] if OUTLIERS in adjustments else None
     heads = fit_heads(known, labels, 3)
@@ -69,8 +69,9 @@ def test_examples_get_their_kind_refused_and_cost_other_unknowns_little():
 
 
 def test_examples_unlike_every_known_image_take_no_false_alarms_from_other_unknowns():
-    foreign = features(900, 5, shift=40)
-    before, after = (alarm_rates(one, [CLEAN, foreign, OTHER], 40) for one in ([], [OUTLIERS]))
+    """With a score whose axes they do not move, so that only their likeness acts."""
+    tested = [CLEAN, features(900, 5, shift=40), OTHER]
+    before, after = (alarm_rates(one, tested, 40, "axis-distance") for one in ([], [OUTLIERS]))
     assert after[1] == 1 and after == pytest.approx(before, abs=0.01)
 
 
@@ -190,6 +191,18 @@ def test_several_backbones_make_one_model(weights, larger, tmp_path):
     assert model.export(tmp_path / "m.onnx")["largest_score_difference"] < 0.01
     with pytest.raises(DemurError, match="only one backbone"):
         demur.evaluate(model, NEW, score="odin")
+
+
+def test_outliers_move_the_axes_on_every_backbone(weights, larger):
+    options = {"backbone": f"{weights},{larger}", "score": backbones.WIDE_SCORE, "quiet": True}
+    usual, taught = (
+        demur.train(DATA, outliers=one, **options).parts.rule.detector.inner.members
+        for one in (None, chequered(10))
+    )
+    for before, after in zip(usual, taught, strict=True):
+        (axis, distance), (moved, same) = before.parts, after.parts
+        assert (axis.centre - moved.centre).norm() > 0.01
+        assert torch.allclose(distance.centre, same.centre)
 
 
 def test_best_tries_each_backbone_and_their_sum(weights, larger):

@@ -113,6 +113,15 @@ def test_a_file_of_every_format_version_still_gives_its_answers(version, kind):
     assert scores_of(rows) == pytest.approx(expected["scores"], rel=1e-3, abs=5e-3)
 
 
+def test_a_stored_model_with_known_rejects_gives_its_answers():
+    expected = json.loads((STORED / "v2.json").read_text())["rejects"]
+    model = demur.load(STORED / "v2-rejects.demur", precision="float32")
+    rows = model.predict(STORED / "images.npz")
+    assert model.info()["adjustments"] == ["wear", "rejects"]
+    assert [row.label for row in rows] == expected["labels"]
+    assert scores_of(rows) == pytest.approx(expected["scores"], rel=1e-3, abs=5e-3)
+
+
 @pytest.mark.parametrize("name", ["v2-careful.demur", "v2-careful.onnx", "v2-one-class.demur"])
 def test_the_further_parts_of_version_2_open_whole(name):
     expected = json.loads((STORED / "v2.json").read_text())[Path(name).stem[3:]]

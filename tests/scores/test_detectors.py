@@ -132,22 +132,35 @@ def test_the_ranking_is_that_of_pytorch_ood(bench, name, least):
     assert spearmanr(detector(outputs), other.predict(to_float(test)).detach()).statistic >= least
 
 
-def test_the_class_axes_are_those_of_scikit_learns_shrunk_covariance():
+@pytest.mark.parametrize(
+    ("name", "shrinkage", "shares"),  # of the classes' and the outliers' mean, in the axes' start
+    [
+        ("class-distance", 0.9, None),
+        ("class-axis", 0.3, (1, 0)),
+        ("shifted-axis", 0.3, (0.8, 0)),
+        ("shifted-axis", 0.3, (0.6, 0.2)),
+    ],
+)
+def test_the_class_axes_are_those_of_scikit_learns_shrunk_covariance(name, shrinkage, shares):
     labels = torch.arange(300) % 3
     points = torch.randn(300, 12) @ torch.randn(12, 12) + 3 * torch.randn(3, 12)[labels]
     outputs = Outputs.of(torch.zeros(300, 3), points)
+    outliers = Outputs.of(torch.zeros(20, 3), torch.randn(20, 12) + 1)
     unit = outputs.unit_features.double().numpy()
     means = np.stack([unit[labels == label].mean(0) for label in range(3)])
-    centred, axes = unit - means.mean(0), means - means.mean(0)
-    for name, shrinkage in (("class-distance", 0.9), ("class-axis", 0.3)):
-        spread = ShrunkCovariance(shrinkage=shrinkage).fit(unit - means[labels])
-        expected = np.min([spread.mahalanobis(unit - mean) for mean in means], axis=0)
-        if name == "class-axis":
-            lengths = np.sqrt(spread.mahalanobis(axes))
-            expected = -(centred @ spread.precision_ @ axes.T / lengths).max(1)
-        detector = make_detector(name, SETUP)
-        detector.fit(outputs, labels)
-        assert detector(outputs).numpy() == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    spread = ShrunkCovariance(shrinkage=shrinkage).fit(unit - means[labels])
+    detector = make_detector(name, SETUP)
+    detector.fit(outputs, labels)
+    expected = np.min([spread.mahalanobis(unit - mean) for mean in means], axis=0)
+    if shares:
+        start = shares[0] * means.mean(0) + shares[1] * outliers.unit_features.numpy().mean(0)
+        lengths = np.sqrt(spread.mahalanobis(means - start))
+        expected = -((unit - start) @ spread.precision_ @ (means - start).T / lengths).max(1)
+        if name == "shifted-axis":
+            expected /= lengths.mean()
+        if shares[1]:
+            detector.fit_outliers(outliers)
+    assert detector(outputs).numpy() == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
 
 def test_the_closed_forms_are_scikit_learns_ridge_regressions():

@@ -18,7 +18,7 @@ SECOND_OPINION = "siglip-base"
 MOST_FOR_STRONGEST = 5000  # images, on a CPU
 _STAND_INS = ("dinov2-base", SECOND_OPINION, "dinov2-with-registers-small")
 
-WIDE_SCORE, NARROW_SCORE = "axis-distance", "logit2-knn-mahalanobis"
+WIDE_SCORE, NARROW_SCORE = "shifted-axis-distance", "logit2-knn-mahalanobis"
 _LEAST_WIDE = 768
 _LAST_FOUR = ("class:-4", "class:-3", "class:-2", "class:-1")
 

@@ -100,6 +100,7 @@ class Adjusted(Detector):
         self.inner.fit(outputs.rows(is_known).select(self.inner.fit_needs), labels[is_known])
         self.wear.reset(features)
         if self.has_outliers:
+            self.inner.fit_outliers(outputs.rows(~is_known).select(self.inner.fit_needs))
             self.likeness.fit(features[is_known], features[~is_known])
 
     def logits(self, outputs: Outputs) -> Tensor:
@@ -114,8 +115,9 @@ class Adjusted(Detector):
     def set_scales(self, raw: Tensor) -> None:
         self.inner.set_scales(raw[:, :-2])
         self.register_buffer("spread", self.unadjusted(raw).std().nan_to_num())
-        usual = raw[:, -1].nanquantile(_KNOWN_SHARE_BELOW).clamp(min=_LEAST_LIKENESS)
-        self.register_buffer("usual_likeness", usual)
+        if self.has_outliers:
+            usual = raw[:, -1].nanquantile(_KNOWN_SHARE_BELOW).clamp(min=_LEAST_LIKENESS)
+            self.register_buffer("usual_likeness", usual)
 
     def unadjusted(self, raw: Tensor) -> Tensor:
         return self.inner.combine(raw[:, :-2])

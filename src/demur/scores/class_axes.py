@@ -1,4 +1,4 @@
-"""Two scores from the class means and the main directions in which images vary around them.
+"""Scores from the class means and the main directions in which images vary around them.
 
 Their state and their fitting time grow with the features, not with the square of anything.
 """
@@ -11,6 +11,7 @@ from demur.scores.detector import Detector
 from demur.scores.outputs import Outputs
 
 _DIRECTIONS = 192
+_SHIFT = 0.2
 
 
 class _Whitened(Detector):
@@ -53,6 +54,30 @@ class ClassAxis(_Whitened):
     def forward(self, outputs: Outputs) -> Tensor:
         axes = torch.nn.functional.normalize(self.means)
         return -(self.whitened(outputs.unit_features) @ axes.T).amax(dim=1)
+
+
+class ShiftedAxis(ClassAxis):
+    """The same, with the axes' start moved a fifth of the way to zero, and as far to any outliers.
+
+    From the classes' own centre an axis tells only one class from the others. From here it also
+    asks for what they have in common.
+    """
+
+    def fit(self, outputs: Outputs, labels: Tensor) -> None:
+        super().fit(outputs, labels)
+        self._start_from((1 - _SHIFT) * self.centre)
+
+    def fit_outliers(self, outputs: Outputs) -> None:
+        of_classes = self.centre / (1 - _SHIFT)
+        self._start_from(self.centre + _SHIFT * (outputs.unit_features.mean(dim=0) - of_classes))
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        # More images shorten the axes. Unless measured in their length, the final model would
+        # score known images higher than the folds that set its threshold do.
+        return super().forward(outputs) / self.means.norm(dim=1).mean().clamp(min=1e-6)
+
+    def _start_from(self, point: Tensor) -> None:
+        self.means, self.centre = self.means - self.whitened(point), point
 
 
 class ClassDistance(_Whitened):

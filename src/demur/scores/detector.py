@@ -73,6 +73,9 @@ class Detector(nn.Module):
     def fit(self, outputs: Outputs, labels: Tensor) -> None:
         """Learn from N training images. `labels`, (N,), are positions in the model's classes."""
 
+    def fit_outliers(self, outputs: Outputs) -> None:
+        """After `fit`, learn from the examples of things to refuse, if a frozen model has any."""
+
     def tune(self, outputs: Outputs) -> None:
         """Set scales from known images that neither the network nor `fit` has seen."""
 

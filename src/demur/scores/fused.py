@@ -79,6 +79,10 @@ class Fused(Detector):
         for part in self.parts:
             part.fit(outputs.select(part.fit_needs), labels)
 
+    def fit_outliers(self, outputs: Outputs) -> None:
+        for part in self.parts:
+            part.fit_outliers(outputs.select(part.fit_needs))
+
     def tune(self, outputs: Outputs) -> None:
         for part in self.parts:
             part.tune(outputs.select(part.tune_needs))

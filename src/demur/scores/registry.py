@@ -7,7 +7,7 @@ from demur.base.errors import DemurError, look_up
 from demur.networks.network import Classifier
 from demur.scores.adjusted import Adjusted
 from demur.scores.augment_entropy import AugmentEntropy, Final, Rotation
-from demur.scores.class_axes import ClassAxis, ClassDistance
+from demur.scores.class_axes import ClassAxis, ClassDistance, ShiftedAxis
 from demur.scores.cosine import MaxCosine
 from demur.scores.detector import Detector, TestViews
 from demur.scores.fused import Fused, NormalRank, Standardised
@@ -69,6 +69,8 @@ SCORES: dict[str, Maker] = {
     "class-axis": ClassAxis,
     "class-distance": ClassDistance,
     "axis-distance": _by_rank((ClassAxis, 1), (ClassDistance, 1)),
+    "shifted-axis": ShiftedAxis,
+    "shifted-axis-distance": _by_rank((ShiftedAxis, 1.5), (ClassDistance, 1)),
     "axis-distance-logit-knn": _by_rank(
         (ClassAxis, 1), (ClassDistance, 1), (MaxLogit, 1), (CentredNeighbour, 1)
     ),

@@ -36,6 +36,10 @@ class Summed(Detector):
         for index, member in enumerate(self.members):
             member.fit(outputs.of_network(index).select(member.fit_needs), labels)
 
+    def fit_outliers(self, outputs: Outputs) -> None:
+        for index, member in enumerate(self.members):
+            member.fit_outliers(outputs.of_network(index).select(member.fit_needs))
+
     def logits(self, outputs: Outputs) -> Tensor:
         each = [one.logits(outputs.of_network(index)) for index, one in enumerate(self.members)]
         return torch.stack(each).mean(dim=0)
