@@ -137,8 +137,8 @@ def test_the_ranking_is_that_of_pytorch_ood(bench, name, least):
     [
         ("class-distance", 0.9, None),
         ("class-axis", 0.3, (1, 0)),
-        ("shifted-axis", 0.3, (0.8, 0)),
-        ("shifted-axis", 0.3, (0.6, 0.2)),
+        ("shifted-axis", 0.3, (0.9, 0)),
+        ("shifted-axis", 0.3, (0.7, 0.2)),
     ],
 )
 def test_the_class_axes_are_those_of_scikit_learns_shrunk_covariance(name, shrinkage, shares):
@@ -157,7 +157,7 @@ def test_the_class_axes_are_those_of_scikit_learns_shrunk_covariance(name, shrin
         lengths = np.sqrt(spread.mahalanobis(means - start))
         expected = -((unit - start) @ spread.precision_ @ (means - start).T / lengths).max(1)
         if name == "shifted-axis":
-            expected /= lengths.mean()
+            expected /= np.sqrt(lengths.mean())
         if shares[1]:
             detector.fit_outliers(outliers)
     assert detector(outputs).numpy() == pytest.approx(expected, rel=1e-3, abs=1e-3)

@@ -11,7 +11,7 @@ from demur.scores.detector import Detector
 from demur.scores.outputs import Outputs
 
 _DIRECTIONS = 192
-_SHIFT = 0.2
+_TO_ZERO, _TO_OUTLIERS = 0.1, 0.2
 
 
 class _Whitened(Detector):
@@ -57,7 +57,7 @@ class ClassAxis(_Whitened):
 
 
 class ShiftedAxis(ClassAxis):
-    """The same, with the axes' start moved a fifth of the way to zero, and as far to any outliers.
+    """The same, with the axes' start moved part of the way to zero, and to any outliers.
 
     From the classes' own centre an axis tells only one class from the others. From here it also
     asks for what they have in common.
@@ -65,19 +65,21 @@ class ShiftedAxis(ClassAxis):
 
     def fit(self, outputs: Outputs, labels: Tensor) -> None:
         super().fit(outputs, labels)
-        self._start_from((1 - _SHIFT) * self.centre)
+        self._move_start(-_TO_ZERO * self.centre)
 
     def fit_outliers(self, outputs: Outputs) -> None:
-        of_classes = self.centre / (1 - _SHIFT)
-        self._start_from(self.centre + _SHIFT * (outputs.unit_features.mean(dim=0) - of_classes))
+        of_classes = self.centre / (1 - _TO_ZERO)
+        self._move_start(_TO_OUTLIERS * (outputs.unit_features.mean(dim=0) - of_classes))
 
     def forward(self, outputs: Outputs) -> Tensor:
-        # More images shorten the axes. Unless measured in their length, the final model would
-        # score known images higher than the folds that set its threshold do.
-        return super().forward(outputs) / self.means.norm(dim=1).mean().clamp(min=1e-6)
+        # More images shorten the axes, so the final model would score known images higher than
+        # the folds that set its threshold. The root of the length evens that; all of it overshoots.
+        length = self.means.norm(dim=1).mean().clamp(min=1e-12)
+        return super().forward(outputs) / length.sqrt()
 
-    def _start_from(self, point: Tensor) -> None:
-        self.means, self.centre = self.means - self.whitened(point), point
+    def _move_start(self, step: Tensor) -> None:
+        start = self.centre + step
+        self.means, self.centre = self.means - self.whitened(start), start
 
 
 class ClassDistance(_Whitened):
