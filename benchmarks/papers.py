@@ -31,15 +31,30 @@ USUAL = {
     "textures": "dtd",
     "svhn": "dtd",
 }
-# These train on CIFAR-100 alone, so the two sets change places.
+# For tables that train on CIFAR-100 alone, the two sets change places.
 SWAPPED = {
     "cifar100:train": "cifar10-train",
     "cifar100:test": "cifar10-test",
     "cifar10:test": "cifar100-test",
 }
+OWN_ROLES = {
+    "consistency-table4": {
+        "cub200:train": "cifar10-train",
+        "cub200:test": "cifar10-test",
+        "food101": "cifar100-test",
+        "caltech256": "tinyimagenet",
+    },
+    "consistency-table7": SWAPPED,
+    "consistency-table8": SWAPPED,
+    # Bound whole, the set is divided into outliers to train on and unknowns to test.
+    "puzzle-table2": {
+        "cifar10:train": "cifar10-train",
+        "cifar10:test": "cifar10-test",
+        "cifar100": "cifar100-test",
+    },
+}
 # These show their images, which must be ones that the project may ship.
 ON_DRAWINGS = ("puzzle-figure2", "puzzle-figure5")
-ON_CIFAR100 = ("consistency-table7", "consistency-table8")
 
 
 def drawings(folder):
@@ -62,8 +77,8 @@ class Continued(Bench):
     def __init__(self, earlier, data, folder):
         options = {name: value for name, value in earlier["changes"].items() if name != "seeds"}
         first_seed, without = options.pop("first_seed", 0), options.pop("without", "").split()
-        runs = Runs(Path(folder) / "runs")
-        super().__init__(Roles(data, None, None), runs, options, first_seed, without)
+        roles, runs = Roles(data, None, options.pop("limit", None)), Runs(Path(folder) / "runs")
+        super().__init__(roles, runs, options, first_seed, without)
         self.earlier = earlier
 
     def measure(self, cells, seed):
@@ -89,6 +104,7 @@ def with_more_seeds(declared, bench, seeds):
 def afresh(experiment, data, arguments):
     options = {"seeds": arguments.seeds, "scale": "small", "epochs": arguments.epochs}
     options |= {"first_seed": arguments.first_seed, "without": arguments.without}
+    options |= {"limit": arguments.limit}
     result = demur.reproduce(experiment, arguments.runs, data=data, **options)
     print(result.pop("markdown"), flush=True)
     del result["missing"]  # it names this machine's folders
@@ -104,6 +120,7 @@ def main():
     parser.add_argument("--without", nargs="+", default=[], metavar="RECIPE")
     parser.add_argument("--add", action="store_true")
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--limit", type=int)
     parser.add_argument("--runs", default="demur-runs")
     parser.add_argument("--results", type=Path, default=RESULTS)
     arguments = parser.parse_args()
@@ -111,7 +128,7 @@ def main():
     keep_freed_memory()
     Path(arguments.runs).mkdir(parents=True, exist_ok=True)
     for experiment in arguments.experiments:
-        roles = SWAPPED if experiment in ON_CIFAR100 else USUAL
+        roles = OWN_ROLES.get(experiment, USUAL)
         data = {role: arguments.data / f"{name}.npz" for role, name in roles.items()}
         if experiment in ON_DRAWINGS:
             data = {"cifar10": drawings(arguments.runs)}
