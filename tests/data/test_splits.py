@@ -56,6 +56,28 @@ def test_a_sample_keeps_every_class():
     assert np.bincount(labels[splits.spread_sample(labels, 23)]).tolist() == [20, 2, 1]
 
 
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_a_sample_does_not_undo_the_users_shuffle(seed):
+    earlier_place = np.random.default_rng(seed).permutation(2000)
+    sampled = earlier_place[splits.spread_sample(earlier_place // 1000, 200)]
+    assert 400 < np.mean(sampled % 1000) < 600  # the first hundred of each class would give 50
+
+
+@pytest.mark.parametrize(("shuffle_seed", "is_undone"), [(3, True), (4, False), (None, False)])
+def test_a_split_that_undoes_the_users_shuffle_warns(capsys, shuffle_seed, is_undone):
+    images, labels = tinted(60)
+    order = np.arange(180)
+    if shuffle_seed is not None:
+        order = np.random.default_rng(shuffle_seed).permutation(180)
+    everything = stored(images[order], labels[order])
+    splits.hold_out(everything, 19, "random", 3)
+    assert ("another --seed" in capsys.readouterr().err) == is_undone
+    splits.folds(everything, "random", 3)
+    assert ("another --seed" in capsys.readouterr().err) == is_undone
+    splits.folds(everything, "ordered", 3)
+    assert not capsys.readouterr().err
+
+
 def test_a_large_set_is_decoded_once_into_a_mapped_file(tmp_path, monkeypatch):
     dataset, preprocess = open_labelled(write_classes(tmp_path, 5), "train"), Preprocess(12, 12)
     (tmp_path / "red/2.png").write_bytes(b"")

@@ -15,6 +15,8 @@ FOLDS = 5
 LEAST_TUNE = 5
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 2000
+_SAMPLE_SEED = 0x5A3F1E  # not a number that users shuffle with; see _warn_if_unshuffled
+_FAR_FEWER_RUNS = 20
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def folds(store: DecodedImages, order: str, seed: int) -> np.ndarray:
     return np.unique(fold, return_inverse=True)[1][unit]
 
 
-def spread_sample(labels: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
+def spread_sample(labels: np.ndarray, most: int, seed: int = _SAMPLE_SEED) -> np.ndarray:
     """At most `most` indices in the classes' own proportions, with every class among them."""
     if len(labels) <= most:
         return np.arange(len(labels))
@@ -144,9 +146,21 @@ def _positions(
     """Where each unit lies within its class, from 0 to 1: any run of these is stratified."""
     first = np.unique(unit, return_index=True)[1]
     keys = first if order == "ordered" else np.random.default_rng(seed).permutation(len(first))
+    _warn_if_unshuffled(labels[first], keys, seed)
     ranked = np.lexsort((keys, labels[first]))
     classes = labels[first][ranked]
     rank = np.arange(len(first)) - np.searchsorted(classes, classes)
     positions = np.empty(len(first))
     positions[ranked] = (rank + offset) / np.bincount(classes)[classes]
     return positions
+
+
+def _warn_if_unshuffled(labels: np.ndarray, keys: np.ndarray, seed: int) -> None:
+    """Sorting by a seed's permutation undoes a shuffle with that seed: the classes fall back
+    into runs. The draw stays as it is, since a checkpoint must resume on the same split."""
+    changes, after = (np.count_nonzero(np.diff(one)) for one in (labels, labels[np.argsort(keys)]))
+    if _FAR_FEWER_RUNS * after < changes:
+        warn(
+            f"The images were shuffled with seed {seed}, which also splits them, so the split "
+            "follows their earlier order and is not random. Use another --seed."
+        )
