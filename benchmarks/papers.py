@@ -37,6 +37,12 @@ SWAPPED = {
     "cifar100:test": "cifar10-test",
     "cifar10:test": "cifar100-test",
 }
+# Bound whole, CIFAR-100's test set is divided into outliers to train on and unknowns to test.
+WITH_OUTLIERS = {
+    "cifar10:train": "cifar10-train",
+    "cifar10:test": "cifar10-test",
+    "cifar100": "cifar100-test",
+}
 OWN_ROLES = {
     "consistency-table4": {
         "cub200:train": "cifar10-train",
@@ -46,12 +52,8 @@ OWN_ROLES = {
     },
     "consistency-table7": SWAPPED,
     "consistency-table8": SWAPPED,
-    # Bound whole, the set is divided into outliers to train on and unknowns to test.
-    "puzzle-table2": {
-        "cifar10:train": "cifar10-train",
-        "cifar10:test": "cifar10-test",
-        "cifar100": "cifar100-test",
-    },
+    "puzzle-figure4": WITH_OUTLIERS,
+    "puzzle-table2": WITH_OUTLIERS,
 }
 # These show their images, which must be ones that the project may ship.
 ON_DRAWINGS = ("puzzle-figure2", "puzzle-figure5")
