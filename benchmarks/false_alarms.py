@@ -15,11 +15,11 @@ from common import describe_machine, print_table
 
 from demur.base.allocator import keep_freed_memory
 from demur.base.options import TrainOptions
-from demur.data.corruptions import worn
-from demur.data.dataset import Dataset
-from demur.data.sources import open_labelled
-from demur.data.store import decode_all
+from demur.datasets.dataset import Dataset
+from demur.datasets.sources import open_labelled
+from demur.datasets.store import decode_all
 from demur.fitting.run import prepared
+from demur.images.corruptions import worn
 
 FEW = 20
 

@@ -8,8 +8,8 @@ from common import describe_machine, print_table
 
 from demur.base.allocator import keep_freed_memory
 from demur.base.options import TrainOptions
-from demur.data.sources import open_labelled
-from demur.data.splits import sample_of
+from demur.calibration.splits import sample_of
+from demur.datasets.sources import open_labelled
 from demur.fitting.backbones import STRONGEST
 from demur.fitting.run import prepared
 

@@ -17,10 +17,10 @@ from pytorch_ood import detector as ood
 
 from demur.base.allocator import keep_freed_memory
 from demur.base.options import TrainOptions
-from demur.data import folders
-from demur.data.dataset import Dataset
-from demur.data.sources import open_labelled
-from demur.data.store import decode_all
+from demur.datasets.dataset import Dataset
+from demur.datasets.readers import folders
+from demur.datasets.sources import open_labelled
+from demur.datasets.store import decode_all
 from demur.fitting.run import prepared
 from demur.metrics.detection import auroc, tnr_at_tpr95
 from demur.scores.registry import plain_needs

@@ -17,10 +17,10 @@ from PIL import Image, ImageDraw
 import demur
 from demur.base.allocator import keep_freed_memory
 from demur.base.files import write_json
-from demur.experiments import catalogue, tables
-from demur.experiments.measuring import Bench
-from demur.experiments.roles import Roles
-from demur.experiments.runs import Runs
+from demur.research import catalogue, tables
+from demur.research.measuring import Bench
+from demur.research.roles import Roles
+from demur.research.runs import Runs
 
 RESULTS = Path(__file__).parents[1] / "docs" / "papers"
 USUAL = {

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from demur.experiments import tables
-from demur.experiments.catalogue import shipped
+from demur.research import tables
+from demur.research.catalogue import shipped
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- benchmarks/papers_page.py writes from here -->", "<!-- to here -->"

@@ -12,8 +12,8 @@ from torch.nn.functional import normalize
 import demur
 from demur.augment.batching import to_float
 from demur.base.allocator import keep_freed_memory
-from demur.data.sources import open_unlabelled
-from demur.data.store import decode_all
+from demur.datasets.sources import open_unlabelled
+from demur.datasets.store import decode_all
 
 
 def main():

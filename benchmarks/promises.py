@@ -8,7 +8,7 @@ from common import describe_machine, print_table
 
 import demur
 from demur.base.messages import quiet
-from demur.data.sources import open_labelled
+from demur.datasets.sources import open_labelled
 
 FIGURES = ("error_rate", "answered", "coverage", "label_set_size")
 

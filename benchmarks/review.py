@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from common import describe_machine, print_table
 
-from demur.analysis.pile import review_pile
-from demur.analysis.pool import Images
+from demur.analysis.review.pool import Images
+from demur.analysis.review.unlabelled import review_pile
 from demur.base.options import TrainOptions
-from demur.data.sources import open_labelled
-from demur.data.store import decode_all
+from demur.datasets.sources import open_labelled
+from demur.datasets.store import decode_all
 from demur.fitting.run import prepared
 from demur.model.reference import HeldOut
 from demur.runtime.verdicts import Verdicts

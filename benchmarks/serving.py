@@ -15,7 +15,7 @@ from common import describe_machine, print_table
 
 import demur
 from demur.base.allocator import keep_freed_memory
-from demur.data.folders import image_files
+from demur.datasets.readers.folders import image_files
 
 
 def wait_for(client):

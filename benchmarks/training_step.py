@@ -20,10 +20,10 @@ from demur.augment.batching import to_float
 from demur.augment.randaugment import randaugment
 from demur.base.allocator import keep_freed_memory
 from demur.base.devices import choose_device, has_native_bf16
-from demur.data.dataset import Dataset
-from demur.data.decode import Preprocess
-from demur.data.store import decode_all
+from demur.datasets.dataset import Dataset
+from demur.datasets.store import decode_all
 from demur.fitting.stages import plan_specs
+from demur.images.decode import Preprocess
 from demur.networks.network import Network, NetworkSpec
 from demur.training.batches import BatchSource
 from demur.training.capture import fastest_form

@@ -25,7 +25,7 @@ from support import TINY, chequered, overlapping, write_classes, write_images, w
 
 import demur  # noqa: E402
 from demur.cli import main  # noqa: E402
-from demur.model.feature_cache import FeatureCache  # noqa: E402
+from demur.features.cache import FeatureCache  # noqa: E402
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -8,7 +8,7 @@ import typer.main
 import demur
 from demur.base.options import TrainOptions
 from demur.cli.main import app
-from demur.experiments.catalogue import shipped
+from demur.research.catalogue import shipped
 from demur.scores.registry import SCORES
 from demur.server.app import create_app
 from demur.training.losses import TERMS

@@ -20,14 +20,14 @@ if TYPE_CHECKING:
     from demur.augment.fixed_views import View
     from demur.augment.puzzle_shuffle import PuzzleShuffle
     from demur.base.keywords import TrainKwargs
-    from demur.experiments.reproduce import reproduce
+    from demur.features.outputs import Needs, Outputs
     from demur.metrics.records import Figures
     from demur.model.model import Model
     from demur.networks.network import NetworkOutput
+    from demur.research.reproduce import reproduce
     from demur.runtime.exported import ExportedModel
     from demur.runtime.verdicts import FullPrediction, Prediction
     from demur.scores.detector import Detector, TestViews
-    from demur.scores.outputs import Needs, Outputs
     from demur.scores.registry import register_score
     from demur.training.losses import TERMS, Term
     from demur.training.recipes import RECIPES
@@ -86,14 +86,14 @@ _HOMES = {
     "augment.fixed_views": ("View",),
     "augment.puzzle_shuffle": ("PuzzleShuffle",),
     "base.keywords": ("TrainKwargs",),
-    "experiments.reproduce": ("reproduce",),
+    "research.reproduce": ("reproduce",),
     "metrics.records": ("Figures",),
     "model.model": ("Model",),
     "networks.network": ("NetworkOutput",),
     "runtime.exported": ("ExportedModel",),
     "runtime.verdicts": ("Prediction", "FullPrediction"),
     "scores.detector": ("Detector", "TestViews"),
-    "scores.outputs": ("Needs", "Outputs"),
+    "features.outputs": ("Needs", "Outputs"),
     "scores.registry": ("register_score",),
     "training.losses": ("TERMS", "Term"),
     "training.recipes": ("RECIPES",),

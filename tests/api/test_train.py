@@ -10,11 +10,11 @@ from support import TINY, chequered, scores_of, tinted, write_classes
 import demur
 from demur import DemurError
 from demur.base.options import TrainOptions
-from demur.data.depth import Levels
-from demur.data.survey import ImageStats
+from demur.datasets.survey import ImageStats
 from demur.fitting import budget, plan, stages
 from demur.fitting.run import prepared
-from demur.networks import pretrained
+from demur.images.depth import Levels
+from demur.networks.backbones import pretrained
 from demur.training.recipes import RECIPES
 
 DATA, NEW = tinted(40), tinted(20, seed=3)

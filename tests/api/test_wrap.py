@@ -11,7 +11,7 @@ from torch.nn.utils import parametrizations, prune
 
 import demur
 from demur import DemurError
-from demur.networks.foreign import own_copy
+from demur.networks.wrap.copying import own_copy
 
 DATA, HELD, NEW = tinted(40), tinted(15, seed=1), tinted(10, seed=2)
 

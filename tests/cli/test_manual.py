@@ -13,7 +13,7 @@ import pytest
 from support import chequered, photo, tinted, write_classes, write_images, write_parts
 
 import demur
-from demur.networks import pretrained
+from demur.networks.backbones import pretrained
 from demur.scores.registry import SCORES
 from demur.training.recipes import RECIPES
 
@@ -92,7 +92,7 @@ def test_the_puzzle_shuffle_example():
 
 
 def test_the_manual_lists_every_score_recipe_and_experiment():
-    from demur.experiments.catalogue import shipped
+    from demur.research.catalogue import shipped
 
     experiments = [experiment.name for experiment in shipped()]
     for page, names in (

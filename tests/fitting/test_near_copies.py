@@ -12,7 +12,7 @@ import demur
 from demur.base.options import TrainOptions
 from demur.fitting import near_copies
 from demur.fitting.run import prepared
-from demur.networks.timm_backbone import TimmBackbone
+from demur.networks.backbones.timm_backbone import TimmBackbone
 
 
 def scenes(count, seed=0):

@@ -14,12 +14,12 @@ import demur
 from demur import DemurError, Outputs, TestViews
 from demur.base.errors import UnavailableError
 from demur.base.options import TrainOptions
-from demur.calibration.allowance import fit_allowance
-from demur.data.corruptions import worn
+from demur.calibration.class_offsets import fit_allowance
 from demur.fitting import backbones
 from demur.fitting.cross_fit import CrossFit, fit_heads
 from demur.fitting.detectors import makers_of
-from demur.networks import pretrained
+from demur.images.corruptions import worn
+from demur.networks.backbones import pretrained
 from demur.scores.adjusted import OUTLIERS, WEAR
 
 DATA, NEW = tinted(80), tinted(80, seed=3)

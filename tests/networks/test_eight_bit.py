@@ -9,8 +9,9 @@ from safetensors.torch import save_file
 from support import chequered, in_process, scores_of, tinted
 
 import demur
-from demur.networks import eight_bit, packing, stored_dinov2
-from demur.networks.timm_backbone import TimmBackbone
+from demur.networks.backbones import stored_dinov2
+from demur.networks.backbones.timm_backbone import TimmBackbone
+from demur.networks.quantization import eight_bit, packing
 
 SMALL = {"img_size": 32, "patch_size": 8, "embed_dim": 64, "depth": 5, "num_heads": 2}
 IMAGES = np.concatenate([tinted(40, seed=4)[0], chequered(20)])

@@ -4,7 +4,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from demur import DemurError
 from demur.base.errors import UnavailableError
-from demur.networks import pretrained
+from demur.networks.backbones import pretrained
 from demur.networks.heads import CosineHead
 from demur.networks.network import BACKBONES, Network, NetworkSpec
 

@@ -10,7 +10,7 @@ import torch
 from support import TINY_FLAGS, tinted
 
 import demur
-from demur.data.streaming import Batch
+from demur.datasets.streaming import Batch
 from demur.training import losses, recipes
 
 HERE = Path(__file__).parent

@@ -11,7 +11,7 @@ from support import chequered, encoded, in_process, overlapping, scores_of, tile
 
 import demur
 from demur import DemurError
-from demur.model import quantising
+from demur.formats import onnx_int8
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/model/stored"
@@ -153,8 +153,8 @@ def test_eight_bits_keep_the_rate_and_one_answer_for_one_image(kind, request, ru
 def test_the_threshold_follows_only_a_shift_that_is_seen_near_it(frozen_file, capsys):
     state = demur.load(frozen_file).parts
     scores = np.sort(state.calibration.scores.numpy())
-    assert quantising.recalibrated(state, scores, scores + 1e-4) is None
-    moved = quantising.recalibrated(state, scores, scores + 2)
+    assert onnx_int8.recalibrated(state, scores, scores + 1e-4) is None
+    moved = onnx_int8.recalibrated(state, scores, scores + 2)
     assert moved.threshold == pytest.approx(state.threshold + 2, abs=0.3)
-    assert quantising.recalibrated(state, scores[:60], scores[:60] + 0.5) is None
+    assert onnx_int8.recalibrated(state, scores[:60], scores[:60] + 0.5) is None
     assert "Too few of these images come near" in capsys.readouterr().err

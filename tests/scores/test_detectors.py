@@ -15,13 +15,13 @@ from torch.utils.data import DataLoader, TensorDataset
 import demur
 from demur.augment.batching import to_float
 from demur.augment.fixed_views import PLAIN
+from demur.features import runner
+from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Network, NetworkSpec
-from demur.scores import runner
 from demur.scores.adjusted import OutlierLikeness, WearEstimate
 from demur.scores.detector import TestViews
 from demur.scores.fused import NormalRank
 from demur.scores.mahalanobis import covariance
-from demur.scores.outputs import Needs, Outputs
 from demur.scores.registry import SCORES, make_detector
 
 SETUP = TestViews.of((16, 16))

@@ -11,7 +11,7 @@ from serving import post, serving
 from support import chequered, encoded, photo, tinted
 
 import demur
-from demur.data.decode import Preprocess
+from demur.images.decode import Preprocess
 from demur.server import decoders, run
 from demur.server.limits import Limits
 

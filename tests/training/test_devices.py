@@ -10,9 +10,9 @@ from support import tinted
 
 import demur
 from demur.base.devices import exact_float32
+from demur.features import runner
+from demur.features.outputs import Needs
 from demur.networks.network import Network, NetworkSpec
-from demur.scores import runner
-from demur.scores.outputs import Needs
 from demur.training.stage import Augmentation
 from demur.training.views import Key, TrainingBatch, ViewMaker
 

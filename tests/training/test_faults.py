@@ -8,7 +8,7 @@ from support import TINY, in_process, scores_of, tinted
 
 import demur
 from demur import DemurError
-from demur.data import store
+from demur.datasets import store
 from demur.training import batches, checkpoints, loop
 from demur.training.step import Step
 

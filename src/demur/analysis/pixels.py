@@ -6,10 +6,10 @@ import numpy as np
 from PIL import Image
 
 from demur.base.errors import DemurError, UnreadableImageError
-from demur.data.dataset import Dataset
-from demur.data.decode import Preprocess, decode
-from demur.data.depth import Levels
-from demur.data.good_images import mask_of
+from demur.datasets.dataset import Dataset
+from demur.datasets.good_images import mask_of
+from demur.images.decode import Preprocess, decode
+from demur.images.depth import Levels
 from demur.runtime import heat
 
 _EDGES = np.sinh(np.linspace(-5, 5, 4096))  # finest around the values of known images

@@ -5,17 +5,17 @@ from typing import Unpack
 
 import numpy as np
 
-from demur.analysis import robustness
-from demur.analysis.advice import advise
-from demur.analysis.left_out import Round, leave_out, with_room_in_val
-from demur.analysis.refolding import Refolder
-from demur.analysis.suspects import find_suspects
+from demur.analysis.audit import robustness
+from demur.analysis.audit.advice import advise
+from demur.analysis.audit.left_out import Round, leave_out, with_room_in_val
+from demur.analysis.audit.refolding import Refolder
+from demur.analysis.audit.suspects import find_suspects
 from demur.base.errors import DemurError
 from demur.base.files import PathLike, check_writable
 from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
 from demur.base.options import TrainOptions
-from demur.data.sources import Data
+from demur.datasets.sources import Data
 from demur.fitting.inputs import TooFewClassesError, TrainingInputs
 from demur.fitting.run import OnOneClass, gather_options, prepared
 from demur.metrics.records import Figures, known_figures, skipped_files

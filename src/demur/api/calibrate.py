@@ -13,13 +13,13 @@ from demur.base.text import listing, reading_as
 from demur.calibration.abstention import USUAL_CONFIDENCE
 from demur.calibration.conformal import images_needed
 from demur.calibration.temperature import fit_temperature
-from demur.data import good_images
-from demur.data.sources import Data, open_perhaps_labelled
-from demur.data.store import DecodedImages, decode_all
+from demur.datasets import good_images
+from demur.datasets.sources import Data, open_perhaps_labelled
+from demur.datasets.store import DecodedImages, decode_all
 from demur.fitting.features import Extractor
 from demur.fitting.near_copies import with_copies_grouped
-from demur.fitting.promises import Promises
-from demur.fitting.remembering import held_out_of
+from demur.fitting.reference_set import held_out_of
+from demur.fitting.risk_control import Promises
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model, as_model

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.analysis.comparison import Answers, conclusion, measures
+from demur.analysis.compare import Answers, conclusion, measures
 from demur.api.load import load
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
@@ -13,12 +13,12 @@ from demur.base.host import sparing_the_host
 from demur.base.messages import warn
 from demur.base.progress import progress
 from demur.base.text import listing, reading_as
-from demur.data.dataset import Dataset
-from demur.data.good_images import open_to_test
-from demur.data.labels import positions_among
-from demur.data.sources import Data, open_named
-from demur.data.store import pixel_keys
-from demur.data.streaming import decoded_batches
+from demur.datasets.dataset import Dataset
+from demur.datasets.good_images import open_to_test
+from demur.datasets.labels import positions_among
+from demur.datasets.sources import Data, open_named
+from demur.datasets.store import pixel_keys
+from demur.datasets.streaming import decoded_batches
 from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model
 from demur.runtime.predictor import Predictor

@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from demur.api.train import train
 from demur.base.errors import UnreadableImageError
-from demur.data.arrays import is_array
-from demur.data.dataset import Dataset
-from demur.data.sources import open_unlabelled
+from demur.datasets.dataset import Dataset
+from demur.datasets.sources import open_unlabelled
+from demur.images.arrays import is_array
 from demur.runtime.verdicts import Prediction
 
 

@@ -12,9 +12,9 @@ from demur.base.files import PathLike, check_writable
 from demur.base.host import sparing_the_host
 from demur.base.messages import warn
 from demur.base.text import listing, reading_as
-from demur.data.good_images import open_to_test
-from demur.data.sources import Data, open_named
-from demur.data.store import DecodedImages, decode_all
+from demur.datasets.good_images import open_to_test
+from demur.datasets.sources import Data, open_named
+from demur.datasets.store import DecodedImages, decode_all
 from demur.fitting import refit
 from demur.fitting.features import Extractor, Judgements
 from demur.metrics.records import (

@@ -43,9 +43,9 @@ def info_of(path: PathLike) -> dict[str, Any]:
     if is_exported(path):
         return ExportedModel(path, "cpu").info()
     _check_that_it_exists(path)
-    from demur.model import file
+    from demur.formats import model_file
 
-    return file.read(path, needs_weights=False).info()
+    return model_file.read(path, needs_weights=False).info()
 
 
 def _check_that_it_exists(path: PathLike) -> None:

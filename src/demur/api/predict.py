@@ -6,7 +6,7 @@ from pathlib import Path
 
 from demur.base.files import PathLike
 from demur.base.messages import say
-from demur.data.sources import Data
+from demur.datasets.sources import Data
 from demur.report.copies import write_heat_map
 from demur.report.predictions import PredictionReport
 from demur.runtime.predictor import Predictor

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from demur.analysis import drift
-from demur.analysis.pile import PileReview, review_pile
-from demur.analysis.pool import Images
+from demur.analysis.review import drift
+from demur.analysis.review.pool import Images
+from demur.analysis.review.unlabelled import PileReview, review_pile
 from demur.base.errors import DemurError
 from demur.base.files import PathLike, check_writable
 from demur.base.host import sparing_the_host
 from demur.base.messages import warn
 from demur.base.text import listing, reading_as
-from demur.data.dataset import Dataset
-from demur.data.decode import Source
-from demur.data.labels import LONE, UNSURE
-from demur.data.sources import Data, open_inputs
+from demur.datasets.dataset import Dataset
+from demur.datasets.labels import LONE, UNSURE
+from demur.datasets.sources import Data, open_inputs
+from demur.images.decode import Source
 from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model, as_model
 from demur.report import copies

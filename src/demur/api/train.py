@@ -10,7 +10,7 @@ from demur.base.files import PathLike, check_writable
 from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
 from demur.base.options import TrainOptions
-from demur.data.sources import Data
+from demur.datasets.sources import Data
 from demur.fitting.one_class import with_heat_maps
 from demur.fitting.run import gather_options, prepared
 from demur.model.model import Model

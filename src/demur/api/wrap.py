@@ -14,19 +14,19 @@ from demur.base.errors import DemurError
 from demur.base.host import sparing_the_host
 from demur.base.messages import warn
 from demur.base.options import TrainOptions
-from demur.data import splits
-from demur.data.decode import Preprocess
-from demur.data.depth import Levels
-from demur.data.sources import Data, open_labelled, open_validation
-from demur.data.store import decode_all
-from demur.data.survey import survey
+from demur.calibration import splits
+from demur.datasets.sources import Data, open_labelled, open_validation
+from demur.datasets.store import decode_all
+from demur.datasets.survey import survey
 from demur.fitting import class_order
 from demur.fitting.inputs import TrainingInputs, origin_of
 from demur.fitting.wrapped import WrappedStrategy
+from demur.images.decode import Preprocess
+from demur.images.depth import Levels
 from demur.model.model import Model
-from demur.networks.foreign import unwrapped
+from demur.networks.backbones.pretrained import PHOTO_SIDE
 from demur.networks.network import NetworkSpec
-from demur.networks.pretrained import PHOTO_SIDE
+from demur.networks.wrap.copying import unwrapped
 
 _CHECKED_PER_CLASS = 30
 

@@ -1,1 +1,1 @@
-"""Temperature scaling and conformal p-values."""
+"""Splits, temperature scaling and conformal p-values."""

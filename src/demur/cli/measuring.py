@@ -137,12 +137,12 @@ def reproduce(
     ] = None,
 ) -> None:
     """Rerun a table or figure of either paper, beside the paper's figures."""
-    from demur.experiments import catalogue
+    from demur.research import catalogue
 
     if experiment is None:
         printing.table(["Experiment", "What"], [[e.name, e.title] for e in catalogue.shipped()])
         return
-    from demur.experiments.reproduce import reproduce as run
+    from demur.research.reproduce import reproduce as run
 
     check_writable(json_file)
     bindings = {}

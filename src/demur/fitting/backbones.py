@@ -8,10 +8,10 @@ from demur.base.errors import UnavailableError
 from demur.base.messages import warn
 from demur.base.options import TrainOptions
 from demur.fitting import budget
-from demur.networks import pretrained
+from demur.networks.backbones import pretrained
+from demur.networks.backbones.pretrained import TimmSource
+from demur.networks.backbones.timm_backbone import Readout, TimmBackbone
 from demur.networks.network import BACKBONES, Network
-from demur.networks.pretrained import TimmSource
-from demur.networks.timm_backbone import Readout, TimmBackbone
 
 STRONGEST = "dinov2-with-registers-base"
 SECOND_OPINION = "siglip-base"

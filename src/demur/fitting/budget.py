@@ -10,8 +10,8 @@ from demur.base.messages import say, warn
 from demur.base.options import TrainOptions
 from demur.base.text import duration
 from demur.fitting.detectors import worn_count
+from demur.networks.backbones.pretrained import TimmSource
 from demur.networks.network import Network, NetworkSpec
-from demur.networks.pretrained import TimmSource
 from demur.training import distributed
 from demur.training.capture import fastest_form
 from demur.training.stage import Stage

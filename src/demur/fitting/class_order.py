@@ -10,8 +10,8 @@ from torch import nn
 from demur.base.errors import DemurError
 from demur.base.messages import say, warn
 from demur.base.text import canonical, listing, natural_key
-from demur.data.dataset import Dataset
-from demur.data.labels import positions_among
+from demur.datasets.dataset import Dataset
+from demur.datasets.labels import positions_among
 
 _LEAST_IMAGES = 10
 _PLAINLY_RIGHT, _PLAINLY_WRONG = 0.9, 0.1

@@ -6,7 +6,7 @@ from torch.nn.functional import cosine_similarity, interpolate
 
 from demur.augment.puzzle_shuffle import Similarity
 from demur.base.options import TrainOptions
-from demur.networks import pretrained
+from demur.networks.backbones import pretrained
 from demur.networks.network import Network, NetworkSpec
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from demur.calibration.conformal import finite
+from demur.calibration.splits import spread_sample
 from demur.calibration.temperature import fit_temperature
-from demur.data.splits import spread_sample
+from demur.features.outputs import Needs, Outputs
 from demur.model.rule import Evidence
 from demur.scores.adjusted import MOST_FORGIVEN, OUTLIER_LABEL, Adjusted
 from demur.scores.detector import Detector
-from demur.scores.outputs import Needs, Outputs
 from demur.training.linear_head import fit_head
 
 Makers = Mapping[str, Callable[[], Detector]]

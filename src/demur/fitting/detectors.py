@@ -10,17 +10,17 @@ import torch
 from torch import nn
 
 from demur.base.options import TrainOptions
-from demur.calibration.allowance import fit_allowance
+from demur.calibration import splits
+from demur.calibration.class_offsets import fit_allowance
+from demur.calibration.splits import Split, spread_sample
 from demur.calibration.temperature import fit_temperature
-from demur.data import splits
-from demur.data.splits import Split, spread_sample
-from demur.data.store import DecodedImages
+from demur.datasets.store import DecodedImages
+from demur.features.outputs import Needs
 from demur.fitting.cross_fit import MOST_FITTED, CrossFit, Makers, needs_of
 from demur.fitting.features import Extractor
 from demur.model.rule import DecisionRule, Evidence
 from demur.scores.adjusted import OUTLIERS, WEAR
 from demur.scores.detector import Detector, TestViews
-from demur.scores.outputs import Needs
 from demur.scores.registry import compose, is_ranked
 
 MOST_TUNED = 1000

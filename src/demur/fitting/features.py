@@ -12,20 +12,20 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import PLAIN, View
-from demur.base.joining import joined
+from demur.base.concat import joined
 from demur.base.messages import say
 from demur.base.progress import progress
 from demur.base.text import duration
-from demur.data.store import DecodedImages
-from demur.model.feature_cache import FeatureCache, caches_for, outputs_from
+from demur.datasets.store import DecodedImages
+from demur.features import runner
+from demur.features.cache import FeatureCache, caches_for, outputs_from
+from demur.features.outputs import Needs, Outputs
 from demur.model.heat import HeatMaps
 from demur.model.model import Model
 from demur.model.rule import DecisionRule, Evidence
 from demur.networks.network import Classifier
 from demur.runtime.verdicts import Verdicts
-from demur.scores import runner
 from demur.scores.detector import Detector
-from demur.scores.outputs import Needs, Outputs
 from demur.scores.registry import plain_needs
 from demur.training import distributed
 from demur.training.loop import SHORTEN

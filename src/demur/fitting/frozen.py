@@ -7,6 +7,7 @@ import torch
 from demur.base.devices import exact_float32, use_bf16
 from demur.base.errors import DemurError
 from demur.base.messages import say
+from demur.features.cache import FeatureCache
 from demur.fitting import backbones, search
 from demur.fitting.cross_fit import fit_heads
 from demur.fitting.detectors import fit_detectors, makers_of
@@ -17,9 +18,8 @@ from demur.fitting.patch_bank import blocks_for_patches
 from demur.fitting.plan import Plan
 from demur.fitting.search import Candidate, Member
 from demur.fitting.strategy import FitResult
-from demur.model.feature_cache import FeatureCache
+from demur.networks.backbones.pretrained import TimmSource
 from demur.networks.network import Network, NetworkSpec
-from demur.networks.pretrained import TimmSource
 from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector, plain_needs
 

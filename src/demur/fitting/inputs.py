@@ -12,16 +12,17 @@ from demur.base.errors import DemurError, NoLabelsError
 from demur.base.messages import say, warn
 from demur.base.options import TrainOptions
 from demur.base.text import listing
+from demur.calibration import splits
 from demur.calibration.conformal import images_needed
-from demur.data import good_images, splits
-from demur.data.dataset import Dataset
-from demur.data.decode import Preprocess
-from demur.data.in_memory import is_path
-from demur.data.labels import LONE, UNSURE
-from demur.data.sources import Data, open_labelled, open_unlabelled, open_validation
-from demur.data.splits import LEAST_TUNE, Split
-from demur.data.store import DecodedImages, decode_all
-from demur.fitting.promises import Promises
+from demur.calibration.splits import LEAST_TUNE, Split
+from demur.datasets import good_images
+from demur.datasets.dataset import Dataset
+from demur.datasets.labels import LONE, UNSURE
+from demur.datasets.readers.in_memory import is_path
+from demur.datasets.sources import Data, open_labelled, open_unlabelled, open_validation
+from demur.datasets.store import DecodedImages, decode_all
+from demur.fitting.risk_control import Promises
+from demur.images.decode import Preprocess
 from demur.training import distributed
 
 _FEW_IN_A_CLASS = 5

@@ -11,10 +11,10 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-from demur.base.joining import joined
+from demur.base.concat import joined
 from demur.base.messages import say, warn
-from demur.data import splits
-from demur.data.store import DecodedImages
+from demur.calibration import splits
+from demur.datasets.store import DecodedImages
 from demur.fitting.inputs import TrainingInputs
 
 # Distances are cosine distances from the mean image, as shares of an ordinary distance.

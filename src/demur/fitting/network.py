@@ -11,7 +11,8 @@ from demur.base.devices import use_bf16
 from demur.base.messages import say
 from demur.base.text import counted
 from demur.calibration.conformal import WORST_SCORE
-from demur.data.store import DecodedImages
+from demur.datasets.store import DecodedImages
+from demur.features import runner
 from demur.fitting import budget
 from demur.fitting.cosine_label import feature_similarity
 from demur.fitting.cross_fit import MOST_FITTED
@@ -23,7 +24,6 @@ from demur.fitting.plan import Plan
 from demur.fitting.stages import plan_specs, plan_stages, plan_width, with_epochs
 from demur.fitting.strategy import FitResult
 from demur.networks.network import Network, NetworkSpec
-from demur.scores import runner
 from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
 from demur.training import distributed

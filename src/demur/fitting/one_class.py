@@ -9,8 +9,8 @@ from torch import Tensor
 from demur.base.devices import exact_float32
 from demur.base.messages import say
 from demur.calibration.conformal import finite, images_needed
-from demur.data.splits import Split, spread_sample
-from demur.data.store import DecodedImages
+from demur.calibration.splits import Split, spread_sample
+from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor, FeatureMemory
 from demur.fitting.inputs import TrainingInputs

@@ -9,15 +9,15 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import View
+from demur.base.concat import joined
 from demur.base.errors import DemurError
-from demur.base.joining import joined
 from demur.base.progress import progress
-from demur.data.splits import units
-from demur.data.store import DecodedImages
+from demur.calibration.splits import units
+from demur.datasets.store import DecodedImages
+from demur.features import runner
+from demur.features.cache import FeatureCache
 from demur.fitting.features import FeatureMemory
-from demur.model.feature_cache import FeatureCache
 from demur.networks.network import Network
-from demur.scores import runner
 from demur.scores.detector import TestViews
 from demur.scores.patches import NEIGHBOURS, PatchDistance, described, excess
 

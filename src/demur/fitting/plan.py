@@ -10,15 +10,15 @@ import torch
 from demur.base.errors import DemurError, UnavailableError, unknown_name
 from demur.base.messages import warn
 from demur.base.options import TrainOptions, names_in
-from demur.data.decode import Preprocess
-from demur.data.depth import Levels
-from demur.data.survey import ImageStats, survey
+from demur.datasets.survey import ImageStats, survey
 from demur.fitting import backbones, budget
 from demur.fitting.inputs import TrainingData
-from demur.networks import pretrained
+from demur.images.decode import Preprocess
+from demur.images.depth import Levels
+from demur.networks.backbones import pretrained
+from demur.networks.backbones.pretrained import PHOTO_SIDE, TimmSource
+from demur.networks.backbones.resnet import LARGEST_SMALL_SIDE
 from demur.networks.network import BACKBONES
-from demur.networks.pretrained import PHOTO_SIDE, TimmSource
-from demur.networks.resnet import LARGEST_SMALL_SIDE
 from demur.training import distributed
 from demur.training.checkpoints import is_of_first_release
 from demur.training.recipes import RECIPES

@@ -8,11 +8,11 @@ import numpy as np
 from demur.base.errors import DemurError
 from demur.base.messages import warn
 from demur.base.text import reading_as
+from demur.calibration import splits
 from demur.calibration.conformal import images_needed
-from demur.data import splits
-from demur.data.sources import Data
-from demur.data.splits import Split
-from demur.data.store import DecodedImages, decode_all
+from demur.calibration.splits import Split
+from demur.datasets.sources import Data
+from demur.datasets.store import DecodedImages, decode_all
 from demur.fitting.detectors import FittedDetector, fit_detectors
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import open_known

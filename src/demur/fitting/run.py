@@ -13,7 +13,7 @@ from demur.base.files import PathLike
 from demur.base.messages import quiet, say
 from demur.base.options import TrainOptions
 from demur.base.text import reading_as
-from demur.data.sources import Data
+from demur.datasets.sources import Data
 from demur.fitting.frozen import FrozenStrategy
 from demur.fitting.inputs import TrainingData, TrainingInputs, decode_inputs, open_data
 from demur.fitting.network import NetworkStrategy

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from demur.base.progress import progress
-from demur.data import splits
+from demur.calibration import splits
+from demur.features.outputs import Outputs
 from demur.fitting.cross_fit import FoldModel, Makers, fit_heads, needs_of
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
 from demur.metrics.detection import auroc
-from demur.networks.timm_backbone import Readout
-from demur.scores.outputs import Outputs
+from demur.networks.backbones.timm_backbone import Readout
 
 LEAST_GAIN = 0.003  # of AUROC, before a later candidate displaces an earlier one
 _MOST_TRIALS = 8

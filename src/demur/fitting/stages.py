@@ -8,8 +8,8 @@ from demur.augment.transforms import ROTATIONS, TRANSFORMS
 from demur.base.errors import DemurError, look_up
 from demur.base.options import TrainOptions
 from demur.fitting.plan import Plan
+from demur.networks.backbones.resnet import LARGEST_SMALL_SIDE
 from demur.networks.network import NetworkSpec
-from demur.networks.resnet import LARGEST_SMALL_SIDE
 from demur.training.losses import AUGMIX_WEIGHT, TERMS, TRANSFORM_TERMS
 from demur.training.recipes import FINE_TUNING, MUON, RECIPES
 from demur.training.stage import Augmentation, Optimiser, Stage

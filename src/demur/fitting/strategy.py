@@ -10,14 +10,14 @@ from torch import Tensor
 
 from demur.base.messages import warn
 from demur.base.text import listing
-from demur.calibration.allowance import is_rare
+from demur.calibration.class_offsets import is_rare
 from demur.calibration.conformal import images_needed
-from demur.data.splits import Split
-from demur.data.store import DecodedImages
+from demur.calibration.splits import Split
+from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
-from demur.fitting.remembering import examples_of, held_out_of
+from demur.fitting.reference_set import examples_of, held_out_of
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model

@@ -9,17 +9,17 @@ from torch import nn
 
 from demur.base.errors import DemurError
 from demur.base.messages import warn
-from demur.data.store import DecodedImages
+from demur.datasets.store import DecodedImages
+from demur.features.outputs import Needs
 from demur.fitting.detectors import fit_detectors
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.near_copies import with_near_copies_grouped
 from demur.fitting.strategy import FitResult
-from demur.networks import probing, wrapped
-from demur.networks.foreign import own_copy, unwrapped
 from demur.networks.network import NetworkSpec
+from demur.networks.wrap import probing, wrapped
+from demur.networks.wrap.copying import own_copy, unwrapped
 from demur.scores.detector import TestViews
-from demur.scores.outputs import Needs
 from demur.scores.registry import make_detector
 
 _RECORD = {"recipe": "wrapped", "why": "The network was trained elsewhere.", "pretrained": False}

@@ -1,1 +1,1 @@
-"""The Model: prediction, its file, its export."""
+"""The Model: its state, and the rule that it decides by."""

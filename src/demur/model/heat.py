@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor, nn
 
-from demur.scores.outputs import Outputs
+from demur.features.outputs import Outputs
 from demur.scores.patches import PatchDistance
 
 

@@ -13,18 +13,18 @@ from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.messages import warn
 from demur.base.options import PRECISIONS
-from demur.data.decode import Preprocess
-from demur.data.sources import Data
-from demur.data.streaming import Batch
-from demur.model import file
-from demur.model.feature_cache import caches_for
+from demur.datasets.sources import Data
+from demur.datasets.streaming import Batch
+from demur.features import runner
+from demur.features.cache import caches_for
+from demur.formats import model_file
+from demur.images.decode import Preprocess
 from demur.model.reference import Examples, sketch
 from demur.model.rule import Judge
 from demur.model.state import ModelState
 from demur.runtime.exported import ExportedModel, is_exported
 from demur.runtime.predictor import Decide, Predictor
 from demur.runtime.verdicts import Prediction, Verdicts
-from demur.scores import runner
 from demur.scores.reasons import main_reasons
 from demur.scores.registry import plain_needs
 
@@ -150,7 +150,7 @@ class Model(Predictor):
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained file. An earlier file there stays whole until this one is."""
-        file.write(self.parts, path)
+        model_file.write(self.parts, path)
 
     @sparing_the_host()
     def export(self, path: PathLike, check_on: Data = None, int8: bool = False) -> dict[str, Any]:
@@ -159,7 +159,7 @@ class Model(Predictor):
         `int8` quantises the backbone. That is checked on real images: those of `check_on`, or
         else the training data.
         """
-        from demur.model.export import export
+        from demur.formats.onnx_export import export
 
         return export(self.parts, path, check_on, int8)
 
@@ -189,7 +189,7 @@ def load(
     """As `demur.load`, for a model file alone."""
     if is_exported(path):
         raise DemurError(f"{path} is an export, which only predicts. Give the model file.")
-    return Model(file.read(path, network)).to(device, precision)
+    return Model(model_file.read(path, network)).to(device, precision)
 
 
 def as_model(model: Model | PathLike) -> Model:

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from demur.base.concat import joined
 from demur.base.devices import exact_float32
-from demur.base.joining import joined
 from demur.calibration.abstention import ErrorBound, LabelSets
-from demur.calibration.allowance import Allowance
+from demur.calibration.class_offsets import Allowance
 from demur.calibration.conformal import WORST_SCORE, Calibration, finite
-from demur.model.feature_cache import FeatureCache, outputs_from
+from demur.features import runner
+from demur.features.cache import FeatureCache, outputs_from
+from demur.features.outputs import Needs, Outputs
 from demur.model.heat import HeatMaps
 from demur.networks.network import Classifier
 from demur.runtime.verdicts import Verdicts
-from demur.scores import runner
 from demur.scores.detector import Detector
-from demur.scores.outputs import Needs, Outputs
 
 _RANKED_AT_ONCE = 512
 

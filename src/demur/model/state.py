@@ -8,12 +8,12 @@ import numpy as np
 
 from demur.base.options import TrainOptions
 from demur.calibration.conformal import Calibration
-from demur.data.decode import Preprocess
+from demur.features import runner
+from demur.images.decode import Preprocess
 from demur.model.heat import HeatMaps
 from demur.model.reference import Examples, HeldOut
 from demur.model.rule import DecisionRule
 from demur.networks.network import Classifier
-from demur.scores import runner
 from demur.scores.adjusted import Adjusted
 from demur.scores.detector import Detector, TestViews
 from demur.scores.registry import frozen_count

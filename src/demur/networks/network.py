@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from demur.base.errors import DemurError, first_line
-from demur.networks import eight_bit, packing, stored_dinov2, timm_backbone
-from demur.networks.backbone import Backbone
-from demur.networks.densenet import densenet
+from demur.networks.backbones import stored_dinov2, timm_backbone
+from demur.networks.backbones.backbone import Backbone
+from demur.networks.backbones.densenet import densenet
+from demur.networks.backbones.pretrained import IMAGENET_MEAN, IMAGENET_STD, TimmSource
+from demur.networks.backbones.resnet import resnet, wide_resnet
+from demur.networks.backbones.shallow import shallow
+from demur.networks.backbones.timm_backbone import TimmBackbone
 from demur.networks.heads import CosineHead, class_head, extra_head
-from demur.networks.pretrained import IMAGENET_MEAN, IMAGENET_STD, TimmSource
-from demur.networks.resnet import resnet, wide_resnet
-from demur.networks.shallow import shallow
-from demur.networks.timm_backbone import TimmBackbone
+from demur.networks.quantization import eight_bit, packing
 
 # name -> function of (width, the image's longer side)
 BACKBONES: dict[str, Callable[[float, int], Backbone]] = {

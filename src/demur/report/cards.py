@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from demur.base.errors import UnreadableImageError
-from demur.data import pictures
-from demur.data.decode import Preprocess, Source
+from demur.images import pictures
+from demur.images.decode import Preprocess, Source
 from demur.runtime import heat
 
 if TYPE_CHECKING:  # pages are made without torch too

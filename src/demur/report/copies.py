@@ -11,7 +11,7 @@ from typing import BinaryIO
 from demur.base.errors import DemurError
 from demur.base.files import PathLike, check_writable
 from demur.base.messages import warn
-from demur.data.decode import Preprocess, Source
+from demur.images.decode import Preprocess, Source
 from demur.runtime import heat
 from demur.runtime.predictor import Answer
 

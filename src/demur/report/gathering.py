@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from demur.analysis.left_out import Round, leave_out, with_room_in_val
-from demur.analysis.suspects import MOST_LISTED, Suspects
+from demur.analysis.audit.left_out import Round, leave_out, with_room_in_val
+from demur.analysis.audit.suspects import MOST_LISTED, Suspects
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.messages import warn
-from demur.data.decode import Preprocess
-from demur.data.sources import long_name
-from demur.data.splits import spread_sample
-from demur.data.store import DecodedImages
+from demur.calibration.splits import spread_sample
+from demur.datasets.sources import long_name
+from demur.datasets.store import DecodedImages
 from demur.fitting import refit
 from demur.fitting.features import Extractor, Judgements
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.strategy import FitResult, Strategy
+from demur.images.decode import Preprocess
 from demur.model.model import Model
 from demur.model.rule import DecisionRule
 from demur.report.cards import Gallery, Picture

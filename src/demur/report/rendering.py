@@ -10,7 +10,7 @@ import jinja2
 from demur.base.files import PathLike, write_text
 from demur.base.messages import say
 from demur.base.text import printable
-from demur.data.pictures import data_uri
+from demur.images.pictures import data_uri
 from demur.report.cards import Picture
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from demur.analysis.pile import PileReview
+from demur.analysis.review.unlabelled import PileReview
 from demur.base.files import PathLike
-from demur.data.decode import Source
+from demur.images.decode import Source
 from demur.model.model import Model
 from demur.report import rendering
 from demur.report.cards import Gallery, Picture, example_pictures

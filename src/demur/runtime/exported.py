@@ -13,7 +13,7 @@ from demur.base.errors import DemurError, first_line
 from demur.base.files import PathLike
 from demur.base.messages import warn
 from demur.base.options import check_rate
-from demur.data.decode import Preprocess
+from demur.images.decode import Preprocess
 from demur.runtime.predictor import Decide, Predictor
 from demur.runtime.verdicts import Verdicts
 

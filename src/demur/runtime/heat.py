@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from demur.data.decode import Preprocess
+from demur.images.decode import Preprocess
 
 # Clear while a place is as known images have them, yellow at 1, then red.
 _LEVELS = (0.7, 1.0, 1.3, 1.8)

@@ -10,10 +10,10 @@ import numpy as np
 
 from demur.base.errors import DemurError, UnreadableImageError
 from demur.base.progress import progress
-from demur.data.dataset import Dataset
-from demur.data.decode import Preprocess, Source
-from demur.data.sources import Data, open_inputs
-from demur.data.streaming import Batch, decoded_batches
+from demur.datasets.dataset import Dataset
+from demur.datasets.sources import Data, open_inputs
+from demur.datasets.streaming import Batch, decoded_batches
+from demur.images.decode import Preprocess, Source
 from demur.runtime import heat
 from demur.runtime.verdicts import Prediction, Verdicts, extended, predictions
 

@@ -1,1 +1,1 @@
-"""The runner, and one detector a file. A higher score always means more unknown."""
+"""Out-of-distribution detectors. A higher score always means more unknown."""

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
 from demur.scores.fused import NormalRank
-from demur.scores.outputs import Needs, Outputs
 
 WEAR, OUTLIERS = "wear", "rejects"
 _RANKED_OUTLIERS = "outliers"  # in stored files only: likeness counts by its normal rank

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from demur.features.outputs import Needs, Outputs
 from demur.scores.detector import Detector, TestViews
-from demur.scores.outputs import Needs, Outputs
 
 
 class AugmentEntropy(Detector):

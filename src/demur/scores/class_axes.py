@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from demur.base.directions import main_directions
+from demur.features.outputs import Outputs
 from demur.scores.detector import Detector
-from demur.scores.outputs import Outputs
 
 _DIRECTIONS = 192
 _TO_ZERO, _TO_OUTLIERS = 0.1, 0.2

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from demur.augment.fixed_views import PLAIN
+from demur.features.outputs import Outputs
 from demur.scores.detector import Detector
-from demur.scores.outputs import Outputs
 
 
 class MaxCosine(Detector):

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from demur.augment.fixed_views import View, random_views, shifted_views
 from demur.augment.transforms import ROTATIONS
+from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
-from demur.scores.outputs import Needs, Outputs
 
 
 @dataclass(frozen=True)

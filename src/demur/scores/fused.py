@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from demur.augment.fixed_views import PLAIN, View
+from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
-from demur.scores.outputs import Needs, Outputs
 
 _KNOTS = 33
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
-from demur.scores.outputs import Needs, Outputs
 
 
 class Gram(Detector):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from demur.features.outputs import Needs, Outputs
 from demur.scores.detector import Detector, TestViews
 from demur.scores.logits import doubt
-from demur.scores.outputs import Needs, Outputs
 
 
 def aligned_logits(outputs: Outputs, turns: int) -> Tensor:

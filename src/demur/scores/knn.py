@@ -3,8 +3,8 @@
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from demur.features.outputs import Outputs
 from demur.scores.detector import Detector
-from demur.scores.outputs import Outputs
 
 
 class NearestNeighbours(Detector):

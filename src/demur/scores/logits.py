@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from demur.features.outputs import Outputs
 from demur.scores.detector import Detector
-from demur.scores.outputs import Outputs
 
 
 def doubt(logits: Tensor) -> Tensor:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from demur.features.outputs import Needs, Outputs
 from demur.scores.detector import Detector, TestViews
-from demur.scores.outputs import Needs, Outputs
 
 _AMPLE_IMAGES_PER_DIMENSION = 10
 _RIDGE = 1e-6

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from demur.augment.fixed_views import View
+from demur.features.outputs import Needs, Nudge, Outputs
 from demur.scores.detector import Detector
-from demur.scores.outputs import Needs, Nudge, Outputs
 
 TEMPERATURE = 1000.0
 SEARCHED_STEPS = (0.0025, 0.005, 0.01, 0.02, 0.04, 0.08)

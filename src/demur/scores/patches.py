@@ -9,9 +9,9 @@ from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import PLAIN
 from demur.base.devices import exact_float32
+from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
-from demur.scores.outputs import Needs, Outputs
 
 WORST_SHARE = 0.01
 NEIGHBOURS = 8

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from demur.features.outputs import Outputs
 from demur.scores.detector import Detector
-from demur.scores.outputs import Outputs
 
 
 class React(Detector):

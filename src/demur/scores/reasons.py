@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from demur.features.outputs import Outputs
 from demur.scores.adjusted import Adjusted
 from demur.scores.detector import Detector
 from demur.scores.fused import Fused
-from demur.scores.outputs import Outputs
 from demur.scores.summed import Summed
 
 _MEANINGS = {

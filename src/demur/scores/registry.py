@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from demur.base.errors import DemurError, look_up
+from demur.features.outputs import Needs
 from demur.networks.network import Classifier
 from demur.scores.adjusted import Adjusted
 from demur.scores.augment_entropy import AugmentEntropy, Final, Rotation
@@ -17,7 +18,6 @@ from demur.scores.knn import CentredNeighbour, NearestNeighbours
 from demur.scores.logits import Energy, GeneralisedEntropy, MaxLogit, MaxSoftmax
 from demur.scores.mahalanobis import LayerMahalanobis, Mahalanobis, RelativeMahalanobis
 from demur.scores.odin import GeneralisedOdin, Odin, SearchedOdin
-from demur.scores.outputs import Needs
 from demur.scores.patches import PatchDistance
 from demur.scores.react import React
 from demur.scores.summed import Summed

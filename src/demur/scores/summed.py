@@ -7,10 +7,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
 from demur.scores.fused import Standardised
-from demur.scores.outputs import Needs, Outputs
 
 
 class Summed(Detector):

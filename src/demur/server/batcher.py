@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.data.streaming import Batch
+from demur.datasets.streaming import Batch
 from demur.runtime.predictor import Answer, Predictor
 
 

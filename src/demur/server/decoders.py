@@ -10,10 +10,10 @@ from fastapi import HTTPException, UploadFile
 from PIL import Image
 
 from demur.base.errors import ImageTooLargeError, UnreadableImageError
-from demur.data import pictures
-from demur.data.decode import Preprocess
-from demur.data.image_files import MAX_PIXELS, Opened, using
-from demur.data.streaming import THREADS
+from demur.datasets.streaming import THREADS
+from demur.images import pictures
+from demur.images.decode import Preprocess
+from demur.images.image_files import MAX_PIXELS, Opened, using
 from demur.runtime import heat
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from demur.data.image_files import MAX_PIXELS
+from demur.images.image_files import MAX_PIXELS
 
 _LEAST_BYTES_A_SECOND = 4000
 _SECONDS_TO_COUNT_AS_STALLED = 1.0  # when another upload needs the place, or the server stops

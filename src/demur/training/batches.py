@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demur.data.store import MAX_BYTES_IN_MEMORY, DecodedImages
-from demur.data.streaming import ahead
+from demur.datasets.store import MAX_BYTES_IN_MEMORY, DecodedImages
+from demur.datasets.streaming import ahead
 from demur.training import distributed
 from demur.training.views import TrainingBatch
 

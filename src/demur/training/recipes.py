@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from demur.networks.pretrained import DEFAULT
+from demur.networks.backbones.pretrained import DEFAULT
 from demur.training.stage import Augmentation, Optimiser, Recipe, Stage
 from demur.training.views import SHUFFLED_SHARE
 

@@ -1,0 +1,1 @@
+"""How far a model can be trusted, from known images alone."""

@@ -1,0 +1,1 @@
+"""What is new among unlabelled images."""

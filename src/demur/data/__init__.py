@@ -1,1 +1,0 @@
-"""Files and arrays in, uint8 batches out; splits; benchmark sets."""

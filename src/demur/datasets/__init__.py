@@ -1,0 +1,1 @@
+"""DATA to sets of images and their labels. Nothing here imports torch."""

@@ -1,0 +1,97 @@
+"""A set of images, with or without labels, not yet decoded."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from demur.base.errors import DemurError, NoLabelsError
+from demur.datasets.labels import encode, positions_among
+from demur.datasets.readers.archives import Archive
+from demur.images.decode import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    items: Sequence[Source] | np.ndarray
+    rows: np.ndarray  # which items belong to the set, so that a subset copies no pixels
+    labels: np.ndarray | None = None
+    classes: tuple[str, ...] = ()
+    groups: np.ndarray | None = None  # "" where a row has none
+    origin: str | None = None  # the DATA that opens this set again
+    is_ordered: bool = False  # the data itself declares the order of `classes`
+    archive: Archive | None = None  # so that files are named by their place in it
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        items: Sequence[Source] | np.ndarray,
+        labels: Iterable[Any] | None = None,
+        classes: Sequence[str] | None = None,
+        groups: Sequence[str] | None = None,
+        origin: str | None = None,
+    ) -> "Dataset":
+        """`labels` are class names, or positions in `classes` where that is given."""
+        indices, names = (None, ()) if labels is None else encode(name, labels, classes, len(items))
+        for what, column in (("labels", indices), ("groups", groups)):
+            if column is not None and len(column) != len(items):
+                raise DemurError(f"{name} has {len(items)} images but {len(column)} {what}.")
+        grouping = None if groups is None else np.array(groups, dtype=object)
+        return cls(name, items, np.arange(len(items)), indices, names, grouping, origin)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def source(self, index: int) -> Source:
+        source = self.items[self.rows[index]]
+        if self.archive and isinstance(source, Path):
+            self.archive.restore(source)
+        return source
+
+    def path(self, index: int) -> str:
+        """The file's path, or the set's name and the image's position in it."""
+        source = self.items[self.rows[index]]
+        if isinstance(source, Path):
+            if self.archive and source.is_relative_to(self.archive.folder):
+                return str(self.archive.file / source.relative_to(self.archive.folder))
+            return str(source)
+        is_alone = len(self.items) == 1 and self.origin is None
+        place = self.name if is_alone else f"{self.origin or self.name}[{self.rows[index]}]"
+        opened_from = getattr(source, "filename", "") if isinstance(source, Image.Image) else ""
+        return str(opened_from or place)
+
+    def subset(self, indices: np.ndarray) -> "Dataset":
+        return replace(
+            self,
+            rows=self.rows[indices],
+            labels=None if self.labels is None else self.labels[indices],
+            groups=None if self.groups is None else self.groups[indices],
+            origin=None,
+        )
+
+    def only_classes(self, names: Iterable[str]) -> "Dataset":
+        wanted = set(names)
+        kept = tuple(name for name in self.classes if name in wanted)
+        labels = self.labels_among(kept)
+        return replace(self, labels=labels, classes=kept).subset(np.flatnonzero(labels >= 0))
+
+    def required_labels(self) -> np.ndarray:
+        if self.labels is None:
+            raise NoLabelsError(
+                f"{self.origin or self.name} has no labels. Put each class in its own folder, "
+                "or give a CSV with a label column or an .npz with `labels`."
+            )
+        return self.labels
+
+    def classes_not_among(self, classes: Sequence[str]) -> list[str]:
+        positions = positions_among(self.classes, classes)
+        return [name for name, found in zip(self.classes, positions, strict=True) if found < 0]
+
+    def labels_among(self, classes: Sequence[str]) -> np.ndarray:
+        """Each label's position in another list of classes, matched by name; -1 if absent."""
+        return positions_among(self.classes, classes)[self.required_labels()]

@@ -1,0 +1,1 @@
+"""Running networks over images, and keeping and searching what they give."""

@@ -1,0 +1,164 @@
+"""A frozen backbone's features on disk, by each image's pixels, so that no image passes twice."""
+
+import hashlib
+import os
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demur.augment.fixed_views import View
+from demur.base.errors import DemurError
+from demur.base.files import cache_folder
+from demur.base.messages import warn
+from demur.base.tensor_file import digest
+from demur.datasets.store import pixel_keys
+from demur.features import runner
+from demur.features.outputs import Needs, Outputs, Pass
+from demur.images.corruptions import worn
+from demur.networks.network import Classifier, Network, NetworkOutput
+from demur.networks.quantization import block_graph
+
+USUAL_GIGABYTES = 2.0
+_TABLE = (
+    "CREATE TABLE IF NOT EXISTS features "
+    "(name BLOB PRIMARY KEY, used REAL, checksum INTEGER, vector BLOB)"
+)
+
+
+class FeatureCache:
+    """All backbones share one file. Past its size cap, the longest unused features go."""
+
+    dtype: type = np.float32
+
+    def __init__(self, network: Network, on_disk: bool, bf16: bool = False) -> None:
+        self.network, self.bf16 = network, bf16
+        self.path: Path | None = None
+        if on_disk:
+            self.path, self.most_bytes = cache_folder("features") / "vectors.sqlite", _most_bytes()
+            spec = network.spec
+            arithmetic = bf16, network.runs_in_eight_bits and block_graph.REVISION
+            how = spec.backbone, spec.arguments, spec.size, spec.mean, spec.std, spec.readout
+            self.identity = repr((how, arithmetic)) + digest(network.backbone.state_dict())
+            if self.dtype is not np.float32:
+                self.identity += repr((self.dtype, spec.patch_blocks))
+
+    def read(self, keys: Sequence[bytes], view: View, is_worn: bool) -> dict[bytes, np.ndarray]:
+        found: dict[bytes, np.ndarray] = {}
+
+        def read(database: sqlite3.Connection) -> None:
+            query = "UPDATE features SET used = ? WHERE name = ? RETURNING checksum, vector"
+            for key in keys:
+                row = database.execute(
+                    query, (time.time(), self._name(key, view, is_worn))
+                ).fetchone()
+                if row and isinstance(row[1], bytes) and zlib.crc32(row[1]) == row[0]:
+                    found[key] = np.frombuffer(row[1], self.dtype)
+
+        self._on_disk(read)
+        return found
+
+    def compute(
+        self, keys: Sequence[bytes], pixels: np.ndarray, view: View, is_worn: bool
+    ) -> dict[bytes, np.ndarray]:
+        """The features of one batch, which are also written."""
+        pixels = np.stack([worn(image) for image in pixels]) if is_worn else pixels
+        found = dict(zip(keys, self.vectors(pixels, view), strict=True))
+
+        def write(database: sqlite3.Connection) -> None:
+            for key, values in found.items():
+                row = (
+                    self._name(key, view, is_worn),
+                    time.time(),
+                    zlib.crc32(values),
+                    values.tobytes(),
+                )
+                database.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?, ?)", row)
+            self._make_room(database)
+
+        self._on_disk(write)
+        return found
+
+    def vectors(self, pixels: np.ndarray, view: View) -> np.ndarray:
+        outputs = runner.run([self.network], torch.from_numpy(pixels), Needs((view,)), self.bf16)
+        return outputs.features.cpu().numpy()
+
+    def of_batch(self, pixels: np.ndarray, view: View) -> Tensor:
+        keys = [key.encode() for key in pixel_keys(pixels)]
+        found = self.read(keys, view, False)
+        if missing := [row for row, key in enumerate(keys) if key not in found]:
+            found |= self.compute([keys[row] for row in missing], pixels[missing], view, False)
+        return torch.from_numpy(np.stack([found[key] for key in keys])).to(self.network.mean.device)
+
+    def _name(self, key: bytes, view: View, is_worn: bool) -> bytes:
+        return hashlib.sha256(f"{self.identity}{view}{is_worn}".encode() + key).digest()[:16]
+
+    def _make_room(self, database: sqlite3.Connection) -> None:
+        pages, free, size = (
+            database.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        if (taken := (pages - free) * size) > self.most_bytes:
+            (rows,) = database.execute("SELECT COUNT(*) FROM features").fetchone()
+            kept = int(0.9 * rows * self.most_bytes / taken)
+            oldest = "SELECT name FROM features ORDER BY used DESC LIMIT -1 OFFSET ?"
+            database.execute(f"DELETE FROM features WHERE name IN ({oldest})", (kept,))
+
+    def _on_disk(self, use: Callable[[sqlite3.Connection], None]) -> None:
+        """A damaged cache is started again, and one that cannot be used is given up."""
+        if self.path is None:
+            return
+        try:
+            try:
+                _use(self.path, use)
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                    raise
+                self.path.unlink(missing_ok=True)
+                _use(self.path, use)
+        except (sqlite3.Error, OSError) as error:
+            warn(f"Going on without the feature cache {self.path}: {error}.")
+            self.path = None
+
+
+def _use(path: Path, use: Callable[[sqlite3.Connection], None]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path, timeout=60)) as database, database:
+        database.execute("PRAGMA auto_vacuum = FULL")  # so that the file shrinks too
+        database.execute("PRAGMA synchronous = OFF")  # the checksums catch what a crash leaves
+        database.execute(_TABLE)
+        use(database)
+
+
+def _most_bytes() -> float:
+    given = os.environ.get("DEMUR_CACHE_GB") or USUAL_GIGABYTES
+    try:
+        return max(0.0, float(given)) * 1e9
+    except ValueError:
+        raise DemurError(f"DEMUR_CACHE_GB must be a number of gigabytes, not '{given}'.") from None
+
+
+def caches_for(networks: Sequence[Classifier], bf16: bool) -> list[FeatureCache]:
+    """One for each network if they are frozen, and else none."""
+    frozen = [one for one in networks if isinstance(one, Network) and one.spec.frozen]
+    return [FeatureCache(network, on_disk=True, bf16=bf16) for network in frozen]
+
+
+def outputs_from(
+    features: Callable[[int, View], Tensor], networks: Sequence[Classifier], needs: Needs
+) -> Outputs:
+    """What the runner would give, from `features(network, view)`."""
+    heads = [network.linear_head() for network in networks]
+    passes: dict[Pass, NetworkOutput] = {}
+    for index, view in runner.passes_for(needs):
+        head = heads[index]
+        assert isinstance(view, View) and head is not None
+        found = features(index, view)
+        passes[index, view] = NetworkOutput(head(found), found, {})
+    return Outputs(passes, heads, needs)

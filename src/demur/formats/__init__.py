@@ -1,0 +1,1 @@
+"""What demur stores: model files, checkpoints and exports."""

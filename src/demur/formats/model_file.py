@@ -1,0 +1,215 @@
+"""The model file. docs/formats.md describes it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from demur.base import tensor_file
+from demur.base.errors import DemurError, first_line
+from demur.base.files import PathLike
+from demur.base.version import VERSION
+from demur.calibration.abstention import ErrorBound, LabelSets
+from demur.calibration.class_offsets import Allowance
+from demur.calibration.conformal import Calibration
+from demur.images.decode import Preprocess
+from demur.model.heat import HeatMaps
+from demur.model.reference import Examples, HeldOut
+from demur.model.rule import DecisionRule
+from demur.model.state import FORMAT_VERSION, ModelState
+from demur.networks.backbones import timm_backbone
+from demur.networks.network import Classifier, Network, NetworkSpec
+from demur.networks.quantization import packing
+from demur.networks.wrap.copying import own_copy
+from demur.networks.wrap.wrapped import Wrapped
+from demur.scores.detector import Detector, TestViews
+from demur.scores.patches import PatchDistance
+from demur.scores.registry import compose
+
+MAX_SIDE, MAX_VIEWS, MAX_NETWORKS, MAX_DEPTH = 2048, 64, 8, 256
+
+
+def write(state: ModelState, path: PathLike) -> None:
+    header = {
+        "demur_version": VERSION,
+        "classes": state.classes,
+        "networks": [network.spec.as_dict() for network in state.networks],
+        "preprocess": state.preprocess.as_dict(),
+        "views": state.views.as_dict(),
+        "score": state.score,
+        "adjustments": state.adjustments,
+        "temperature": state.temperature,
+        "false_alarm": state.false_alarm,
+        "approximate": state.approximate,
+        "per_class": state.calibration.per_class,
+        "confidence": state.calibration.confidence,
+        "error_bound": state.rule.error_bound and asdict(state.rule.error_bound),
+        "label_sets": state.rule.label_sets and asdict(state.rule.label_sets),
+        "heat": state.heat and {"calm": state.heat.calm, "hot": state.heat.hot},
+        "example_paths": state.examples and state.examples.paths,
+        "record": state.record,
+    }
+    tensors = state.rule.state_dict()
+    if state.heat is not None and state.heat.patches is not state.detector:
+        tensors |= state.heat.patches.state_dict(prefix="heat.")
+    for prefix, kept in (("held_out", state.held_out), ("examples", state.examples)):
+        arrays = {} if kept is None else kept.as_arrays()
+        tensors |= {f"{prefix}.{name}": torch.from_numpy(array) for name, array in arrays.items()}
+    for index, network in enumerate(state.networks):
+        weights = network.state_dict(prefix=f"networks.{index}.")
+        tensors |= packing.packed(weights) if network.spec.eight_bit else weights
+    tensors["fitted_on"] = torch.from_numpy(state.fitted_on)
+    tensor_file.write(path, "model", FORMAT_VERSION, tensors, header)
+
+
+def read(
+    path: PathLike, network: nn.Module | None = None, needs_weights: bool = True
+) -> ModelState:
+    """Without `needs_weights`, a network that only its owner can build is left as a stand-in."""
+    tensors, header = tensor_file.read(path, "model", FORMAT_VERSION)
+    try:
+        return _state(tensors, header, network, needs_weights)
+    except DemurError as error:
+        raise DemurError(f"{path}: {error}") from error
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise DemurError(f"{path} is damaged: its description is not valid ({cause}).") from error
+
+
+def _state(
+    tensors: dict[str, Tensor], header: dict[str, Any], given: nn.Module | None, needs_weights: bool
+) -> ModelState:
+    def under(prefix: str) -> dict[str, Tensor]:
+        return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+    def arrays_under(prefix: str) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy() for name, tensor in under(prefix).items()}
+
+    preprocess, views = (
+        Preprocess.from_dict(header["preprocess"]),
+        TestViews.from_dict(header["views"]),
+    )
+    specs = [NetworkSpec.from_dict(stored) for stored in header["networks"]]
+    classes = tuple(map(str, header["classes"]))
+    _check_claims(preprocess, views, specs, classes)
+    if given is not None and not specs[0].wrapped:
+        raise DemurError("network= is only for a model made by demur.wrap.")
+    networks = [
+        _network(spec, packing.unpacked(under(f"networks.{index}.")), given, needs_weights)
+        for index, spec in enumerate(specs)
+    ]
+    frozen = sum(spec.frozen for spec in specs)
+    detector = compose(header["score"], views, frozen, header.get("adjustments", ()))
+    detector.restore(under("detector."))
+    scores, guesses = tensors["calibration.scores"], tensors["calibration.guesses"]
+    if scores.shape != guesses.shape or int(guesses.max()) >= len(classes):
+        raise ValueError("the calibration does not match the classes")
+    calibration = Calibration(
+        scores, guesses, len(classes), header["per_class"], header["confidence"]
+    )
+    temperature, rate = float(header["temperature"]), float(header["false_alarm"])
+    allowance = Allowance(**stored) if (stored := under("allowance.")) else None
+    bound = ErrorBound(**header["error_bound"]) if header.get("error_bound") else None
+    sets = LabelSets(**header["label_sets"]) if header.get("label_sets") else None
+    held_out, examples = arrays_under("held_out."), arrays_under("examples.")
+    return ModelState(
+        networks,
+        classes,
+        preprocess,
+        views,
+        header["score"],
+        DecisionRule(detector, temperature, calibration, rate, allowance, bound, sets),
+        bool(header["approximate"]),
+        tensors["fitted_on"].numpy(),
+        dict(header["record"]),
+        header["format_version"],
+        HeldOut(**held_out) if held_out else None,
+        Examples.from_arrays(examples, header["example_paths"]) if examples else None,
+        _heat(header.get("heat"), under("heat."), detector, views),
+    )
+
+
+def _heat(
+    scale: dict[str, float] | None, bank: dict[str, Tensor], detector: Detector, views: TestViews
+) -> HeatMaps | None:
+    if scale is None:
+        return None
+    if isinstance(detector, PatchDistance):
+        return HeatMaps(detector, **scale)
+    patches = PatchDistance(views)
+    patches.restore(bank)
+    return HeatMaps(patches, **scale)
+
+
+def _check_claims(
+    preprocess: Preprocess, views: TestViews, specs: list[NetworkSpec], classes: tuple[str, ...]
+) -> None:
+    size, every_view = (preprocess.height, preprocess.width), views.shifted + views.random
+    within_limits = (
+        1 <= min(size) <= max(size) <= MAX_SIDE
+        and 1 <= len(specs) <= MAX_NETWORKS
+        and max(len(views.shifted), len(views.random), len(views.transforms)) <= MAX_VIEWS
+        and all(max(abs(view.down), abs(view.right)) < min(size) for view in every_view)
+        and all(spec.arguments.get("depth", 0) <= MAX_DEPTH for spec in specs)
+    )
+    if not within_limits:
+        raise DemurError("Its header claims more than demur's limits allow.")
+    sizes_fit = (
+        spec.size == size or (spec.frozen and max(spec.size) <= max(size)) for spec in specs
+    )
+    if not all(sizes_fit) or any(spec.classes != len(classes) for spec in specs):
+        raise ValueError("the networks do not match the classes or the image size")
+
+
+class _WithoutInitialisers(TorchFunctionMode):
+    """On tensors without memory they do nothing, but import sympy, which takes half a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
+def _network(
+    spec: NetworkSpec, weights: dict[str, Tensor], given: nn.Module | None, needs_weights: bool
+) -> Classifier:
+    network: Classifier
+    if given is not None:
+        network = Wrapped(spec, own_copy(given))
+    elif spec.eight_bit:
+        with torch.device("meta"), _WithoutInitialisers():  # all of it is in the file
+            network = Network(spec)
+    elif not spec.wrapped:
+        network = _built(lambda: Network(spec), weights)
+    elif spec.backbone:
+        arguments = spec.backbone, spec.arguments, spec.classes
+        network = _built(lambda: Wrapped(spec, timm_backbone.create(*arguments)), weights)
+    elif needs_weights:
+        raise DemurError(
+            "It wraps a network that demur cannot build, and a model file holds no code. "
+            "Load it in Python with demur.load(path, network=your_network)."
+        )
+    else:
+        return Classifier(spec)
+    try:
+        network.load_state_dict(weights, assign=spec.eight_bit)
+    except RuntimeError as error:
+        detail = " ".join(str(error).split())[:300]
+        raise DemurError(f"The stored weights do not fit the network: {detail}") from error
+    network.eval().requires_grad_(False)
+    return network if spec.wrapped else network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _built(build: Callable[[], Classifier], weights: dict[str, Tensor]) -> Classifier:
+    """Sized first without memory, so that a header cannot ask for more than the file holds."""
+    with suppress(NotImplementedError), torch.device("meta"):  # a few timm models need real values
+        claimed = sum(parameter.numel() for parameter in build().parameters())
+        if claimed > sum(tensor.numel() for tensor in weights.values()):
+            raise DemurError("Its header claims a larger network than the file holds.")
+    with torch.random.fork_rng(devices=[]):
+        return build()

@@ -1,0 +1,177 @@
+"""An export's backbones in 8 bits, and a threshold that follows the scores."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from PIL import Image
+
+from demur.base.errors import DemurError
+from demur.base.messages import quiet, warn
+from demur.base.text import reading_as
+from demur.calibration.conformal import Calibration
+from demur.calibration.splits import sample_of
+from demur.datasets import good_images
+from demur.datasets.dataset import Dataset
+from demur.datasets.sources import open_labelled
+from demur.datasets.store import DecodedImages, decode_all
+from demur.formats import onnx_graph
+from demur.model.rule import Judge
+from demur.model.state import ModelState
+from demur.networks.backbones.timm_backbone import TimmBackbone
+from demur.networks.network import Classifier, Network
+from demur.networks.quantization import eight_bit
+from demur.networks.quantization.eight_bit import ExportedBlocks
+
+_MOST_FOR_RANGES = 128
+_SIMILAR_SCORES = 15
+_PROBED = 48
+_MOST_DRIFT = 0.15  # of the rate
+
+
+def is_plain_transformer(network: Classifier) -> bool:
+    return (
+        isinstance(network, Network)
+        and bool(network.spec.readout)
+        and eight_bit.can_run(network.backbone.model)
+    )
+
+
+def convert(state: ModelState, images: DecodedImages) -> Any:
+    judge = onnx_graph.judge_in_float32(state)
+    if not all(map(is_plain_transformer, judge.networks)):
+        return _with_fixed_ranges(onnx_graph.convert(judge, state), images)
+    stand_ins = {}
+    for index, network in enumerate(judge.networks):
+        backbone, name = cast(TimmBackbone, network.backbone), f"Blocks{index}"
+        backbone.use_eight_bits(True)
+        assert backbone.engine is not None
+        backbone.engine = stand_ins[name] = ExportedBlocks(backbone.engine, name)
+    proto, nodes = onnx_graph.convert(judge, state), []
+    for node in proto.graph.node:
+        if node.domain != ExportedBlocks.DOMAIN:
+            nodes.append(node)
+            continue
+        blocks = stand_ins[node.op_type].nodes_for(node.input[0], node.output)
+        nodes += blocks.nodes
+        proto.graph.initializer.extend(blocks.constants)
+    del proto.graph.node[:]
+    proto.graph.node.extend(nodes)
+    proto.opset_import.remove(
+        next(one for one in proto.opset_import if one.domain == ExportedBlocks.DOMAIN)
+    )
+    return proto
+
+
+def _with_fixed_ranges(proto: Any, images: DecodedImages) -> Any:
+    """Any other network: its convolutions, each on a range that these images set."""
+    import onnx
+    from onnxruntime import quantization
+
+    rows = np.linspace(0, len(images) - 1, min(len(images), _MOST_FOR_RANGES)).astype(int)
+    batches = ({"images": pixels} for pixels in images.subset(rows).batches(4))
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(batches, None)
+
+    # The first convolution has little to compute, and much to lose.
+    convolutions = [node.name for node in proto.graph.node if node.op_type == "Conv"][1:]
+    if not convolutions:
+        raise DemurError("--int8 takes a convolutional network, or a frozen plain transformer.")
+    with tempfile.TemporaryDirectory() as folder, onnx_graph.hushed():
+        before, after = Path(folder) / "before.onnx", Path(folder) / "after.onnx"
+        onnx.save_model(proto, before)
+        quantization.quantize_static(
+            before,
+            after,
+            Reader(),
+            op_types_to_quantize=["Conv"],
+            nodes_to_quantize=convolutions,
+            per_channel=True,
+            reduce_range=True,  # without VNNI, wider weights overflow
+            extra_options={"ActivationSymmetric": True, "QuantizeBias": False},
+        )
+        return onnx.load(after)
+
+
+def known_images(state: ModelState, most: int) -> DecodedImages:
+    """The training data. What the model was fitted on is changed, or it would be too familiar to
+    come near the threshold."""
+    try:
+        images = decode_all(sample_of(_training_data(state), most), state.preprocess)
+        was_fitted = state.was_fitted_on(images.keys)
+    except DemurError as error:
+        if state.examples is None:
+            raise DemurError(f"--int8 needs real images; give --check-on DATA. {error}") from error
+        warn(f"{error} Checking on the model's own small pictures; --check-on DATA is better.")
+        images = decode_all(Dataset.of("pictures", state.examples.pictures), state.preprocess)
+        was_fitted = np.ones(len(images), bool)
+    pixels, random = images.take(slice(None)), np.random.default_rng(0)
+    if any(view.mirror for view in state.views.shifted):
+        pixels[was_fitted] = pixels[was_fitted, :, ::-1]
+    if _look_familiar(pixels, state):
+        # To a bank of patches, a slight zoom is already strange.
+        least_kept = 0.9 if state.is_one_class else 0.35
+        for row in np.flatnonzero(was_fitted):
+            pixels[row] = _zoomed(pixels[row], least_kept, random)
+    return decode_all(Dataset.of(images.dataset.name, pixels), state.preprocess)
+
+
+@torch.no_grad()
+def _look_familiar(pixels: np.ndarray, state: ModelState) -> bool:
+    """Whether they score clearly lower than new known images do."""
+    sample = torch.tensor(pixels[:: -(-len(pixels) // _PROBED)])
+    judge = Judge(state.networks, state.rule)
+    p_values = torch.cat([judge(some).p_value for some in sample.split(4)])
+    return bool(p_values.mean() > 0.65)
+
+
+def _zoomed(pixels: np.ndarray, least_kept: float, random: np.random.Generator) -> np.ndarray:
+    image = Image.fromarray(pixels)
+    kept = random.uniform(least_kept, 1) * np.array(image.size)
+    corner = random.uniform(0, image.size - kept)
+    return np.asarray(image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *corner + kept)))
+
+
+def _training_data(state: ModelState) -> Dataset:
+    data, options = state.record.get("data"), state.options
+    if data is None:
+        raise DemurError("The model was trained on images in memory.")
+    with quiet(warnings_too=True), reading_as(options.encoding):
+        if state.is_one_class:
+            return good_images.open_for(state.classes[0], data, "train", options.data_root)
+        return open_labelled(data, "train", options.data_root)
+
+
+def recalibrated(state: ModelState, before: np.ndarray, after: np.ndarray) -> ModelState | None:
+    """None if the rate holds as it is. The calibration images are gone, so each of their scores
+    moves as those of the images that scored most like it."""
+    old, rate = state.calibration, state.false_alarm
+    scores, guesses = old.scores.cpu(), old.guesses.cpu()
+    near_threshold = np.quantile(scores.numpy(), 1 - min(1, 4 * rate))
+    if np.sum(np.maximum(before, after) > near_threshold) < _SIMILAR_SCORES:
+        warn(
+            "Too few of these images come near the threshold to show whether 8 bits move it, so it "
+            "stays. Give --check-on with more images that the model was not trained on."
+        )
+        return None
+    gaps = np.abs(scores.numpy()[:, None] - before)
+    moves = (after - before)[np.argsort(gaps, axis=1)[:, :_SIMILAR_SCORES]]
+    possible = scores.numpy()[:, None] + moves
+    thresholds = np.array(old.thresholds(rate))[old.pools.cpu().numpy()]
+    was, would_be = np.mean(scores.numpy() > thresholds), np.mean(possible > thresholds[:, None])
+    if abs(would_be - was) <= _MOST_DRIFT * rate + 1 / len(scores):
+        return None
+    moved = np.empty(len(scores), np.float32)
+    for pool in old.pools.unique().tolist():
+        rows = np.flatnonzero(old.pools.cpu().numpy() == pool)
+        levels = (np.arange(len(rows)) + 0.5) / len(rows)
+        moved[rows[np.argsort(scores.numpy()[rows])]] = np.quantile(possible[rows], levels)
+    new = Calibration(
+        torch.from_numpy(moved), guesses, len(state.classes), old.per_class, old.confidence
+    )
+    return replace(state, rule=state.rule.changed(calibration=new.to(old.scores.device)))

@@ -1,0 +1,186 @@
+"""The one decode-and-resize function that training, prediction and the server share."""
+
+import functools
+import io
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps
+
+from demur.base.errors import UnreadableImageError
+from demur.images.depth import Levels
+from demur.images.image_files import File, Opened, deep_pixels, is_deep, using
+from demur.images.tiff import TiffImage
+
+Source = File | Image.Image | np.ndarray
+
+# JPEGs decode at 1/2, 1/4 or 1/8 size while both sides stay this many times the target.
+DRAFT_MARGIN = 2
+AS_BENCHMARKS = "bilinear-crop"  # for experiments; no model has it
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """How any image becomes the network's uint8 input. Stored in the model file."""
+
+    height: int
+    width: int
+    resize: str = "squash"
+    levels: Levels = field(default_factory=Levels)
+    # False in models from 0.1, which learned from a TIFF's first page, with its values as stored.
+    whole_tiffs: bool = True
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, 3
+
+    @property
+    def least_side(self) -> int:
+        return DRAFT_MARGIN * max(self.height, self.width)
+
+    def __call__(self, source: Source) -> np.ndarray:
+        if self.fits(source):
+            return np.asarray(source)
+        size = self.width, self.height
+        if self.resize == AS_BENCHMARKS:
+            whole = decode(source, self.levels, None, self.whole_tiffs)
+            return np.asarray(ImageOps.fit(whole, size, Image.Resampling.BILINEAR))
+        image = decode(source, self.levels, self.least_side, self.whole_tiffs)
+        if self.resize == "crop":
+            return np.asarray(ImageOps.fit(image, size, Image.Resampling.BICUBIC))
+        return np.asarray(image.resize(size, Image.Resampling.BICUBIC))
+
+    def upright(self, source: Source, longest_side: int | None = None) -> Image.Image:
+        """The image as the model sees it, but in its true shape: whole, or no larger than this."""
+        image = decode(source, self.levels, longest_side, self.whole_tiffs)
+        if longest_side is not None:
+            image.thumbnail((longest_side, longest_side))
+        return image
+
+    def fits(self, pixels: object) -> bool:
+        """Whether an image, or a batch of them, needs no work."""
+        return (
+            isinstance(pixels, np.ndarray)
+            and pixels.dtype == np.uint8
+            and pixels.shape[-3:] == self.shape
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Preprocess":
+        levels = {kind: span and tuple(span) for kind, span in stored["levels"].items()}
+        size = int(stored["height"]), int(stored["width"])
+        return cls(*size, stored["resize"], Levels(**levels), bool(stored.get("whole_tiffs")))
+
+
+def decode(
+    source: Source, levels: Levels, least_side: int | None = None, whole_tiffs: bool = True
+) -> Image.Image:
+    """An upright 8-bit sRGB image, with anything transparent laid over white."""
+
+    def from_file(image: Opened) -> Image.Image:
+        if isinstance(image, TiffImage):
+            colour, alpha = image.pixels()
+            colour = colour if colour.dtype == np.uint8 else levels.to_uint8(colour)
+            mask = None if alpha is None else Image.fromarray(alpha)
+            return _finished(Image.fromarray(colour), mask, image.profile, image.orientation)
+        if least_side is not None:
+            image.draft(None, (least_side, least_side))
+        return _to_rgb(image, levels, is_ours=True)
+
+    if isinstance(source, np.ndarray):
+        pixels = source if source.dtype == np.uint8 else _deep_array(source, levels)
+        return _to_rgb(Image.fromarray(pixels), levels)
+    if isinstance(source, Path | bytes):
+        return using(source, from_file, whole_tiffs)
+    try:
+        return _to_rgb(source, levels)
+    except UnreadableImageError:
+        raise
+    except (OSError, ValueError) as error:
+        raise UnreadableImageError(f"it is cut off or damaged ({error})") from error
+
+
+def _deep_array(pixels: np.ndarray, levels: Levels) -> np.ndarray:
+    if pixels.ndim == 3 and pixels.shape[2] == 4:
+        alpha = (pixels[..., 3:] >> 8).astype(np.uint8)
+        return np.concatenate([levels.to_uint8(pixels[..., :3]), alpha], axis=2)
+    return levels.to_uint8(pixels)
+
+
+def _to_rgb(source: Image.Image, levels: Levels, is_ours: bool = False) -> Image.Image:
+    if is_deep(source):
+        if is_ours or source.mode.startswith(("I", "F")):
+            pixels = deep_pixels(source)
+        else:  # of 16-bit colour that the caller opened, only the high bytes are to be had
+            pixels = np.asarray(source)[..., :3].astype(np.uint16) * 257
+        image, alpha = Image.fromarray(levels.to_uint8(pixels)), _deep_alpha(source, pixels)
+    else:
+        image, alpha = _split_alpha(source)
+    # Read after the pixels: loading a TIFF turns it and drops the tag.
+    return _finished(image, alpha, source.info.get("icc_profile"), orientation_of(source))
+
+
+def _finished(
+    image: Image.Image, alpha: Image.Image | None, profile: bytes | None, orientation: int
+) -> Image.Image:
+    image = _to_srgb(image, profile)
+    if alpha is not None:
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    image.info.clear()
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def orientation_of(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, TypeError, OSError):
+        return 1  # damaged metadata is no reason to lose whole pixels
+
+
+def _deep_alpha(source: Image.Image, pixels: np.ndarray) -> Image.Image | None:
+    if source.mode == "RGBA":
+        return source.getchannel("A")
+    if "transparency" not in source.info:
+        return None
+    opaque = np.atleast_3d(pixels != np.asarray(source.info["transparency"])).any(axis=2)
+    return Image.fromarray(opaque.astype(np.uint8) * 255)
+
+
+def _split_alpha(source: Image.Image) -> tuple[Image.Image, Image.Image | None]:
+    tiles = getattr(source, "tile", None)
+    grey_bits = {"L;2": 2, "L;4": 4}.get(str(tiles[0].args)) if tiles else None
+    source.load()
+    if not source.has_transparency_data:
+        return source, None
+    if grey_bits and source.format == "PNG":
+        # Pillow scales such pixels to 8 bits but not their transparent value.
+        clear = source.info["transparency"]
+        clear *= 255 // (2**grey_bits - 1) if clear < 2**grey_bits else 1
+        return source, source.point(lambda value: 255 * (value != clear))
+    both = source.convert("LA" if source.mode in ("L", "LA", "La") else "RGBA")
+    return both.convert(both.mode[:-1]), both.getchannel("A")
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if profile and image.mode == "P":
+        image = image.convert("RGB")
+    transform = _colour_transform(profile, image.mode) if profile else None
+    return image.convert("RGB") if transform is None else transform.apply(image)
+
+
+@functools.lru_cache(maxsize=16)
+def _colour_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        srgb = ImageCms.createProfile("sRGB")
+        # Without its one-pixel cache a transform can be shared between threads.
+        return ImageCms.buildTransform(embedded, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
+    except (OSError, ImageCms.PyCMSError):
+        return None  # viewers, too, ignore a damaged profile or one for another mode

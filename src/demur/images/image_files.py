@@ -1,0 +1,225 @@
+"""Opening image files: formats, limits, and a plain reason when it fails."""
+
+import functools
+import io
+import os
+import re
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from demur.base.errors import (
+    DemurError,
+    ImageTooLargeError,
+    OutOfMemoryError,
+    UnreadableImageError,
+    install_hint,
+)
+from demur.images import repair, tiff
+from demur.images.depth import low_byte_mode
+
+MAX_PIXELS = 300_000_000
+_PILLOWS_USUAL_LIMIT = 89_478_485
+SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in "jpg jpeg jpe jfif png bmp tif tiff webp gif avif heic heif hif pgm ppm".split()  # noqa: SIM905
+)
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "PPM")
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", *tiff.SIGNATURES)
+_HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"mif1", b"msf1")
+_OTHER_FORMATS = {
+    "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "JPEG XL": rb"\0\0\0\x0cJXL |\xff\x0a",
+    "12-bit JPEG": rb"\xff\xd8.*\xff[\xc1\xc2]\0[\x0b\x11]\x0c",
+    "16-bit JPEG": rb"\xff\xd8.*\xff\xc3\0[\x0b\x11][\x09-\x10]",
+    "DICOM": rb".{128}DICM",
+    "OpenEXR": rb"v/1\x01",
+    "FITS": rb"SIMPLE  =",
+    "Photoshop": rb"8BPS",
+    "PDF": rb"%PDF",
+    "SVG": rb"[^\0]*<svg",
+    "NumPy": rb"\x93NUMPY",
+}
+_NO_MEMORY = re.compile("out of memory|allocat(e memory|ion (error|failed))|error -9$", re.I)
+
+T = TypeVar("T")
+File = Path | bytes
+Opened = Image.Image | tiff.TiffImage
+_lifting_limit = threading.RLock()
+
+
+def looks_like_image(path: Path) -> bool:
+    """By its name, so that a broken `.jpg` is reported, or else by its first bytes."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    start = _first_bytes(path)
+    return (
+        start.startswith(_SIGNATURES)
+        or start[8:12] in (b"WEBP", b"avif", *_HEIF_BRANDS)
+        or (start.startswith(b"BM") and start[6:10] == b"\0\0\0\0")
+    )
+
+
+def using(
+    file: File, work: Callable[[Opened], T], whole_tiffs: bool = True, max_pixels: int = MAX_PIXELS
+) -> T:
+    """Do the work on the opened file, or on a mended copy if it is sound but Pillow refuses it."""
+    try:
+        with opened(file, max_pixels, whole_tiffs) as image:
+            return work(image)
+    except ImageTooLargeError:
+        raise
+    except UnreadableImageError:
+        if not _first_bytes(file).startswith(repair.SIGNATURES):
+            raise
+        with _naming_the_fault(file, max_pixels):
+            copy = repair.mended(file if isinstance(file, bytes) else file.read_bytes())
+        if copy is None:
+            raise
+    with opened(copy.content, max_pixels) as image:
+        if copy.profile and isinstance(image, Image.Image):
+            image.info["icc_profile"] = copy.profile
+        return work(image)
+
+
+@contextmanager
+def opened(file: File, max_pixels: int = MAX_PIXELS, whole_tiffs: bool = True) -> Iterator[Opened]:
+    """The file's first frame, not yet decoded. Any fault inside becomes UnreadableImageError."""
+    with _naming_the_fault(file, max_pixels), ExitStack() as stack:
+        if isinstance(file, Path) and file.exists() and not file.is_file():
+            raise UnreadableImageError("it is not a regular file")
+        stream = stack.enter_context(_stream_of(file))
+        start = stream.read(16)
+        image: Opened | None = _identified(stream, start)
+        if start.startswith(tiff.SIGNATURES):
+            image = tiff.best_reader(stack.enter_context(_stream_of(file)), image, whole_tiffs)
+        if image is None:
+            raise UnreadableImageError(_what_it_is(_first_bytes(file, 4096)))
+        if image.width * image.height > max_pixels:
+            raise Image.DecompressionBombError
+        if isinstance(image, Image.Image):
+            stack.enter_context(image)
+            stack.enter_context(_allowing(image))
+        yield image
+
+
+@contextmanager
+def _naming_the_fault(file: File, max_pixels: int) -> Iterator[None]:
+    try:
+        yield
+    except DemurError:
+        raise
+    except Image.DecompressionBombError as error:
+        message = f"it is larger than the limit of {max_pixels / 1e6:g} megapixels"
+        raise ImageTooLargeError(message) from error
+    except Exception as error:  # decoders raise nearly every type on damaged input
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+            name = file if isinstance(file, Path) else "an image"
+            raise OutOfMemoryError(
+                f"The machine ran out of memory while decoding {name}. Free some memory, or "
+                "make the largest images smaller."
+            ) from error
+        cause = getattr(error, "strerror", None) or f"it is cut off or damaged ({error})"
+        raise UnreadableImageError(cause) from error
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F")) or bool(_low_byte_tiles(image))
+
+
+def deep_pixels(image: Image.Image) -> np.ndarray:
+    """All the bits of an image that `is_deep`, without alpha."""
+    tiles = _low_byte_tiles(image)
+    if not tiles:
+        return np.asarray(image)
+    stream = image.fp  # type: ignore[attr-defined]
+    stream.seek(0)
+    content = stream.read()
+    high = np.asarray(image)[..., :3].astype(np.uint16)
+    again = _identified(io.BytesIO(content), content[:16])
+    again.tile = tiles  # type: ignore[union-attr]
+    return high << 8 | np.asarray(again)[..., :3]
+
+
+def _low_byte_tiles(image: Image.Image) -> list[tuple[object, ...]]:
+    tiles = []
+    for tile in getattr(image, "tile", ()):
+        raw_mode, *rest = tile.args if isinstance(tile.args, tuple) else (tile.args,)
+        mode = low_byte_mode(str(raw_mode))
+        if mode is None:
+            return []
+        tiles.append(tile._replace(args=(mode, *rest) if rest else mode))
+    return tiles
+
+
+def _stream_of(file: File) -> IO[bytes]:
+    return io.BytesIO(file) if isinstance(file, bytes) else file.open("rb")
+
+
+def _identified(stream: IO[bytes], start: bytes) -> Image.Image | None:
+    """`Image.open` without Pillow's limit, which is the host's and refuses a large phone photo."""
+    for name, (open_as, accepts) in _readers().items():
+        if accepts(start) is True:
+            stream.seek(0)
+            # A TIFF that Pillow cannot open gets another reader.
+            refusals = (OSError, ValueError) if name == "TIFF" else ()
+            with suppress(SyntaxError, IndexError, TypeError, struct.error, *refusals):
+                return open_as(stream, "")
+    return None
+
+
+@contextmanager
+def _allowing(image: Image.Image) -> Iterator[None]:
+    """Pillow checks a TIFF's size again as it loads, so its limit is lifted for that long."""
+    if image.format != "TIFF" or image.width * image.height <= _PILLOWS_USUAL_LIMIT:
+        yield
+        return
+    with _lifting_limit:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+@functools.cache
+def _readers() -> dict[str, tuple[Callable[..., Any], Any]]:
+    Image.init()
+    readers: dict[str, Any] = {name: Image.OPEN[name] for name in _FORMATS if name in Image.OPEN}
+    with suppress(ImportError):
+        from pillow_heif import HeifImageFile, is_supported
+
+        readers["HEIF"] = HeifImageFile, is_supported
+    return readers
+
+
+def _first_bytes(file: File, count: int = 64) -> bytes:
+    if isinstance(file, bytes):
+        return file[:count]
+    if not (file.is_file() and os.access(file, os.R_OK)):
+        return b""
+    with file.open("rb") as stream:
+        return stream.read(count)
+
+
+def _what_it_is(start: bytes) -> str:
+    if not start:
+        return "the file is empty"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the image; run `git lfs pull`"
+    if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        return "it is a web page, not an image; the download may have failed"
+    if start[8:12] in _HEIF_BRANDS and "HEIF" not in _readers():
+        return f"HEIC needs the 'heic' extra; {install_hint('heic')}"
+    for name, signature in _OTHER_FORMATS.items():
+        if re.match(signature, start, re.DOTALL):
+            return f"demur does not read {name} files; save it as PNG or TIFF"
+    if start.startswith(_SIGNATURES):
+        return "it is cut off or damaged (its header cannot be read)"
+    return "it is not a JPEG, PNG, BMP, TIFF, WebP, GIF, AVIF or HEIC image"

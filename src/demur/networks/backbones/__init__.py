@@ -1,0 +1,1 @@
+"""Architectures, and finding their pretrained weights."""

@@ -1,0 +1,142 @@
+"""Any timm model as a backbone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from demur.base.errors import DemurError
+from demur.networks.backbones.backbone import Backbone
+from demur.networks.quantization import eight_bit
+
+# Arguments come from model files, so none may name a file to open or ask for a download.
+ARGUMENTS = frozenset(
+    {"img_size", "global_pool", "embed_dim", "depth", "num_heads", "patch_size", "act_layer"}
+)
+
+Readout = tuple[str, ...]
+
+
+def create(architecture: str, arguments: dict[str, Any], classes: int = 0) -> Any:
+    """A timm model with random weights."""
+    import timm
+
+    check(architecture, arguments)
+    return timm.create_model(architecture, pretrained=False, num_classes=classes, **arguments)
+
+
+def check(architecture: str, arguments: dict[str, Any]) -> None:
+    import timm
+
+    if ":" in architecture or not timm.is_model(architecture):
+        raise DemurError(f"timm {timm.__version__} has no '{architecture}'. Upgrade timm.")
+    if refused := arguments.keys() - ARGUMENTS:
+        raise DemurError(f"demur cannot store the timm arguments {sorted(refused)}.")
+
+
+def stages_of(model: Any) -> list[nn.Module]:
+    info = getattr(model, "feature_info", [])
+    names = [stage["module"] for stage in getattr(info, "info", info)]
+    modules = dict(model.named_modules())
+    return [modules[name] for name in names if name in modules]
+
+
+class TimmBackbone(Backbone):
+    """`readout` lists what a vision transformer gives instead of its usual features, such as
+    `class:-1` (the last block's class token), `patches:-5` (a block's mean patch token) or
+    `pooled:-1` (what its own attention pooling makes of a block). With a readout, its patches
+    are those of `patch_blocks`, side by side."""
+
+    def __init__(
+        self, model: Any, readout: Sequence[str] = (), patch_blocks: Sequence[int] = ()
+    ) -> None:
+        super().__init__()
+        self.model, self.readout, self.patch_blocks = model, tuple(readout), tuple(patch_blocks)
+        pooled = getattr(model, "head_hidden_size", None) or model.num_features
+        self.num_features = model.num_features * len(readout) if readout else pooled
+        self.engine: eight_bit.EightBitBlocks | None = None
+
+    @property
+    def pooling(self) -> str | None:
+        """`token` or `map` for a transformer that can be given a readout."""
+        is_plain = type(self.model).__name__ == "VisionTransformer" and len(self.model.blocks) > 4
+        pooling = self.model.global_pool if is_plain else None
+        return pooling if pooling in ("token", "map") else None
+
+    def use_eight_bits(self, enabled: bool) -> None:
+        if enabled != (self.engine is not None):
+            blocks = {*(block for _, block in self._wanted), *self.patch_blocks}
+            engine = eight_bit.EightBitBlocks(self.model, list(blocks), self._is_last_class_only)
+            self.engine = engine if enabled else None
+
+    @property
+    def _wanted(self) -> list[tuple[str, int]]:
+        parts = (part.split(":") for part in self.readout)
+        return [(kind, int(block) % len(self.model.blocks)) for kind, block in parts]
+
+    @property
+    def _is_last_class_only(self) -> bool:
+        last = len(self.model.blocks) - 1
+        kinds = {kind for kind, block in self._wanted if block == last}
+        return kinds == {"class"} and last not in self.patch_blocks
+
+    def stages(self) -> list[nn.Module]:
+        return stages_of(self.model)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._features(self._blocks(images)) if self.readout else self.model(images)
+
+    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.patch_blocks:
+            return super().with_patches(images)
+        tokens = self._blocks(images)
+        grids = [self.as_grid(self.model.norm(tokens[k]), self.model) for k in self.patch_blocks]
+        units = torch.cat([normalize(grid.float(), dim=3) for grid in grids], dim=3)
+        return self._features(tokens), units / len(grids) ** 0.5
+
+    def as_grid(self, output: Tensor, stage: nn.Module) -> Tensor:
+        if output.ndim == 4:
+            return output if "Swin" in type(stage).__name__ else super().as_grid(output, stage)
+        patches = output[:, getattr(self.model, "num_prefix_tokens", 0) :]
+        return patches.unflatten(1, self.model.patch_embed.grid_size)
+
+    def _blocks(self, images: Tensor) -> dict[int, Tensor]:
+        model = self.model
+        if self.engine is None or eight_bit.is_suspended():
+            first = min([*(block for _, block in self._wanted), *self.patch_blocks])
+            return self._tokens(images, first)
+        return self.engine(model.norm_pre(model._pos_embed(model.patch_embed(images))))
+
+    def _features(self, tokens: dict[int, Tensor]) -> Tensor:
+        parts = [self._read(kind, tokens[block]) for kind, block in self._wanted]
+        return torch.cat([normalize(part.float()) for part in parts], dim=1)
+
+    def _read(self, kind: str, tokens: Tensor) -> Tensor:
+        if kind == "pooled":
+            return self.model.attn_pool(self.model.norm(tokens))
+        rows = slice(1) if kind == "class" else slice(self.model.num_prefix_tokens, None)
+        return self.model.norm(tokens[:, rows]).mean(dim=1)
+
+    def _tokens(self, images: Tensor, first: int) -> dict[int, Tensor]:
+        """What each block from `first` on gives. The last one's MLP sees only what is read."""
+        *earlier, last = self.model.blocks
+        first = min(first, len(earlier) - 1)
+        (found,) = self.model.forward_intermediates(
+            images,
+            indices=[first],
+            return_prefix_tokens=True,
+            stop_early=True,
+            output_fmt="NLC",
+            intermediates_only=True,
+        )
+        patches, prefix = found if isinstance(found, tuple) else (found, None)
+        tokens = {first: patches if prefix is None else torch.cat([prefix, patches], dim=1)}
+        for index in range(first + 1, len(earlier)):
+            tokens[index] = earlier[index](tokens[index - 1])
+        before = tokens[len(earlier) - 1]
+        if not self._is_last_class_only or type(last).__name__ != "Block":
+            return {**tokens, len(earlier): last(before)}
+        attended = (before + last.ls1(last.attn(last.norm1(before))))[:, :1]
+        return {**tokens, len(earlier): attended + last.ls2(last.mlp(last.norm2(attended)))}

@@ -1,0 +1,1 @@
+"""A frozen transformer's weights and arithmetic in 8 bits."""

@@ -1,0 +1,122 @@
+"""A vision transformer's blocks in 8-bit arithmetic, run by ONNX Runtime on the CPU.
+
+Each image is a call of its own on a thread of its own, so nothing that shares its batch can move
+its scales.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from demur.networks.quantization.block_graph import BlockGraph, PortableGraph, mixed, mixing_of
+
+_MIXED_CHANNELS = 128
+_PLAIN_LAYERS = frozenset(
+    {"Block", "Attention", "Mlp", "Linear", "LayerNorm", "LayerScale", "GELU", "GELUTanh"}
+    | {"Dropout", "Identity"}
+)
+_suspended = ContextVar("suspended", default=False)
+
+
+def is_faster() -> bool:
+    """Measured on x86 alone. Apple's processors have a float32 unit that 8 bits would miss."""
+    return torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def can_run(model: Any) -> bool:
+    """Whether its blocks are the plain kind that the graph below computes."""
+
+    def is_plain(block: Any) -> bool:
+        layers = {type(layer).__name__ for layer in block.modules()}
+        linear = [layer for layer in block.modules() if isinstance(layer, nn.Linear)]
+        norms = [layer for layer in block.modules() if isinstance(layer, nn.LayerNorm)]
+        has_biases = all(layer.bias is not None for layer in (*linear, *norms))
+        return layers <= _PLAIN_LAYERS and (len(linear), len(norms), has_biases) == (4, 2, True)
+
+    return all(map(is_plain, model.blocks)) and model.embed_dim % 2 == 0
+
+
+@contextmanager
+def suspended(applies: bool = True) -> Iterator[None]:
+    """For gradients and hooks, which need the blocks to run in torch."""
+    token = _suspended.set(applies or _suspended.get())
+    try:
+        yield
+    finally:
+        _suspended.reset(token)
+
+
+def is_suspended() -> bool:
+    return _suspended.get()
+
+
+class EightBitBlocks:
+    """Tokens in, the tokens after each block of `wanted` out. With `class_only`, the last of
+    these holds the class token alone, which spares most of that block's work."""
+
+    def __init__(self, model: Any, wanted: Sequence[int], class_only: bool) -> None:
+        self.model, self.wanted, self.class_only = model, sorted(wanted), class_only
+        self.mixing = mixing_of(math.gcd(model.embed_dim, _MIXED_CHANNELS))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "session"}
+
+    @cached_property
+    def session(self) -> Any:
+        import onnxruntime
+
+        graph = BlockGraph(self.mixing)
+        outputs = graph.blocks("tokens", self.model.blocks, self.wanted, self.class_only)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return onnxruntime.InferenceSession(
+            graph.serialised("tokens", outputs), options, providers=["CPUExecutionProvider"]
+        )
+
+    def __call__(self, tokens: Tensor) -> dict[int, Tensor]:
+        by_block = zip(self.wanted, self.run(mixed(tokens, self.mixing)), strict=True)
+        return {index: mixed(found, self.mixing.T) for index, found in by_block}
+
+    def run(self, tokens: Tensor) -> Sequence[Tensor]:
+        session = self.session
+
+        def run_one(image: Tensor) -> list[np.ndarray]:
+            return session.run(None, {"tokens": image.numpy()})
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            by_image = list(pool.map(run_one, tokens.split(1)))
+        return [torch.from_numpy(np.concatenate(one)) for one in zip(*by_image, strict=True)]
+
+
+class ExportedBlocks(EightBitBlocks):
+    """Stands for the blocks while torch exports the rest: one node, which `nodes_for` replaces."""
+
+    DOMAIN = "demur"
+
+    def __init__(self, engine: EightBitBlocks, name: str) -> None:
+        super().__init__(engine.model, engine.wanted, engine.class_only)
+        self.name = name
+
+    def run(self, tokens: Tensor) -> Sequence[Tensor]:
+        shapes = [tuple(tokens.shape) for _ in self.wanted]
+        if self.class_only:
+            shapes[-1] = (tokens.shape[0], 1, tokens.shape[2])
+        types = [torch.float32] * len(shapes)
+        return torch.onnx.ops.symbolic_multi_out(
+            f"{self.DOMAIN}::{self.name}", [tokens], dtypes=types, shapes=shapes, version=1
+        )
+
+    def nodes_for(self, source: str, results: Sequence[str]) -> PortableGraph:
+        graph = PortableGraph(self.mixing, prefix=f"{self.name}.")
+        found = graph.blocks(source, self.model.blocks, self.wanted, self.class_only)
+        for value, name in zip(found, results, strict=True):
+            graph.node("Identity", [value], result=name)
+        return graph

@@ -1,0 +1,1 @@
+"""A classifier that was trained elsewhere, seen as one of ours."""

@@ -1,0 +1,171 @@
+"""Trained models and their scores, kept on disk so that tables resume and share them."""
+
+import hashlib
+import json
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from demur.api.train import train
+from demur.base.files import replacing
+from demur.base.messages import say
+from demur.base.options import TrainOptions
+from demur.datasets.dataset import Dataset
+from demur.datasets.store import DecodedImages, decode_all
+from demur.features.outputs import Needs
+from demur.fitting.features import Extractor
+from demur.fitting.refit import fit_scores
+from demur.images.decode import AS_BENCHMARKS, Preprocess
+from demur.model.model import Model, load
+from demur.scores.detector import TestViews
+from demur.scores.registry import make_detector
+
+# No table depends on the threshold; a high rate lets small substitutes hold out few images.
+RATE = 0.25
+_STORES_KEPT = 6
+_NOT_PART_OF_A_RUN = (
+    "device",
+    "quiet",
+    "cache",
+    "compile",
+    "capture",
+    "data_root",
+    "log",
+    "tensorboard",
+)
+Arrays = dict[str, np.ndarray]
+
+
+class Runs:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._stores: dict[tuple[Dataset, Preprocess], DecodedImages] = {}
+        self._fingerprints: dict[Dataset, str] = {}
+
+    def store(self, dataset: Dataset, preprocess: Preprocess) -> DecodedImages:
+        key = dataset, preprocess
+        store = self._stores.pop(key) if key in self._stores else decode_all(dataset, preprocess)
+        self._stores[key] = store  # last, as the most recently used
+        if len(self._stores) > _STORES_KEPT:
+            del self._stores[next(iter(self._stores))]
+        return self._stores[key]
+
+    def fingerprint(self, dataset: Dataset) -> str:
+        """Of the pixels and labels, so that a run is found again wherever the data now lies."""
+        if dataset not in self._fingerprints:
+            self._fingerprints[dataset] = decode_all(dataset, Preprocess(32, 32)).fingerprint()
+        return self._fingerprints[dataset]
+
+    def run(self, known: Dataset, outliers: Dataset | None, options: dict[str, Any]) -> "Run":
+        given, usual = TrainOptions.gather(options).as_dict(), TrainOptions().as_dict()
+        settings = {k: v for k, v in given.items() if v != usual[k] and k not in _NOT_PART_OF_A_RUN}
+        data = [self.fingerprint(one) for one in (known, outliers) if one is not None]
+        return Run(
+            self, self.folder / _hash([settings, known.classes, data]), known, outliers, options
+        )
+
+
+class Run:
+    def __init__(
+        self,
+        runs: Runs,
+        folder: Path,
+        known: Dataset,
+        outliers: Dataset | None,
+        options: dict[str, Any],
+    ) -> None:
+        self.runs, self.folder, self.known = runs, folder, known
+        self.outliers, self.options = outliers, options
+
+    @property
+    def is_trained(self) -> bool:
+        return (self.folder / "model.demur").exists()
+
+    @cached_property
+    def model(self) -> Model:
+        path = self.folder / "model.demur"
+        if self.is_trained:
+            say(f"Reusing {path}.")
+        else:
+            resume = Path(f"{path}.checkpoint").exists()
+            settings = {"score": "msp", **self.options, "false_alarm": RATE, "resume": resume}
+            train(self.known, path, outliers=self.outliers, **settings)
+        return load(path, device=self.options.get("device", "auto"))
+
+    def store(self, dataset: Dataset) -> DecodedImages:
+        """The published benchmarks shrink other sets bilinearly, to meet CIFAR's size."""
+        preprocess = self.model.parts.preprocess
+        if preprocess.resize == "crop" and self._has_ready_pixels:
+            preprocess = replace(preprocess, resize=AS_BENCHMARKS)
+        return self.runs.store(dataset, preprocess)
+
+    @property
+    def _has_ready_pixels(self) -> bool:
+        """If known images are resized too, another filter would give the others away."""
+        return self.model.parts.preprocess.fits(self.known.items)
+
+    def scores(
+        self, wanted: dict[Dataset, set[str]], views: int | None
+    ) -> dict[tuple[Dataset, str], Arrays]:
+        """Each score of each set, with the plain logits. All that is missing takes one pass."""
+        paths = {
+            (dataset, name): self._path(dataset, name, views)
+            for dataset, names in wanted.items()
+            for name in names
+        }
+        missing = [key for key, path in paths.items() if not path.exists()]
+        if missing:
+            parts = replace(self.model.parts, views=self._setup(views))
+            extractor = Extractor.of(self.model)
+            names = sorted({name for _, name in missing})
+            detectors = {name: make_detector(name, parts.views, parts.networks) for name in names}
+            if learners := [name for name, detector in detectors.items() if detector.learns]:
+                images = self.store(self.known).among(parts.classes)
+                fitted = fit_scores(parts, extractor, learners, (images, None), RATE)
+                detectors |= {name: rule.detector for name, rule in fitted.items()}
+            for dataset in dict.fromkeys(dataset for dataset, _ in missing):
+                own = {name: detectors[name] for one, name in missing if one is dataset}
+                store = self.store(dataset)
+                labels = np.full(len(store), -1)
+                if dataset.labels is not None:
+                    labels = store.dataset.labels_among(parts.classes)
+                for name, scored in extractor.evidence(own, store).items():
+                    found = {"score": scored.scores.cpu(), "logits": scored.logits.cpu()}
+                    _save(paths[dataset, name], {"labels": labels, **found})
+        return {key: dict(np.load(path)) for key, path in paths.items()}
+
+    def layers(self, dataset: Dataset) -> list[np.ndarray]:
+        """The stem's and each block's output, averaged over positions."""
+        path = self._path(dataset, "(layers)", None)
+        if not path.exists():
+            outputs = Extractor.of(self.model).all(
+                self.store(dataset), Needs(layers=True), "Layers"
+            )
+            _save(path, {str(index): layer.cpu() for index, layer in enumerate(outputs.layers)})
+        with np.load(path) as stored:
+            return [stored[str(index)] for index in range(len(stored))]
+
+    def _setup(self, views: int | None) -> TestViews:
+        parts = self.model.parts
+        if views is None:
+            return parts.views
+        flips, reflect = any(v.mirror for v in parts.views.random), parts.views.random[0].reflect
+        return TestViews.of(
+            parts.networks[0].spec.size, flips, reflect, views, parts.views.transforms
+        )
+
+    def _path(self, dataset: Dataset, name: str, views: int | None) -> Path:
+        return self.folder / f"{_hash([self.runs.fingerprint(dataset), name, views])}.npz"
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _save(path: Path, arrays: dict[str, np.ndarray | torch.Tensor]) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **{name: np.asarray(values) for name, values in arrays.items()})  # type: ignore[arg-type]
