@@ -13,10 +13,19 @@ from demur.base.scratch import unwinding_on_sigterm
 from demur.base.text import printable
 from demur.base.threads import wait_without_spinning
 from demur.base.version import VERSION
+from demur.cli.commands.audit import audit
+from demur.cli.commands.calibrate import calibrate
+from demur.cli.commands.compare import compare
+from demur.cli.commands.demo import demo
+from demur.cli.commands.evaluate import evaluate
+from demur.cli.commands.export import export
+from demur.cli.commands.info import info
+from demur.cli.commands.predict import predict
+from demur.cli.commands.reproduce import reproduce
+from demur.cli.commands.review import review
+from demur.cli.commands.serve import serve
+from demur.cli.commands.train import train
 from demur.cli.ending import INTERRUPTED, WRONG_CALL
-from demur.cli.making import calibrate, demo, export, train
-from demur.cli.measuring import audit, compare, evaluate, reproduce
-from demur.cli.using import info, predict, review, serve
 
 _COMMANDS = (
     *(demo, train, predict, review, evaluate, compare),

@@ -1,0 +1,64 @@
+"""`demur calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from demur.base.files import check_writable
+from demur.cli import printing, summary
+from demur.cli.arguments import (
+    DataArgument,
+    DataRoot,
+    Device,
+    Encoding,
+    FalseAlarm,
+    ModelArgument,
+)
+from demur.cli.ending import finish
+
+
+def calibrate(
+    model: ModelArgument,
+    data: DataArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    false_alarm: FalseAlarm = None,
+    per_class: Annotated[
+        bool, typer.Option(help="A threshold for each predicted (not true) class.")
+    ] = False,
+    confidence: Annotated[
+        float | None, typer.Option(help="Make the rate hold with this probability, e.g. 0.95.")
+    ] = None,
+    max_error: Annotated[
+        float | None, typer.Option(help="The share of answers that may be wrong. [the model's]")
+    ] = None,
+    coverage: Annotated[
+        float | None, typer.Option(help="How often a label set holds the truth. [the model's]")
+    ] = None,
+    device: Device = "auto",
+    data_root: DataRoot = None,
+    encoding: Encoding = None,
+) -> None:
+    """Set a new threshold and temperature from known images, without training.
+
+    Images without labels set the threshold alone.
+    """
+    from demur.api.calibrate import calibrate as run
+    from demur.model.model import load
+
+    check_writable(output)
+    calibrated = run(
+        load(model, device=device),
+        data,
+        false_alarm=false_alarm,
+        per_class=per_class,
+        confidence=confidence,
+        max_error=max_error,
+        coverage=coverage,
+        data_root=data_root,
+        encoding=encoding,
+    )
+    calibrated.save(output)
+    summary.show(info := calibrated.info())
+    printing.line(f"Saved {output}")
+    finish(info["calibrated_on"]["skipped"])

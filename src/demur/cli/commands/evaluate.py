@@ -1,0 +1,60 @@
+"""`demur evaluate`."""
+
+from typing import Annotated
+
+import typer
+
+from demur.base.files import check_writable
+from demur.cli import printing
+from demur.cli.arguments import (
+    DataRoot,
+    Device,
+    Encoding,
+    FalseAlarm,
+    Json,
+    Known,
+    ModelArgument,
+    Precision,
+    Report,
+    Unknown,
+)
+from demur.cli.ending import finish, write_if_asked
+
+
+def evaluate(
+    model: ModelArgument,
+    known: Known,
+    unknown: Unknown = None,
+    score: Annotated[
+        list[str] | None, typer.Option(help="Another score to measure too, or all.")
+    ] = None,
+    fit: Annotated[
+        str | None, typer.Option(help="DATA to fit other scores on. [the training data]")
+    ] = None,
+    false_alarm: FalseAlarm = None,
+    json_file: Json = None,
+    report: Report = None,
+    device: Device = "auto",
+    precision: Precision = None,
+    data_root: DataRoot = None,
+    encoding: Encoding = None,
+) -> None:
+    """Measure accuracy, calibration and detection."""
+    from demur.api.evaluate import evaluate as run
+    from demur.model.model import load
+
+    check_writable(json_file)
+    figures = run(
+        load(model, device=device, precision=precision),
+        known,
+        unknown or [],
+        score=score,
+        fit=fit,
+        false_alarm=false_alarm,
+        report=report,
+        data_root=data_root,
+        encoding=encoding,
+    )
+    printing.evaluation(figures)
+    write_if_asked(json_file, figures)
+    finish(len(figures["skipped"]))

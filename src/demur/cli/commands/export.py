@@ -1,0 +1,32 @@
+"""`demur export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from demur.base.errors import DemurError
+from demur.cli import printing
+from demur.cli.arguments import (
+    ModelArgument,
+)
+
+
+def export(
+    model: ModelArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .onnx file to write.")],
+    check_on: Annotated[
+        str | None,
+        typer.Option(
+            help="Check on up to 1,000 images of this DATA. "
+            "[8 synthetic; with --int8, the training data]"
+        ),
+    ] = None,
+    int8: Annotated[bool, typer.Option("--int8", help="Quantise the backbone to 8 bits.")] = False,
+) -> None:
+    """Write one ONNX file that holds the score and the threshold too."""
+    from demur.model.model import load
+
+    if output.resolve() == model.resolve():
+        raise DemurError("The ONNX file would replace the model. Give another --output.")
+    printing.export_check(output, load(model, device="cpu").export(output, check_on, int8))
