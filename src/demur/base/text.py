@@ -61,15 +61,19 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
 
 
-@contextmanager
-def reading_as(encoding: str | None) -> Iterator[None]:
-    """Read text in this encoding instead of detecting one. None changes nothing."""
+def check_encoding(encoding: str | None) -> None:
     try:
         "a".encode(encoding or "utf-8")
     except (LookupError, ValueError):
         raise DemurError(
             f"Unknown encoding '{encoding}'. Give a name such as utf-8, cp1251 or shift_jis."
         ) from None
+
+
+@contextmanager
+def reading_as(encoding: str | None) -> Iterator[None]:
+    """Read text in this encoding instead of detecting one. None changes nothing."""
+    check_encoding(encoding)
     token = _chosen_encoding.set(encoding or _chosen_encoding.get())
     try:
         yield
@@ -117,11 +121,12 @@ def text_of(path: Path) -> Text:
     return Text(re.sub("\r\n?", "\n", content).rstrip("\x1a"), doubt)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
     """`text_of`, with any doubt shown at once."""
     from demur.base.messages import warn  # messages imports this module
 
-    content, doubt = text_of(path)
+    with reading_as(encoding):
+        content, doubt = text_of(path)
     if doubt:
         warn(doubt)
     return content

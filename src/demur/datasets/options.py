@@ -1,0 +1,37 @@
+"""What a user may say about DATA, to overrule each of demur's guesses."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from demur.base.errors import unknown_name
+from demur.base.text import check_encoding
+
+LAYOUTS = ("table", "splits", "class-splits", "batches", "classes")
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """None leaves a choice to demur. A column called "" says that the table has none."""
+
+    data_root: str | None = None
+    encoding: str | None = None
+    layout: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    split_column: str | None = None
+    group_by_folder: bool = False  # a class's subfolders are groups, as `--folds group` says
+
+    def __post_init__(self) -> None:
+        check_encoding(self.encoding)
+        if self.layout is not None and self.layout not in LAYOUTS:
+            raise unknown_name("layout", self.layout, LAYOUTS)
+
+    @classmethod
+    def of(cls, training: Any) -> "DataOptions":
+        """Those among a run's `TrainOptions`."""
+        shared = {one.name: getattr(training, one.name, one.default) for one in fields(cls)}
+        return cls(**shared | {"group_by_folder": training.folds == "group"})
+
+
+DEFAULTS = DataOptions()
