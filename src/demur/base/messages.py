@@ -1,12 +1,12 @@
 """Notes and warnings. They go to the logger `demur`."""
 
 import logging
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from demur.base import environment
 from demur.base.text import printable
 
 logger = logging.getLogger("demur")
@@ -43,7 +43,7 @@ def _shows(level: int) -> bool:
 
 
 def is_first_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+    return environment.text("RANK") in (None, "0")
 
 
 def shows_notes() -> bool:

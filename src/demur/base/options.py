@@ -85,8 +85,8 @@ class TrainOptions:
         True,
     )
     crops: bool = _option("model", "Random crops.", True)
-    flips: bool = _option("model", "Mirror images; turn off for text and digits.", True)
-    turns: bool = _option("model", "Quarter turns; turn off for text and digits.", True)
+    flips: bool | None = _option("model", "Mirror images. [where the data shows that it is safe]")
+    turns: bool | None = _option("model", "Rotate by 90 degrees. [where the data shows it is safe]")
     transforms: tuple[str, ...] | None = _option(
         "method", "What the rotation head tells apart, if not rot90,rot180,rot270."
     )
@@ -128,7 +128,7 @@ class TrainOptions:
     one_class: bool = _option("scoring", "Learn from good images alone; flag all else.", False)
     heat_maps: bool = _option("scoring", "Also learn to show where an image is strange.", False)
     pictures: bool = _option(
-        "scoring", "Keep small pictures of training images in the model file, for reports.", True
+        "scoring", "Keep small pictures and the paths of training images in the model file.", False
     )
     folds: str = _option(
         "model", "How images are held out.", "random", among=("random", "ordered", "group")
