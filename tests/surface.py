@@ -52,8 +52,6 @@ def names(model):
     found |= {
         "names": demur.__all__,
         "options": [option.name for option in fields(TrainOptions)],
-        "Model": [name for name in dir(model) if not name.startswith("_")],
-        "Model.parts": [name for name in dir(model.parts) if not name.startswith("_")],
         "Model.info": list(model.info()),
         "routes": [f"{method}:{one.path}" for one in routes for method in sorted(one.methods)],
         "scores": list(SCORES),

@@ -108,7 +108,7 @@ def test_the_demo(run, tmp_path):
     assert code == 0 and "7, 8 and 9" in out
     figures = demur.evaluate(tmp_path / "model.demur", tmp_path / "known", tmp_path / "unknown")
     assert figures["accuracy"] > 0.95 and figures["unknown"]["unknown"]["auroc"] > 0.9
-    assert not any(view.mirror for view in demur.load(tmp_path / "model.demur").parts.setup.shifted)
+    assert demur.load(tmp_path / "model.demur").info()["options"]["flips"] is False
 
 
 def test_the_papers_findings_are_those_of_the_committed_results():

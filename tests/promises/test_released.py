@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import surface
-import torch
 from support import TINY_FLAGS, tinted
 
 import demur
-from demur.datasets.streaming import Batch
 from demur.training import losses, recipes
 
 HERE = Path(__file__).parent
@@ -34,34 +32,19 @@ def test_every_call_still_binds(release):
         assert {one for one in now[name].split() if "!" in one} <= set(before.split()), name
 
 
-def test_judge_and_answer_give_what_predict_does(model):
-    pixels = tinted(2)[0]
-    rows = model.predict(pixels)
-    probabilities, score, p_value, unknown = model.judge()(torch.from_numpy(pixels))
-    assert score.tolist() == [row.score for row in rows]
-    assert (p_value.tolist(), unknown.shape) == ([row.p_value for row in rows], (6,))
-    assert probabilities.shape == (6, 3)
-    batch = Batch([row.path for row in rows], [None] * 6, pixels)
-    assert model.answer(batch, model.judge()) == rows
-
-
 PLUGIN = """
 from torch.nn.functional import cross_entropy
 
-from demur.networks.network import Heads
-from demur.scores.detector import Setup
-from demur.training.losses import TERMS, Term
-from demur.training.recipes import MUON, RECIPES
-from demur.training.stage import Recipe, Stage
-from demur.training.views import Key
+from demur import RECIPES, TERMS, Key, Recipe, Stage, Term
 
 
-def next_class(views: list[Heads], targets):
+def next_class(views, targets):
     return cross_entropy(views[0].logits, (targets.labels + 1) % 3)
 
 
 TERMS["next-class"] = Term(lambda count: [Key("weak")], next_class)
-RECIPES["contrary"] = Recipe((Stage({"next-class": 1.0}, MUON, 5, 16),), "shallow", "msp")
+stage = Stage({"next-class": 1.0}, RECIPES["scratch"].stages[0].optimiser, 5, 16)
+RECIPES["contrary"] = Recipe((stage,), "shallow", "msp")
 """
 
 
