@@ -20,6 +20,7 @@ class DataOptions:
     label_column: str | None = None
     group_column: str | None = None
     split_column: str | None = None
+    unlabelled: str | None = None  # the labels that mean "no label", separated by commas
     group_by_folder: bool = False  # a class's subfolders are groups, as `--folds group` says
 
     def __post_init__(self) -> None:
