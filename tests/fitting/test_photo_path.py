@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from demur.scores.adjusted import OUTLIERS, WEAR
 from safetensors.torch import save_file
 from support import chequered, scores_of, tinted
 from torch.nn.functional import normalize
@@ -20,7 +21,6 @@ from demur.fitting.cross_fit import CrossFit, fit_heads
 from demur.fitting.detectors import makers_of
 from demur.images.corruptions import worn
 from demur.networks.backbones import pretrained
-from demur.scores.adjusted import OUTLIERS, WEAR
 
 DATA, NEW = tinted(80), tinted(80, seed=3)
 

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from demur.scores.adjusted import OutlierLikeness, WearEstimate
+from demur.scores.fused import NormalRank
 from pytorch_ood import detector as reference
 from scipy.stats import entropy, norm, spearmanr
 from sklearn.covariance import LedoitWolf, ShrunkCovariance
@@ -18,9 +20,7 @@ from demur.augment.fixed_views import PLAIN
 from demur.features import runner
 from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Network, NetworkSpec
-from demur.scores.adjusted import OutlierLikeness, WearEstimate
 from demur.scores.detector import TestViews
-from demur.scores.fused import NormalRank
 from demur.scores.mahalanobis import covariance
 from demur.scores.registry import SCORES, make_detector
 

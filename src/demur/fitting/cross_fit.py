@@ -2,7 +2,7 @@
 saw it, so all the images can calibrate and all can train."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,13 +13,19 @@ from demur.calibration.splits import spread_sample
 from demur.calibration.temperature import fit_temperature
 from demur.features.outputs import Needs, Outputs
 from demur.model.rule import Evidence
-from demur.scores.adjusted import MOST_FORGIVEN, OUTLIER_LABEL, Adjusted
-from demur.scores.detector import Detector
+from demur.scores.corrections import CORRUPTION, OUTLIERS, CorruptionEstimate
+from demur.scores.ensemble import Ensemble
 from demur.training.linear_head import fit_head
 
-Makers = Mapping[str, Callable[[], Detector]]
+Makers = Mapping[str, Callable[[], Ensemble]]
 MOST_FITTED = 50_000  # training images that a score is fitted on; the cap of the neighbour bank
 _ROWS_AT_ONCE = 2048
+_MOST_FORGIVEN, _LIKENESS_WEIGHT = 3, 15  # standard deviations of known images' scores
+
+
+def uncorrected(detector: Ensemble, raw: Tensor) -> Tensor:
+    kept = [term.detector not in (CORRUPTION, OUTLIERS) for term in detector.spec.terms]
+    return detector.contributions(raw)[:, kept].sum(dim=1)
 
 
 def needs_of(makers: Makers) -> Needs:
@@ -42,7 +48,7 @@ class FoldModel:
     """Heads, and detectors fitted on the same images."""
 
     heads: Sequence[nn.Linear]
-    detectors: dict[str, Detector]
+    detectors: dict[str, Ensemble]
 
     @classmethod
     def on(
@@ -55,14 +61,11 @@ class FoldModel:
     ) -> "FoldModel":
         sample = torch.from_numpy(spread_sample(labels.cpu().numpy(), MOST_FITTED))
         seen, labels = outputs.rows(sample), labels[sample]
-        if outliers is not None:
-            seen = Outputs.cat([seen, outliers])
-            labels = nn.functional.pad(
-                labels, (0, len(outliers.joined_features)), value=OUTLIER_LABEL
-            )
         seen, detectors = seen.with_head(*heads), {name: make() for name, make in makers.items()}
         for detector in detectors.values():
-            detector.fit(seen.select(detector.fit_needs), labels)
+            detector.fit(seen, labels)
+            if outliers is not None:
+                detector.fit_outliers(outliers.with_head(*heads))
         return cls(heads, detectors)
 
     def raw(self, name: str, outputs: Outputs) -> tuple[Tensor, Tensor]:
@@ -102,6 +105,11 @@ class CrossFit:
         detector = self.final.detectors[name]
         raw, logits = self._out_of_fold(name, self.outputs, self.folds)
         detector.set_scales(raw)
+        weight = _LIKENESS_WEIGHT * float(uncorrected(detector, raw).std().nan_to_num())
+        terms = (
+            replace(t, weight=weight) if t.detector == OUTLIERS else t for t in detector.spec.terms
+        )
+        detector.spec = replace(detector.spec, terms=tuple(terms))
         return Evidence(finite(detector.combine(raw), logits), logits)
 
     @torch.no_grad()
@@ -110,16 +118,16 @@ class CrossFit:
         images alone."""
         self.tune(name)
         final, folds = self.final.detectors[name], self.folds[rows]
-        assert isinstance(final, Adjusted)
+        spread = uncorrected(final, self._out_of_fold(name, self.outputs, self.folds)[0]).std()
         clean = self.outputs.rows(torch.from_numpy(rows))
         before, after = (self._out_of_fold(name, one, folds)[0] for one in (clean, worn))
-        rise = (final.unadjusted(after) - final.unadjusted(before)).nan_to_num(0, 0, 0)
+        rise = (uncorrected(final, after) - uncorrected(final, before)).nan_to_num(0, 0, 0)
         for fold, model in enumerate([*self.by_fold, self.final]):
             detector, seen = model.detectors[name], folds != fold
-            assert isinstance(detector, Adjusted)
+            (estimate,) = (one for one in detector.terms if isinstance(one, CorruptionEstimate))
             if seen.any():
                 pairs = clean.joined_features[seen], worn.joined_features[seen]
-                detector.wear.fit(*pairs, rise[seen], MOST_FORGIVEN * final.spread)
+                estimate.fit_rise(*pairs, rise[seen], _MOST_FORGIVEN * spread.nan_to_num())
 
     def temperature(self, logits: Tensor) -> float:
         """From the out-of-fold logits of the images whose class their fold had seen."""
@@ -136,9 +144,7 @@ class CrossFit:
     def on_scale_of(self, other: "CrossFit", name: str) -> Tensor:
         """Every image's out-of-fold score before any adjustment, on the other's scales."""
         raw, logits = self._out_of_fold(name, self.outputs, self.folds)
-        scales = other.final.detectors[name]
-        combine = scales.unadjusted if isinstance(scales, Adjusted) else scales.combine
-        return finite(combine(raw), logits)
+        return finite(uncorrected(other.final.detectors[name], raw), logits)
 
     def _out_of_fold(self, name: str, outputs: Outputs, folds: Tensor) -> tuple[Tensor, Tensor]:
         parts = [

@@ -19,9 +19,11 @@ from demur.features.outputs import Needs
 from demur.fitting.cross_fit import MOST_FITTED, CrossFit, Makers, needs_of
 from demur.fitting.features import Extractor
 from demur.model.rule import DecisionRule, Evidence
-from demur.scores.adjusted import OUTLIERS, WEAR
-from demur.scores.detector import Detector, TestViews
-from demur.scores.registry import compose, is_ranked
+from demur.scores.corrections import CORRUPTION, OUTLIERS
+from demur.scores.detector import TestViews
+from demur.scores.ensemble import Ensemble
+from demur.scores.registry import build, make_detector, preset
+from demur.scores.spec import ScoreTerm
 
 MOST_TUNED = 1000
 _MOST_WORN = 800
@@ -39,9 +41,14 @@ class FittedDetector:
 def makers_of(
     scores: Sequence[str], views: TestViews, backbones: int = 1, adjustments: Sequence[str] = ()
 ) -> Makers:
-    def maker(name: str) -> Callable[[], Detector]:
-        own = [one for one in adjustments if one != WEAR or is_ranked(name, views)]
-        return partial(compose, name, views, backbones, own)
+    def maker(name: str) -> Callable[[], Ensemble]:
+        spec = preset(name, backbones)
+        # A linear correction is fair only on the scale of normal ranks.
+        if CORRUPTION in adjustments and spec.terms[0].scale == "rank":
+            spec = spec.plus(ScoreTerm(CORRUPTION, -1))
+        if OUTLIERS in adjustments:
+            spec = spec.plus(ScoreTerm(OUTLIERS, scale="excess"))
+        return partial(build, spec, views)
 
     return {name: maker(name) for name in scores}
 
@@ -62,7 +69,7 @@ def fit_detectors(
         held_out = {name: cross_fit.tune(name) for name in scores}
         temperatures = {name: cross_fit.temperature(held_out[name].logits) for name in scores}
     else:
-        detectors = {name: compose(name, views) for name in scores}
+        detectors = {name: make_detector(name, views) for name in scores}
         _fit(extractor, [detector for detector in detectors.values() if detector.fits], split)
         temperatures = _tune(extractor, detectors, split)
     if split.calibrate is not split.fit:
@@ -85,7 +92,7 @@ def cross_fit_on(
     outliers: DecodedImages | None,
 ) -> CrossFit:
     """On frozen networks whose heads are fitted."""
-    adjustments = [WEAR] * options.wear + [OUTLIERS] * (outliers is not None)
+    adjustments = [CORRUPTION] * options.wear + [OUTLIERS] * (outliers is not None)
     makers = makers_of(scores, views, len(extractor.networks), adjustments)
     needs = needs_of(makers)
     cross_fit = CrossFit(
@@ -97,7 +104,7 @@ def cross_fit_on(
         None if outliers is None else extractor.remembered(outliers, needs),
     )
     for name in scores:
-        if options.wear and is_ranked(name, views):
+        if cross_fit.final.detectors[name].spec.has(CORRUPTION):
             rows = _rows_to_wear(images)
             worn = extractor.remembered(images.subset(rows), needs, is_worn=True)
             cross_fit.learn_wear(name, worn, rows)
@@ -114,7 +121,7 @@ def _rows_to_wear(images: DecodedImages) -> np.ndarray:
     return np.sort(rows[: max(2, (images.keys < b"8").sum())][:_MOST_WORN])
 
 
-def _fit(extractor: Extractor, learners: Sequence[Detector], split: Split) -> None:
+def _fit(extractor: Extractor, learners: Sequence[Ensemble], split: Split) -> None:
     if not learners:
         return
     sample = split.fit.subset(spread_sample(split.fit.labels, MOST_FITTED))
@@ -122,13 +129,13 @@ def _fit(extractor: Extractor, learners: Sequence[Detector], split: Split) -> No
     needs = Needs.union([detector.fit_needs for detector in learners])
     for outputs, rows in extractor.batches(sample, needs, "Fitting the score"):
         for detector in learners:
-            detector.observe(outputs.select(detector.fit_needs).pruned(), labels[rows])
+            detector.observe(outputs, labels[rows])
     for detector in learners:
         detector.finish()
 
 
 def _tune(
-    extractor: Extractor, detectors: Mapping[str, Detector], split: Split
+    extractor: Extractor, detectors: Mapping[str, Ensemble], split: Split
 ) -> dict[str, float]:
     """Sets each detector's scales, and returns its temperature."""
     sample = split.tune.subset(spread_sample(split.tune.labels, MOST_TUNED))

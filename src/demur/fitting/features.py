@@ -25,7 +25,7 @@ from demur.model.model import Model
 from demur.model.rule import DecisionRule, Evidence
 from demur.networks.network import Classifier
 from demur.runtime.verdicts import Verdicts
-from demur.scores.detector import Detector
+from demur.scores.ensemble import Ensemble
 from demur.scores.registry import plain_needs
 from demur.training import distributed
 from demur.training.loop import SHORTEN
@@ -113,7 +113,7 @@ class Extractor:
         return self.all(images, Needs(), "Extracting features").unit_features
 
     @torch.no_grad()
-    def descriptions(self, detector: Detector, images: DecodedImages) -> Tensor:
+    def descriptions(self, detector: Ensemble, images: DecodedImages) -> Tensor:
         plain = plain_needs(self.networks)
         needs = Needs.union([plain, detector.needs]) if detector.needs.patches else plain
         batches = self.batches(images, needs, "Extracting features")
@@ -122,7 +122,7 @@ class Extractor:
 
     @torch.no_grad()
     def observed(
-        self, detector: Detector, images: DecodedImages, heat: HeatMaps | None
+        self, detector: Ensemble, images: DecodedImages, heat: HeatMaps | None
     ) -> Observed:
         plain, for_heat = plain_needs(self.networks), [heat.patches.needs] if heat else []
         needs = Needs.union([detector.needs, plain, *for_heat])
@@ -151,7 +151,7 @@ class Extractor:
 
     @torch.no_grad()
     def evidence(
-        self, detectors: Mapping[str, Detector], images: DecodedImages
+        self, detectors: Mapping[str, Ensemble], images: DecodedImages
     ) -> dict[str, Evidence]:
         """From one pass for all the detectors."""
         needs = Needs.union([detector.needs for detector in detectors.values()])

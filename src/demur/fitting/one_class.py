@@ -22,7 +22,9 @@ from demur.model.heat import HeatMaps
 from demur.model.rule import DecisionRule, Evidence
 from demur.networks.network import Network, NetworkSpec
 from demur.scores.detector import TestViews
+from demur.scores.ensemble import Ensemble
 from demur.scores.patches import worst_mean
+from demur.scores.registry import preset
 
 SCORE = "patch-distance"
 MOST_IMAGES = 1000
@@ -60,7 +62,8 @@ class OneClassStrategy:
         distances = scored[held].distances
         logits = distances.new_zeros(len(held), 1)
         evidence = Evidence(finite(worst_mean(distances), logits), logits)
-        rule = DecisionRule(bank.detector, 1.0, evidence.calibration(), options.false_alarm, None)
+        detector = Ensemble(preset(SCORE), [bank.detector], views)
+        rule = DecisionRule(detector, 1.0, evidence.calibration(), options.false_alarm, None)
         return OneClassResult(
             inputs,
             Extractor([network]),

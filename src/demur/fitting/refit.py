@@ -19,7 +19,7 @@ from demur.fitting.inputs import open_known
 from demur.fitting.near_copies import with_copies_grouped
 from demur.model.rule import DecisionRule
 from demur.model.state import ModelState
-from demur.scores.adjusted import WEAR
+from demur.scores.corrections import CORRUPTION
 from demur.scores.registry import make_detector, usable_scores
 
 
@@ -97,7 +97,7 @@ def fit_scores(
     rate: float,
 ) -> dict[str, DecisionRule]:
     images, validation = known
-    options = replace(state.options, false_alarm=rate, wear=WEAR in state.adjustments)
+    options = replace(state.options, false_alarm=rate, wear=state.detector.spec.has(CORRUPTION))
     fitted: dict[str, FittedDetector] = {}
     crossed = [name for name in names if make_detector(name, state.views).can_cross_fit]
     if crossed and state.networks[0].spec.frozen:

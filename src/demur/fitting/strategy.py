@@ -62,7 +62,6 @@ class FitResult:
             self.inputs.classes,
             self.inputs.preprocess,
             self.fitted.views,
-            self.fitted.score,
             self.inputs.promises.added_to(self.fitted.rule, self.held_out, held),
             self.is_approximate,
             short_keys(fit.keys),

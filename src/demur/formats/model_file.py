@@ -17,6 +17,7 @@ from demur.base.version import VERSION
 from demur.calibration.abstention import ErrorBound, LabelSets
 from demur.calibration.class_offsets import Allowance
 from demur.calibration.conformal import Calibration
+from demur.formats.migrations import upgraded_model
 from demur.images.decode import Preprocess
 from demur.model.heat import HeatMaps
 from demur.model.reference import Examples, HeldOut
@@ -29,7 +30,8 @@ from demur.networks.wrap.copying import own_copy
 from demur.networks.wrap.wrapped import Wrapped
 from demur.scores.detector import Detector, TestViews
 from demur.scores.patches import PatchDistance
-from demur.scores.registry import compose
+from demur.scores.registry import build
+from demur.scores.spec import ScoreSpec
 
 MAX_SIDE, MAX_VIEWS, MAX_NETWORKS, MAX_DEPTH = 2048, 64, 8, 256
 
@@ -41,8 +43,7 @@ def write(state: ModelState, path: PathLike) -> None:
         "networks": [network.spec.as_dict() for network in state.networks],
         "preprocess": state.preprocess.as_dict(),
         "views": state.views.as_dict(),
-        "score": state.score,
-        "adjustments": state.adjustments,
+        "score": state.detector.spec.as_dict(),
         "temperature": state.temperature,
         "false_alarm": state.false_alarm,
         "approximate": state.approximate,
@@ -55,7 +56,7 @@ def write(state: ModelState, path: PathLike) -> None:
         "record": state.record,
     }
     tensors = state.rule.state_dict()
-    if state.heat is not None and state.heat.patches is not state.detector:
+    if state.heat is not None and state.heat.patches is not state.detector.terms[0]:
         tensors |= state.heat.patches.state_dict(prefix="heat.")
     for prefix, kept in (("held_out", state.held_out), ("examples", state.examples)):
         arrays = {} if kept is None else kept.as_arrays()
@@ -73,7 +74,7 @@ def read(
     """Without `needs_weights`, a network that only its owner can build is left as a stand-in."""
     tensors, header = tensor_file.read(path, "model", FORMAT_VERSION)
     try:
-        return _state(tensors, header, network, needs_weights)
+        return _state(*upgraded_model(tensors, header), network, needs_weights)
     except DemurError as error:
         raise DemurError(f"{path}: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
@@ -103,8 +104,7 @@ def _state(
         _network(spec, packing.unpacked(under(f"networks.{index}.")), given, needs_weights)
         for index, spec in enumerate(specs)
     ]
-    frozen = sum(spec.frozen for spec in specs)
-    detector = compose(header["score"], views, frozen, header.get("adjustments", ()))
+    detector = build(ScoreSpec.from_dict(header["score"]), views)
     detector.restore(under("detector."))
     scores, guesses = tensors["calibration.scores"], tensors["calibration.guesses"]
     if scores.shape != guesses.shape or int(guesses.max()) >= len(classes):
@@ -114,15 +114,14 @@ def _state(
     )
     temperature, rate = float(header["temperature"]), float(header["false_alarm"])
     allowance = Allowance(**stored) if (stored := under("allowance.")) else None
-    bound = ErrorBound(**header["error_bound"]) if header.get("error_bound") else None
-    sets = LabelSets(**header["label_sets"]) if header.get("label_sets") else None
+    bound = ErrorBound(**header["error_bound"]) if header["error_bound"] else None
+    sets = LabelSets(**header["label_sets"]) if header["label_sets"] else None
     held_out, examples = arrays_under("held_out."), arrays_under("examples.")
     return ModelState(
         networks,
         classes,
         preprocess,
         views,
-        header["score"],
         DecisionRule(detector, temperature, calibration, rate, allowance, bound, sets),
         bool(header["approximate"]),
         tensors["fitted_on"].numpy(),
@@ -130,7 +129,7 @@ def _state(
         header["format_version"],
         HeldOut(**held_out) if held_out else None,
         Examples.from_arrays(examples, header["example_paths"]) if examples else None,
-        _heat(header.get("heat"), under("heat."), detector, views),
+        _heat(header["heat"], under("heat."), detector.terms[0], views),
     )
 
 
@@ -205,11 +204,11 @@ def _network(
     return network if spec.wrapped else network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def _built(build: Callable[[], Classifier], weights: dict[str, Tensor]) -> Classifier:
+def _built(make: Callable[[], Classifier], weights: dict[str, Tensor]) -> Classifier:
     """Sized first without memory, so that a header cannot ask for more than the file holds."""
     with suppress(NotImplementedError), torch.device("meta"):  # a few timm models need real values
-        claimed = sum(parameter.numel() for parameter in build().parameters())
+        claimed = sum(parameter.numel() for parameter in make().parameters())
         if claimed > sum(tensor.numel() for tensor in weights.values()):
             raise DemurError("Its header claims a larger network than the file holds.")
     with torch.random.fork_rng(devices=[]):
-        return build()
+        return make()

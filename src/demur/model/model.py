@@ -25,7 +25,6 @@ from demur.model.state import ModelState
 from demur.runtime.exported import ExportedModel, is_exported
 from demur.runtime.predictor import Decide, Predictor
 from demur.runtime.verdicts import Prediction, Verdicts
-from demur.scores.reasons import main_reasons
 from demur.scores.registry import plain_needs
 
 
@@ -144,7 +143,7 @@ class Model(Predictor):
                 outputs = judge.outputs(torch.from_numpy(pixels), plain)
                 features = sketch(detector.description(outputs.select(plain)))
                 verdicts = judge.verdicts(outputs).numpy()
-                return verdicts.changed(features=features, reason=main_reasons(detector, outputs))
+                return verdicts.changed(features=features, reason=detector.reasons(outputs))
 
         return explain
 

@@ -19,7 +19,7 @@ from demur.features.outputs import Needs, Outputs
 from demur.model.heat import HeatMaps
 from demur.networks.network import Classifier
 from demur.runtime.verdicts import Verdicts
-from demur.scores.detector import Detector
+from demur.scores.ensemble import Ensemble
 
 _RANKED_AT_ONCE = 512
 
@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
     logits: Tensor  # (N, classes)
 
     @classmethod
-    def of(cls, detector: Detector, outputs: Outputs) -> "Evidence":
+    def of(cls, detector: Ensemble, outputs: Outputs) -> "Evidence":
         logits = detector.logits(outputs)
         with exact_float32(logits.device):
             return cls(finite(detector.score(outputs), logits), logits)
@@ -54,7 +54,7 @@ class DecisionRule(nn.Module):
 
     def __init__(
         self,
-        detector: Detector,
+        detector: Ensemble,
         temperature: float,
         calibration: Calibration,
         false_alarm: float,

@@ -14,11 +14,13 @@ from demur.model.heat import HeatMaps
 from demur.model.reference import Examples, HeldOut
 from demur.model.rule import DecisionRule
 from demur.networks.network import Classifier
-from demur.scores.adjusted import Adjusted
-from demur.scores.detector import Detector, TestViews
+from demur.scores.corrections import CORRUPTION, OUTLIERS
+from demur.scores.detector import TestViews
+from demur.scores.ensemble import Ensemble
 from demur.scores.registry import frozen_count
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_ADJUSTMENTS = {CORRUPTION: "wear", OUTLIERS: "rejects"}  # as `info` calls these terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,6 @@ class ModelState:
     classes: tuple[str, ...]
     preprocess: Preprocess
     views: TestViews
-    score: str
     rule: DecisionRule
     approximate: bool  # cross-fitted, so the rate is not a strict guarantee
     fitted_on: np.ndarray  # short hashes of the training images, to notice them if they return
@@ -48,7 +49,11 @@ class ModelState:
 
     @property
     def adjustments(self) -> list[str]:
-        return list(self.detector.adjustments) if isinstance(self.detector, Adjusted) else []
+        return [word for name, word in _ADJUSTMENTS.items() if self.detector.spec.has(name)]
+
+    @property
+    def score(self) -> str:
+        return self.detector.spec.name
 
     @property
     def allowances(self) -> dict[str, float]:
@@ -70,6 +75,7 @@ class ModelState:
             "networks": [network.spec.as_dict() for network in self.networks],
             "preprocess": self.preprocess.as_dict(),
             "score": self.score,
+            "score_spec": self.detector.spec.as_dict(),
             "views": len(runner.passes_for(self.detector.needs))
             // (frozen_count(self.networks) or 1),
             "adjustments": self.adjustments,
@@ -101,13 +107,8 @@ class ModelState:
     def was_fitted_on(self, keys: np.ndarray) -> np.ndarray:
         return np.isin(short_keys(keys), self.fitted_on)
 
-    # Programs read these through `Model.parts`.
     @property
-    def setup(self) -> TestViews:
-        return self.views
-
-    @property
-    def detector(self) -> Detector:
+    def detector(self) -> Ensemble:
         return self.rule.detector
 
     @property

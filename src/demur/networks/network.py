@@ -44,9 +44,6 @@ class NetworkOutput(NamedTuple):
         return NetworkOutput(change(self.logits), change(self.features), extra)
 
 
-Heads = NetworkOutput  # its name in plugins written for 0.1
-
-
 @dataclass(frozen=True)
 class NetworkSpec:
     backbone: str

@@ -4,15 +4,17 @@ import torch
 from torch import Tensor
 
 from demur.features.outputs import Needs, Outputs
-from demur.scores.detector import Detector, TestViews
+from demur.scores.detector import ODD_POSE, TORN, Detector, TestViews
 
 
 class AugmentEntropy(Detector):
     """The entropy of the softmax averaged over seeded crops and flips."""
 
-    def __init__(self, setup: TestViews) -> None:
-        super().__init__(setup)
-        self.needs = Needs(views=setup.random)
+    reason = TORN
+
+    def __init__(self, views: TestViews) -> None:
+        super().__init__(views)
+        self.needs = Needs(views=views.random)
 
     def forward(self, outputs: Outputs) -> Tensor:
         mean = outputs.view_logits.softmax(dim=2).mean(dim=0)
@@ -22,11 +24,12 @@ class AugmentEntropy(Detector):
 class Rotation(Detector):
     """The loss of predicting each turn of the clean image. It needs no labels."""
 
+    reason = ODD_POSE
     required_head = "rotation"
 
-    def __init__(self, setup: TestViews) -> None:
-        super().__init__(setup)
-        self.needs = Needs(also=setup.turns())
+    def __init__(self, views: TestViews) -> None:
+        super().__init__(views)
+        self.needs = Needs(also=views.turns())
 
     def forward(self, outputs: Outputs) -> Tensor:
         return _rotation_loss(outputs)
@@ -35,11 +38,12 @@ class Rotation(Detector):
 class Final(AugmentEntropy):
     """Augment-Entropy plus the loss of predicting each turn of the clean image."""
 
+    reason = ODD_POSE
     required_head = "rotation"
 
-    def __init__(self, setup: TestViews) -> None:
-        super().__init__(setup)
-        self.needs = Needs(views=setup.random, also=setup.turns())
+    def __init__(self, views: TestViews) -> None:
+        super().__init__(views)
+        self.needs = Needs(views=views.random, also=views.turns())
 
     def forward(self, outputs: Outputs) -> Tensor:
         return super().forward(outputs) + _rotation_loss(outputs)

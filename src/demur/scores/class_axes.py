@@ -8,7 +8,7 @@ from torch import Tensor
 
 from demur.base.directions import main_directions
 from demur.features.outputs import Outputs
-from demur.scores.detector import Detector
+from demur.scores.detector import FAR_FROM_CLASSES, WEAK_EVIDENCE, Detector
 
 _DIRECTIONS = 192
 _TO_ZERO, _TO_OUTLIERS = 0.1, 0.2
@@ -49,6 +49,7 @@ class _Whitened(Detector):
 class ClassAxis(_Whitened):
     """Minus how far an image lies along the whitened direction of its likeliest class."""
 
+    reason = WEAK_EVIDENCE
     shrinkage = 0.3
 
     def forward(self, outputs: Outputs) -> Tensor:
@@ -85,6 +86,7 @@ class ShiftedAxis(ClassAxis):
 class ClassDistance(_Whitened):
     """The squared whitened distance to the nearest class mean."""
 
+    reason = FAR_FROM_CLASSES
     shrinkage = 0.9
 
     def forward(self, outputs: Outputs) -> Tensor:

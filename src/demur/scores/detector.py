@@ -48,9 +48,6 @@ class TestViews:
         return cls(shifted, drawn, tuple(stored["transforms"]))
 
 
-Setup = TestViews  # its name in plugins written for 0.1
-
-
 class Detector(nn.Module):
     """Turns Outputs into one score for each image. Its state is its buffers.
 
@@ -61,13 +58,14 @@ class Detector(nn.Module):
     needs = Needs()
     fit_needs = Needs()  # training images are many, so they are seen in the plain view alone
     required_head: str | None = None  # "linear", "cosine" or the name of an extra head
+    reason = "its score is high"  # why an image is unknown, where this adds most to its score
 
-    def __init__(self, setup: TestViews) -> None:
+    def __init__(self, views: TestViews) -> None:
         super().__init__()
         self._batches: list[tuple[Outputs, Tensor]] = []
 
     def forward(self, outputs: Outputs) -> Tensor:
-        """One score for each image, (N,); higher is stranger."""
+        """One score for each image, (N,); higher is more unknown."""
         raise NotImplementedError
 
     def fit(self, outputs: Outputs, labels: Tensor) -> None:
@@ -98,29 +96,11 @@ class Detector(nn.Module):
         return kind.fit is not Detector.fit or kind.observe is not Detector.observe
 
     @property
-    def learns(self) -> bool:
-        return self.fits or type(self).tune is not Detector.tune
-
-    @property
-    def can_cross_fit(self) -> bool:
-        return type(self).tune is Detector.tune and self.needs.features_suffice
-
-    # Cross-fitting scores each fold with its own detector, then puts the raw parts on one scale.
-    def raw(self, outputs: Outputs) -> Tensor:
-        return self.score(outputs)[:, None]
-
-    def set_scales(self, raw: Tensor) -> None:
-        """Only a fused score has scales."""
-
-    def combine(self, raw: Tensor) -> Tensor:
-        return raw[:, 0]
+    def tunes(self) -> bool:
+        return type(self).tune is not Detector.tune
 
     def score(self, outputs: Outputs) -> Tensor:
         return self(outputs.select(self.needs))
-
-    def logits(self, outputs: Outputs) -> Tensor:
-        """(N, classes): what the class and the confidence come from."""
-        return outputs.select(self.needs).logits
 
     def description(self, outputs: Outputs) -> Tensor:
         """(N, features): what makes two images of one kind, for `review` and the reports."""
@@ -130,8 +110,6 @@ class Detector(nn.Module):
 
     def obstacle(self, networks: Sequence[Classifier]) -> str | None:
         """Why these networks cannot give this score, if they cannot."""
-        if self.needs.network >= len(networks):
-            return "needs the two networks of --recipe best"
         network, head = networks[self.needs.network], self.required_head
         if self.needs.layers and not network.stages():
             return "needs a network with convolutional stages or blocks"
@@ -149,4 +127,10 @@ class Detector(nn.Module):
             self.get_submodule(owner).register_buffer(name, value)
 
 
+FAR_FROM_IMAGES = "it is far from every training image"
+FAR_FROM_CLASSES = "it is far from the typical image of every class"
+WEAK_EVIDENCE = "it shows little of what marks out any class"
+TORN = "the model is torn between classes"
+ODD_TEXTURE = "its textures and colours are unlike the training images'"
+ODD_POSE = "the model cannot tell what it is or which way up"
 _TRAINED_BY = {"rotation": "consistency-rotation", "joint": "csi"}

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
-from demur.scores.detector import Detector, TestViews
+from demur.scores.detector import ODD_TEXTURE, Detector, TestViews
 
 
 class Gram(Detector):
@@ -15,12 +15,13 @@ class Gram(Detector):
     predicted class span, relative to the bound. Layers are divided by their mean on held-out
     known images, and added."""
 
+    reason = ODD_TEXTURE
     lowest: Tensor
     highest: Tensor
     usual: Tensor
 
-    def __init__(self, setup: TestViews, orders: int = 10) -> None:
-        super().__init__(setup)
+    def __init__(self, views: TestViews, orders: int = 10) -> None:
+        super().__init__(views)
         self.needs = self.fit_needs = Needs(gram_orders=orders)
 
     def observe(self, outputs: Outputs, labels: Tensor) -> None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from demur.features.outputs import Needs, Outputs
-from demur.scores.detector import Detector, TestViews
+from demur.scores.detector import ODD_POSE, Detector, TestViews
 from demur.scores.logits import doubt
 
 
@@ -20,26 +20,28 @@ def aligned_logits(outputs: Outputs, turns: int) -> Tensor:
 class CsiEnsemble(Detector):
     """CSI-ens (Tack et al. 2020): 1 - max softmax of the aligned logits."""
 
+    reason = ODD_POSE
     required_head = "joint"
 
-    def __init__(self, setup: TestViews) -> None:
-        super().__init__(setup)
-        self.needs = Needs(also=setup.turns())
+    def __init__(self, views: TestViews) -> None:
+        super().__init__(views)
+        self.needs = Needs(also=views.turns())
 
     def forward(self, outputs: Outputs) -> Tensor:
         return doubt(aligned_logits(outputs, len(self.needs.also)))
 
 
 class JointMaxLogit(Detector):
-    """Minus the second network's largest aligned logit, over the turns and their mirrors."""
+    """Minus the largest aligned logit, over the turns and their mirrors."""
 
+    reason = ODD_POSE
     required_head = "joint"
 
-    def __init__(self, setup: TestViews) -> None:
-        super().__init__(setup)
-        self.turns = len(setup.turns())
-        mirrored = setup.turns(mirror=True) if any(view.mirror for view in setup.shifted) else ()
-        self.needs = Needs(views=(), also=setup.turns() + mirrored, network=1)
+    def __init__(self, views: TestViews) -> None:
+        super().__init__(views)
+        self.turns = len(views.turns())
+        mirrored = views.turns(mirror=True) if any(view.mirror for view in views.shifted) else ()
+        self.needs = Needs(views=(), also=views.turns() + mirrored)
 
     def forward(self, outputs: Outputs) -> Tensor:
         return -aligned_logits(outputs, self.turns).amax(dim=1)

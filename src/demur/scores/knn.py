@@ -4,12 +4,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from demur.features.outputs import Outputs
-from demur.scores.detector import Detector
+from demur.scores.detector import FAR_FROM_IMAGES, Detector
 
 
 class NearestNeighbours(Detector):
     """The mean cosine distance to the 5 nearest training features."""
 
+    reason = FAR_FROM_IMAGES
     neighbours = 5
     bank: Tensor
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from demur.features.outputs import Outputs
-from demur.scores.detector import Detector
+from demur.scores.detector import TORN, WEAK_EVIDENCE, Detector
 
 
 def doubt(logits: Tensor) -> Tensor:
@@ -16,12 +16,16 @@ def doubt(logits: Tensor) -> Tensor:
 class MaxSoftmax(Detector):
     """1 - max softmax(z) (Hendrycks and Gimpel 2017): the papers' "Baseline"."""
 
+    reason = TORN
+
     def forward(self, outputs: Outputs) -> Tensor:
         return doubt(outputs.logits)
 
 
 class MaxLogit(Detector):
     """-max z (Hendrycks et al. 2022)."""
+
+    reason = WEAK_EVIDENCE
 
     def forward(self, outputs: Outputs) -> Tensor:
         return -outputs.logits.amax(dim=1)
@@ -30,12 +34,16 @@ class MaxLogit(Detector):
 class Energy(Detector):
     """-log sum exp z (Liu et al. 2020)."""
 
+    reason = WEAK_EVIDENCE
+
     def forward(self, outputs: Outputs) -> Tensor:
         return -outputs.logits.logsumexp(dim=1)
 
 
 class GeneralisedEntropy(Detector):
     """GEN (Liu et al. 2023): the sum of (p (1 - p))^0.1 over the 100 likeliest classes."""
+
+    reason = TORN
 
     def forward(self, outputs: Outputs) -> Tensor:
         logits = outputs.logits

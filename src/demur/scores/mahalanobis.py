@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.features.outputs import Needs, Outputs
-from demur.scores.detector import Detector, TestViews
+from demur.scores.detector import FAR_FROM_CLASSES, ODD_TEXTURE, Detector, TestViews
 
 _AMPLE_IMAGES_PER_DIMENSION = 10
 _RIDGE = 1e-6
@@ -56,8 +56,10 @@ class Gaussians(nn.Module):
 class Mahalanobis(Detector):
     """On unit features, with the Ledoit-Wolf covariance."""
 
-    def __init__(self, setup: TestViews) -> None:
-        super().__init__(setup)
+    reason = FAR_FROM_CLASSES
+
+    def __init__(self, views: TestViews) -> None:
+        super().__init__(views)
         self.classes = Gaussians()
 
     def fit(self, outputs: Outputs, labels: Tensor) -> None:
@@ -70,8 +72,10 @@ class Mahalanobis(Detector):
 class RelativeMahalanobis(Detector):
     """Less the distance to one Gaussian over all classes (Ren et al. 2021), on raw features."""
 
-    def __init__(self, setup: TestViews) -> None:
-        super().__init__(setup)
+    reason = FAR_FROM_CLASSES
+
+    def __init__(self, views: TestViews) -> None:
+        super().__init__(views)
         self.classes, self.background = Gaussians(), Gaussians()
 
     def fit(self, outputs: Outputs, labels: Tensor) -> None:
@@ -85,10 +89,11 @@ class RelativeMahalanobis(Detector):
 class LayerMahalanobis(Detector):
     """The sum over the stem and each stage, all with weight 1, as the consistency paper runs it."""
 
+    reason = ODD_TEXTURE
     needs = fit_needs = Needs(layers=True)
 
-    def __init__(self, setup: TestViews) -> None:
-        super().__init__(setup)
+    def __init__(self, views: TestViews) -> None:
+        super().__init__(views)
         self.layers = nn.ModuleList()
 
     def fit(self, outputs: Outputs, labels: Tensor) -> None:

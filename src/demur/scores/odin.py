@@ -5,7 +5,7 @@ from torch import Tensor
 
 from demur.augment.fixed_views import View
 from demur.features.outputs import Needs, Nudge, Outputs
-from demur.scores.detector import Detector
+from demur.scores.detector import TORN, WEAK_EVIDENCE, Detector
 
 TEMPERATURE = 1000.0
 SEARCHED_STEPS = (0.0025, 0.005, 0.01, 0.02, 0.04, 0.08)
@@ -21,6 +21,7 @@ def _softened(logits: Tensor) -> Tensor:
 class Odin(Detector):
     """ODIN (Liang et al. 2018) with T = 1000 and a step of 0.0012."""
 
+    reason = TORN
     needs = Needs(also=(Nudge(0.0012, TEMPERATURE),))
 
     def forward(self, outputs: Outputs) -> Tensor:
@@ -30,6 +31,7 @@ class Odin(Detector):
 class SearchedOdin(Detector):
     """ODIN* (Hsu et al. 2020): the step that makes held-out known images look most known."""
 
+    reason = TORN
     temperature: float | None = TEMPERATURE
     choice: Tensor
 
@@ -56,6 +58,7 @@ class SearchedOdin(Detector):
 class GeneralisedOdin(SearchedOdin):
     """G-ODIN (Hsu et al. 2020): 1 - the largest cosine, after the searched step on that cosine."""
 
+    reason = WEAK_EVIDENCE
     temperature = None
     required_head = "cosine"
 

@@ -48,13 +48,14 @@ def _worst(distances: Tensor) -> torch.return_types.topk:
 class PatchDistance(Detector):
     """The mean distance of an image's strangest patches. `fitting.patch_bank` makes its bank."""
 
+    reason = "a part of it is unlike any part of a good image"
     needs = Needs(patches=True)
     bank: Tensor  # in half precision
     spacing: Tensor  # each one's distance to its own neighbours
 
     @classmethod
-    def of(cls, bank: Tensor, spacing: Tensor, setup: TestViews) -> "PatchDistance":
-        detector = cls(setup)
+    def of(cls, bank: Tensor, spacing: Tensor, views: TestViews) -> "PatchDistance":
+        detector = cls(views)
         detector.register_buffer("bank", bank.half())
         detector.register_buffer("spacing", spacing)
         return detector

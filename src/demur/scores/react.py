@@ -5,12 +5,13 @@ import torch
 from torch import Tensor
 
 from demur.features.outputs import Outputs
-from demur.scores.detector import Detector
+from demur.scores.detector import WEAK_EVIDENCE, Detector
 
 
 class React(Detector):
     """The energy after clipping the features at the training set's 90th percentile."""
 
+    reason = WEAK_EVIDENCE
     required_head = "linear"
     ceiling: Tensor
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from demur.features.outputs import Outputs
-from demur.scores.detector import Detector
+from demur.scores.detector import FAR_FROM_CLASSES, Detector
 
 
 class VirtualLogit(Detector):
@@ -13,6 +13,7 @@ class VirtualLogit(Detector):
     The subspace has half as many dimensions as the features, or as there are training images.
     """
 
+    reason = FAR_FROM_CLASSES
     required_head = "linear"
     origin: Tensor
     outside: Tensor

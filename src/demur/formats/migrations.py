@@ -1,0 +1,70 @@
+"""Upgrading what earlier releases stored, once, so that the readers know one version alone."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from demur.scores.corrections import CORRUPTION, OUTLIERS
+from demur.scores.registry import preset
+from demur.scores.spec import ScoreTerm
+
+Header = dict[str, Any]
+Tensors = dict[str, Tensor]
+
+
+def upgraded_model(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
+    """`format_version` stays that of the file."""
+    for step in _MODEL_STEPS[header["format_version"] - 1 :]:
+        tensors, header = step(tensors, header)
+    return tensors, header
+
+
+def _model_1_to_2(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
+    absent = dict.fromkeys(("error_bound", "label_sets", "heat", "example_paths"))
+    return tensors, {**header, **absent, "adjustments": []}
+
+
+def _model_2_to_3(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
+    return _with_score_spec(tensors, header)
+
+
+def _with_score_spec(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
+    """Version 2 named a score. Each frozen backbone had a copy of it, standardised, and the
+    corrections came on top. All of that is one weighted sum."""
+    spec, adjustments = preset(header["score"]), header["adjustments"]
+    backbones = max(1, sum(network["frozen"] for network in header["networks"]))
+    inner = "detector.inner." if adjustments else "detector."
+    terms: list[ScoreTerm] = []
+    moved, offset = {k: v for k, v in tensors.items() if not k.startswith("detector.")}, 0.0
+
+    def add(term: ScoreTerm, state: str, scale: str | None = None) -> None:
+        for new, old in (("terms", state), ("scales", scale)):
+            for name in (name for name in tensors if old and name.startswith(old)):
+                moved[f"detector.{new}.{len(terms)}.{name.removeprefix(old or '')}"] = tensors[name]
+        terms.append(term)
+
+    for network in range(backbones):
+        member, own = inner, spec.terms
+        if backbones > 1:
+            member = f"{inner}members.{network}."
+            deviation = float(tensors[f"{inner}scales.{network}.deviation"])
+            offset -= float(tensors[f"{inner}scales.{network}.mean"]) / deviation
+            own = tuple(replace(one, weight=one.weight / deviation, network=network) for one in own)
+        for index, term in enumerate(own):
+            if len(own) == 1:
+                add(term, member)
+            else:
+                add(term, f"{member}parts.{index}.", f"{member}scales.{index}.")
+    if "wear" in adjustments:
+        add(ScoreTerm(CORRUPTION, -1), "detector.wear.")
+    if "rejects" in adjustments:
+        moved[f"detector.scales.{len(terms)}.level"] = tensors["detector.usual_likeness"]
+        add(
+            ScoreTerm(OUTLIERS, 15 * float(tensors["detector.spread"]), "excess"),
+            "detector.likeness.",
+        )
+    return moved, {**header, "score": replace(spec, terms=tuple(terms), offset=offset).as_dict()}
+
+
+_MODEL_STEPS = (_model_1_to_2, _model_2_to_3)
