@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import timm
 import torch
-from demur.scores.adjusted import OUTLIERS, WEAR
 from safetensors.torch import save_file
 from support import chequered, scores_of, tinted
 from torch.nn.functional import normalize
@@ -21,6 +20,7 @@ from demur.fitting.cross_fit import CrossFit, fit_heads
 from demur.fitting.detectors import makers_of
 from demur.images.corruptions import worn
 from demur.networks.backbones import pretrained
+from demur.scores.corrections import CORRUPTION, OUTLIERS
 
 DATA, NEW = tinted(80), tinted(80, seed=3)
 
@@ -43,7 +43,7 @@ def alarm_rates(adjustments, tested, outlier_shift=4, name=backbones.WIDE_SCORE)
     outliers = features(20, 1, outlier_shift)[0] if OUTLIERS in adjustments else None
     heads = fit_heads(known, labels, 3)
     cross_fit = CrossFit(known, labels, np.arange(300) % 5, makers, heads, outliers)
-    if WEAR in adjustments:
+    if CORRUPTION in adjustments:
         cross_fit.learn_wear(name, features(300, 0, shift=4)[0], np.arange(300))
     threshold, detector = (
         cross_fit.tune(name).scores.quantile(0.95),
@@ -57,7 +57,7 @@ CLEAN, MOVED, OTHER = features(900, 2), features(900, 3, shift=4), features(900,
 
 
 def test_the_change_that_wear_makes_is_forgiven_and_no_other():
-    before, after = (alarm_rates(one, [CLEAN, MOVED, OTHER]) for one in ([], [WEAR]))
+    before, after = (alarm_rates(one, [CLEAN, MOVED, OTHER]) for one in ([], [CORRUPTION]))
     assert before[1] > 0.15 and after[1] < 0.08
     assert after[0] == pytest.approx(0.05, abs=0.03) and after[2] > before[2] - 0.05
 
@@ -196,13 +196,12 @@ def test_several_backbones_make_one_model(weights, larger, tmp_path):
 def test_outliers_move_the_axes_on_every_backbone(weights, larger):
     options = {"backbone": f"{weights},{larger}", "score": backbones.WIDE_SCORE, "quiet": True}
     usual, taught = (
-        demur.train(DATA, outliers=one, **options).parts.rule.detector.inner.members
+        demur.train(DATA, outliers=one, **options).parts.detector.terms
         for one in (None, chequered(10))
     )
-    for before, after in zip(usual, taught, strict=True):
-        (axis, distance), (moved, same) = before.parts, after.parts
-        assert (axis.centre - moved.centre).norm() > 0.01
-        assert torch.allclose(distance.centre, same.centre)
+    for axis, distance in ((0, 1), (2, 3)):
+        assert (usual[axis].centre - taught[axis].centre).norm() > 0.01
+        assert torch.allclose(usual[distance].centre, taught[distance].centre)
 
 
 def test_best_tries_each_backbone_and_their_sum(weights, larger):

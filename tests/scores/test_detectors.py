@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from demur.scores.adjusted import OutlierLikeness, WearEstimate
-from demur.scores.fused import NormalRank
 from pytorch_ood import detector as reference
 from scipy.stats import entropy, norm, spearmanr
 from sklearn.covariance import LedoitWolf, ShrunkCovariance
@@ -20,9 +18,11 @@ from demur.augment.fixed_views import PLAIN
 from demur.features import runner
 from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Network, NetworkSpec
+from demur.scores.corrections import CorruptionEstimate, OutlierLikeness
 from demur.scores.detector import TestViews
 from demur.scores.mahalanobis import covariance
 from demur.scores.registry import SCORES, make_detector
+from demur.scores.scales import NormalRank
 
 SETUP = TestViews.of((16, 16))
 TRAINING_FOR = {
@@ -170,15 +170,25 @@ def test_the_closed_forms_are_scikit_learns_ridge_regressions():
         torch.randn(30),
         torch.randn(20, 8),
     )
-    both, wear, likeness = torch.cat([clean, worn]), WearEstimate(), OutlierLikeness()
-    wear.fit(clean, worn, rise, torch.tensor(9.0))
+    both, wear, likeness = (
+        torch.cat([clean, worn]),
+        CorruptionEstimate(SETUP),
+        OutlierLikeness(SETUP),
+    )
+
+    def of(rows):
+        return Outputs.of(rows, rows)
+
+    wear.fit(of(clean), None)
+    wear.fit_rise(clean, worn, rise, torch.tensor(9.0))
     ridge = Ridge(alpha=both.numpy().var(0).sum()).fit(both, np.r_[np.zeros(30), rise])
-    assert wear(fresh).numpy() == pytest.approx(ridge.predict(fresh).clip(0), abs=1e-4)
-    assert wear(100 * fresh).max() == 9
-    likeness.fit(clean, worn)
+    assert wear(of(fresh)).numpy() == pytest.approx(ridge.predict(fresh).clip(0), abs=1e-4)
+    assert wear(of(100 * fresh)).max() == 9
+    likeness.fit(of(clean), None)
+    likeness.fit_outliers(of(worn))
     fitted, new = (nn.functional.normalize(rows - clean.mean(0)) for rows in (both, fresh))
     kernel = KernelRidge(0.03, kernel="rbf", gamma=0.5).fit(fitted, np.arange(60) >= 30)
-    assert likeness(fresh).numpy() == pytest.approx(kernel.predict(new), abs=1e-3)
+    assert likeness(of(fresh)).numpy() == pytest.approx(kernel.predict(new), abs=1e-3)
 
 
 def test_gram_deviations_are_those_of_pytorch_ood(bench):
@@ -197,7 +207,7 @@ def test_gram_deviations_are_those_of_pytorch_ood(bench):
             grams[f"gram{index}"] = runner.gram_row_sums(maps, 3)
         return Outputs({(0, PLAIN): heads._replace(extra=grams)}, needs=Needs(gram_orders=3))
 
-    detector = make_detector("gram-3", SETUP)
+    detector = make_detector("gram-3", SETUP).terms[0]
     detector.fit(outputs(images), guesses)
     expected = other.predict(to_float(test))
     assert torch.allclose(detector.deviations(outputs(test)).sum(1), expected, rtol=0.01, atol=0.01)
@@ -255,7 +265,7 @@ def test_the_papers_scores_by_hand():
 
 def test_the_search_picks_the_step_at_which_known_images_look_most_known(bench):
     network, images, _, _ = bench
-    detector, known = make_detector("odin-search", SETUP), images[1::40]
+    detector, known = make_detector("odin-search", SETUP).terms[0], images[1::40]
     detector.tune(runner.run([network], known, detector.tune_needs))
     steps = [nudge.step for nudge in detector.tune_needs.also]
     means = [

@@ -33,7 +33,7 @@ class FrozenStrategy:
         """`inputs` give the size, the device and the options, which hold for every fit."""
         self.plan, self.options = plan, inputs.options
         self.views = TestViews.of(
-            inputs.preprocess.shape[:2], self.options.flips, count=self.options.views
+            inputs.preprocess.shape[:2], self.options.flips is not False, count=self.options.views
         )
         self.searches = self.options.recipe == "best"
         largest = max(source.side for source in plan.sources.values())

@@ -11,22 +11,17 @@ from demur.scores.spec import ScoreTerm
 
 Header = dict[str, Any]
 Tensors = dict[str, Tensor]
+_ADDED_IN_VERSION_2: Header = {
+    **dict.fromkeys(("error_bound", "label_sets", "heat", "example_paths")),
+    "adjustments": [],
+}
 
 
 def upgraded_model(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
     """`format_version` stays that of the file."""
-    for step in _MODEL_STEPS[header["format_version"] - 1 :]:
-        tensors, header = step(tensors, header)
+    if header["format_version"] < 3:
+        tensors, header = _with_score_spec(tensors, {**_ADDED_IN_VERSION_2, **header})
     return tensors, header
-
-
-def _model_1_to_2(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
-    absent = dict.fromkeys(("error_bound", "label_sets", "heat", "example_paths"))
-    return tensors, {**header, **absent, "adjustments": []}
-
-
-def _model_2_to_3(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
-    return _with_score_spec(tensors, header)
 
 
 def _with_score_spec(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
@@ -65,6 +60,3 @@ def _with_score_spec(tensors: Tensors, header: Header) -> tuple[Tensors, Header]
             "detector.likeness.",
         )
     return moved, {**header, "score": replace(spec, terms=tuple(terms), offset=offset).as_dict()}
-
-
-_MODEL_STEPS = (_model_1_to_2, _model_2_to_3)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.augment.fixed_views import PLAIN
+from demur.augment.fixed_views import PLAIN, View
 from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
@@ -114,7 +114,7 @@ class Ensemble(Detector):
 
     def logits(self, outputs: Outputs) -> Tensor:
         """(images, classes): the mean over the networks, each in the views of its first term."""
-        views = {}
+        views: dict[int, tuple[View, ...]] = {}
         for term, detector in zip(self.spec.terms, self.terms, strict=True):
             if detector.needs.views:
                 views.setdefault(term.network or 0, detector.needs.views)

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.networks.quantization.block_graph import BlockGraph, PortableGraph, mixed, mixing_of
+from demur.runtime.onnx_runtime import import_onnxruntime
 
 _MIXED_CHANNELS = 128
 _PLAIN_LAYERS = frozenset(
@@ -71,8 +72,7 @@ class EightBitBlocks:
 
     @cached_property
     def session(self) -> Any:
-        import onnxruntime
-
+        onnxruntime = import_onnxruntime()
         graph = BlockGraph(self.mixing)
         outputs = graph.blocks("tokens", self.model.blocks, self.wanted, self.class_only)
         options = onnxruntime.SessionOptions()
