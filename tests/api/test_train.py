@@ -90,7 +90,7 @@ def test_auto_chooses_and_says_when_the_other_path_is_better(
 
 def test_without_weights_small_images_fall_back_and_photos_get_advice():
     assert plan.choose(TrainOptions(), ImageStats(32, 32, Levels()), 600).recipe == "scratch"
-    with pytest.raises(DemurError, match="--backbone FOLDER"):
+    with pytest.raises(DemurError, match="backbone=FOLDER"):
         plan.choose(TrainOptions(), ImageStats(500, 500, Levels()), 600)
 
 

@@ -64,7 +64,7 @@ def test_hours_of_work_are_announced_at_once_even_when_quiet(monkeypatch, capsys
     with messages.quiet(), progress.progress("Training", 1082, if_long="Use --minutes.") as advance:
         for _ in range(5):
             advance(1)
-    message = "Warning: Training will take about 3.0 hours on this machine. Use --minutes.\n"
+    message = "Warning: Training will take about 3.0 hours on this machine. Use minutes=.\n"
     assert capsys.readouterr().err == message
 
 

@@ -116,7 +116,7 @@ def test_evaluate_writes_the_documented_json(run, model_file, photos, others, tm
         (["predict", "nowhere.demur", "a.png"], "Cannot read the model"),
         (["predict", "MODEL", "a.png", "--format", "json"], "Did you mean 'jsonl'"),
         (["predict", "MODEL", "a.png", "--false-alarm", "5"], "between 0 and 1"),
-        (["export", "MODEL", "-o", "MODEL"], "would replace the model"),
+        (["export", "MODEL", "-o", "MODEL"], "Cannot write"),
         (["reproduce", "puzzle-tabel3"], "Did you mean 'puzzle-table3'"),
         (["reproduce", "headline", "--data", "cifar=x"], "Did you mean 'cifar10'"),
     ],
@@ -151,7 +151,7 @@ def test_the_encoding_reaches_every_command(run, tmp_path):
     assert demur.load(model).classes == ["болт", "ключ"]
     assert run("predict", model, fresh, *encoding)[0] == 0
     assert run("evaluate", model, "--known", fresh, "--score", "knn", *encoding)[0] == 0
-    assert run("calibrate", model, fresh, "-o", model, *encoding)[0] == 0
+    assert run("calibrate", model, fresh, "-o", tmp_path / "n.demur", *encoding)[0] == 0
 
 
 def test_a_port_in_use_is_named(run, model_file):

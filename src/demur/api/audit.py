@@ -11,11 +11,12 @@ from demur.analysis.audit.left_out import Round, leave_out, with_room_in_val
 from demur.analysis.audit.refolding import Refolder
 from demur.analysis.audit.suspects import find_suspects
 from demur.base.errors import DemurError
-from demur.base.files import PathLike, check_writable
+from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
 from demur.base.options import TrainOptions
-from demur.datasets.sources import Data
+from demur.base.outputs import check_outputs
+from demur.datasets.resolve import Data
 from demur.fitting.inputs import TooFewClassesError, TrainingInputs
 from demur.fitting.run import OnOneClass, gather_options, prepared
 from demur.metrics.records import Figures, known_figures, skipped_files
@@ -42,8 +43,8 @@ def audit(
     """
     settings, outliers = gather_options(options, config)
     if most_classes is not None and most_classes < 1:
-        raise DemurError("most_classes must be at least 1.")
-    check_writable(report)
+        raise DemurError("--most-classes must be at least 1.")
+    check_outputs(report=report, inputs=[data, config, outliers])
     settings = replace(settings, checkpoint=None, resume=False, log=None, tensorboard=None)
     # These change no figure of an audit. Of two classes, the one that is left is one-class anyway.
     settings = replace(settings, max_error=None, coverage=None, pictures=False, one_class=False)

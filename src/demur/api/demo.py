@@ -1,5 +1,6 @@
 """The whole job on scikit-learn's digits: 0 to 6 are known, and 7, 8 and 9 are not."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,9 @@ from PIL import Image
 
 from demur.api.evaluate import evaluate
 from demur.api.train import train
-from demur.base.files import check_writable
 from demur.base.keywords import TrainKwargs
 from demur.base.messages import say
+from demur.base.outputs import check_outputs
 from demur.metrics.records import Figures
 from demur.model.model import Model
 
@@ -17,17 +18,31 @@ KNOWN_DIGITS = 7
 
 
 def demo(folder: Path) -> tuple[Model, Figures]:
-    check_writable(folder / "model.demur")
+    digits = dict(_digits(folder))
+    missing = [path for path, image in digits.items() if not _holds(path, image)]
+    check_outputs(model=folder / "model.demur", report=folder / "report.html")
+    for path in missing:
+        check_outputs(new=[path])
     say(f"Writing digits to {folder}; 7, 8 and 9 are held back as unknown.")
-    _write_digits(folder)
-    # A mirrored or turned digit is another thing, so both are off.
+    for path in missing:
+        digits[path].save(path)
+    # A mirrored or rotated digit is another thing, so both are off.
     options = TrainKwargs(recipe="scratch", epochs=12, width=0.25, flips=False, turns=False)
     model = train(folder / "known", folder / "model.demur", **options)
     unknown = {"7, 8 and 9": folder / "unknown"}
     return model, evaluate(model, folder / "known", unknown, report=folder / "report.html")
 
 
-def _write_digits(folder: Path) -> None:
+def _holds(path: Path, image: Image.Image) -> bool:
+    """As it does after an earlier demo."""
+    try:
+        with Image.open(path) as found:
+            return np.array_equal(np.asarray(found), np.asarray(image))
+    except OSError:
+        return False
+
+
+def _digits(folder: Path) -> Iterator[tuple[Path, Image.Image]]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -39,5 +54,4 @@ def _write_digits(folder: Path) -> None:
             place = folder / "unknown"
         else:
             continue
-        place.mkdir(parents=True, exist_ok=True)
-        Image.fromarray((values * 255 / 16).astype(np.uint8)).save(place / f"{digit}-{index}.png")
+        yield place / f"{digit}-{index}.png", Image.fromarray((values * 255 / 16).astype(np.uint8))

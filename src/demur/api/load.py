@@ -1,7 +1,7 @@
 """Opening a model file or an exported one."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from demur.base.errors import DemurError, needing_the_full_install
 from demur.base.files import PathLike
@@ -20,7 +20,7 @@ def load(
     network: "torch.nn.Module | None" = None,
     device: "str | torch.device" = "auto",
     precision: str | None = None,
-) -> "Model":
+) -> "Model | ExportedModel":
     """Open a model file; this runs no code from it and needs no network connection.
 
     `network` is for a model made by `wrap` around anything but a timm model: an instance of the
@@ -31,7 +31,7 @@ def load(
     if is_exported(path):
         if network is not None:
             raise DemurError("An exported file holds its network; leave out network=.")
-        return cast("Model", ExportedModel(path, str(device), precision))
+        return ExportedModel(path, str(device), precision)
     with needing_the_full_install():
         _check_that_it_exists(path)
         from demur.model import model

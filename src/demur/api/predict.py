@@ -5,8 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from demur.base.files import PathLike
+from demur.base.keywords import DataKwargs, data_keywords
 from demur.base.messages import say
-from demur.datasets.sources import Data
+from demur.base.scratch import sweep
+from demur.base.text import counted
+from demur.datasets.options import DataOptions
+from demur.datasets.resolve import Data
+from demur.datasets.unlabelled import prediction_inputs
 from demur.report.copies import write_heat_map
 from demur.report.predictions import PredictionReport
 from demur.runtime.predictor import Predictor
@@ -27,19 +32,20 @@ class Predicting:
         self.decide = decider(false_alarm, cache, wants_heat)
         self.model, self.heat_maps, self.rate = model, heat_maps, false_alarm or model.false_alarm
         self.report = None if report is None else PredictionReport(report, model, self.rate)
+        if heat_maps is not None:
+            sweep(heat_maps)
         self.counts: Counter[str] = Counter()
         self.pending: Iterator[Prediction] = iter(())
 
     def rows(
-        self, inputs: Data, top: int | None, data_root: str | None, show_progress: bool
+        self, inputs: Data, top: int | None, options: DataKwargs, show_progress: bool
     ) -> Iterator[Prediction]:
-        self.pending = self._rows(inputs, top, data_root, show_progress)
+        datasets = prediction_inputs(inputs, DataOptions(**data_keywords(options)))
+        self.pending = self._rows(datasets, top, show_progress)
         return self.pending
 
-    def _rows(
-        self, inputs: Data, top: int | None, data_root: str | None, show_progress: bool
-    ) -> Iterator[Prediction]:
-        for answer in self.model.answers(inputs, self.decide, top, data_root, show_progress):
+    def _rows(self, inputs: Data, top: int | None, show_progress: bool) -> Iterator[Prediction]:
+        for answer in self.model.answers(inputs, self.decide, top, show_progress=show_progress):
             row = answer.row
             if row.error is None:
                 self.counts.update(images=1, unknown=bool(row.unknown), unsure=bool(row.unsure))
@@ -63,5 +69,12 @@ class Predicting:
         images, unknown, unsure = (self.counts[key] for key in ("images", "unknown", "unsure"))
         expected = self.rate * images
         figure = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
-        text = f"{unknown:,} of {images:,} images are unknown; {figure} are expected by chance."
-        return f"{text} {unsure:,} more are unsure." if unsure else text
+        text = (
+            f"{unknown:,} of {counted(images, 'image')} {_verb(unknown)} unknown; "
+            f"{figure} {_verb(figure)} expected by chance."
+        )
+        return f"{text} {unsure:,} more {_verb(unsure)} unsure." if unsure else text
+
+
+def _verb(count: int | str) -> str:
+    return "is" if str(count) == "1" else "are"

@@ -1,9 +1,9 @@
-"""What is new in a pile of unlabelled images."""
+"""What is new among unlabelled images."""
 
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,13 +11,17 @@ from demur.analysis.review import drift
 from demur.analysis.review.pool import Images
 from demur.analysis.review.unlabelled import PileReview, review_pile
 from demur.base.errors import DemurError
-from demur.base.files import PathLike, check_writable
+from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
+from demur.base.keywords import DataKwargs, data_keywords, listing_options
 from demur.base.messages import warn
-from demur.base.text import listing, reading_as
+from demur.base.outputs import check_outputs
+from demur.base.text import listing
 from demur.datasets.dataset import Dataset
 from demur.datasets.labels import LONE, UNSURE
-from demur.datasets.sources import Data, open_inputs
+from demur.datasets.options import DataOptions
+from demur.datasets.resolve import Data
+from demur.datasets.unlabelled import prediction_inputs
 from demur.images.decode import Source
 from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model, as_model
@@ -26,6 +30,7 @@ from demur.report.reviews import write_review
 from demur.runtime.verdicts import Prediction
 
 
+@listing_options
 @sparing_the_host()
 def review(
     model: Model | PathLike,
@@ -35,8 +40,7 @@ def review(
     report: PathLike | None = None,
     false_alarm: float | None = None,
     cache: bool = False,
-    data_root: str | None = None,
-    encoding: str | None = None,
+    **options: Unpack[DataKwargs],
 ) -> Figures:
     """Say whether the images differ from the known ones, and group what is new into kinds.
 
@@ -47,8 +51,6 @@ def review(
         report: where to write an HTML page of the groups.
         false_alarm: in place of the model's rate.
         cache: keep a frozen backbone's features on disk, and take them from there.
-        data_root: where benchmark sets lie.
-        encoding: of tables, if not detected.
 
     Returns:
         The figures of `demur review --json`.
@@ -59,23 +61,33 @@ def review(
             "This model keeps no features of known images to compare with. Run `demur calibrate` "
             "on some known images, and review with the model that it writes."
         )
-    check_writable(report)
+    check_outputs(report=report, folder=sort)
     if sort is not None:
         copies.check_unused(sort)
-    with reading_as(encoding):
-        pile = _Pile.read(model, list(open_inputs(inputs, data_root)), false_alarm, cache)
+    datasets = list(prediction_inputs(inputs, DataOptions(**data_keywords(options))))
+    unlabelled = _Unlabelled.read(model, datasets, false_alarm, cache)
     rate = float(false_alarm or model.false_alarm)
-    found = review_pile(pile.images, np.array([row.unknown for row in pile.rows]), known, rate)
-    figures = _figures(found, pile, model.classes, rate)
+    found = review_pile(
+        unlabelled.images, np.array([row.unknown for row in unlabelled.rows]), known, rate
+    )
+    figures = _figures(found, unlabelled, model.classes, rate)
     if sort is not None:
-        _sort(Path(sort), model, pile, found, [group["name"] for group in figures["groups"]])
+        _sort(Path(sort), model, unlabelled, found, [group["name"] for group in figures["groups"]])
     if report is not None:
-        write_review(report, model, figures, found, pile.images.features, pile.rows, pile.source)
+        write_review(
+            report,
+            model,
+            figures,
+            found,
+            unlabelled.images.features,
+            unlabelled.rows,
+            unlabelled.source,
+        )
     return figures
 
 
 @dataclass(frozen=True, eq=False)
-class _Pile:
+class _Unlabelled:
     """The readable images. Their pixels are not kept, only where to find them."""
 
     rows: list[Prediction]
@@ -86,7 +98,7 @@ class _Pile:
     @classmethod
     def read(
         cls, model: Model, datasets: list[Dataset], false_alarm: float | None, cache: bool
-    ) -> "_Pile":
+    ) -> "_Unlabelled":
         answers = model.answers(datasets, model.explainer(false_alarm, cache), show_progress=True)
         everywhere = ((dataset, index) for dataset in datasets for index in range(len(dataset)))
         rows, features, guesses, places, skipped = [], [], [], [], []
@@ -113,37 +125,39 @@ class _Pile:
     def paths(self, rows: np.ndarray) -> list[str]:
         return [self.rows[row].path for row in rows]
 
-    def strangest_first(self, rows: np.ndarray) -> np.ndarray:
+    def highest_first(self, rows: np.ndarray) -> np.ndarray:
         return rows[np.argsort(-self.images.scores[rows], kind="stable")]
 
 
-def _figures(found: PileReview, pile: _Pile, classes: list[str], rate: float) -> Figures:
+def _figures(
+    found: PileReview, unlabelled: _Unlabelled, classes: list[str], rate: float
+) -> Figures:
     taken = {name.casefold() for name in classes}
     names = (name for number in itertools.count(1) if (name := f"new-{number}") not in taken)
     groups: list[dict[str, Any]] = [
         {
             "name": next(names),
-            "paths": pile.paths(rows),
-            "nearest_class": classes[np.bincount(pile.images.guesses[rows]).argmax()],
+            "paths": unlabelled.paths(rows),
+            "nearest_class": classes[np.bincount(unlabelled.images.guesses[rows]).argmax()],
             "distinct": len(np.unique(found.burst_of[rows])),
         }
         for rows in found.groups
     ]
-    moved = [classes[label] for label in found.moved]
+    shifted = [classes[label] for label in found.moved]
     return Figures(
         verdict=_verdict(found),
-        advice=_advice(moved),
-        images=len(pile.rows),
+        advice=_advice(shifted),
+        images=len(unlabelled.rows),
         changed=found.changed,
         p_value=found.p_value,
         level=drift.LEVEL,
         false_alarm=rate,
-        flagged=pile.paths(np.flatnonzero(found.is_flagged)),
+        flagged=unlabelled.paths(np.flatnonzero(found.is_flagged)),
         expected=found.expected,
         groups=groups,
-        lone=pile.paths(pile.strangest_first(found.lone)),
-        moved_classes=moved,
-        skipped=skipped_files(pile.skipped),
+        lone=unlabelled.paths(unlabelled.highest_first(found.lone)),
+        moved_classes=shifted,
+        skipped=skipped_files(unlabelled.skipped),
     )
 
 
@@ -152,26 +166,32 @@ def _verdict(found: PileReview) -> str:
     return (
         f"{opening} {found.is_flagged.sum():,} of {len(found.is_flagged):,} images are flagged, "
         f"where chance would flag about {found.expected:,.0f}. The test gives p = "
-        f"{found.p_value:.3f}; it calls {drift.LEVEL:.0%} of unchanged piles changed."
+        f"{found.p_value:.3f}; it calls {drift.LEVEL:.0%} of unchanged sets changed."
     )
 
 
-def _advice(moved: list[str]) -> list[str]:
-    if not moved:
+def _advice(shifted: list[str]) -> list[str]:
+    if not shifted:
         return []
     return [
-        f"Nearly all the images of {listing(moved)} have moved. That looks like a change of camera "
-        "or light, not like a new kind. If so, run `demur calibrate` on known images taken so."
+        f"Nearly all the images of {listing(shifted)} have shifted. That looks like a change of "
+        "camera or light, not like a new kind. If so, add labelled images taken so, and train "
+        "again. `demur calibrate` on them restores the false-alarm rate, but corrects no names."
     ]
 
 
-def _sort(folder: Path, model: Model, pile: _Pile, found: PileReview, groups: list[str]) -> None:
+def _sort(
+    folder: Path, model: Model, unlabelled: _Unlabelled, found: PileReview, groups: list[str]
+) -> None:
     names, classes = [*model.classes, *groups, LONE, UNSURE], len(model.classes)
-    choice = np.where([bool(row.unsure) for row in pile.rows], len(names) - 1, pile.images.guesses)
+    choice = np.where(
+        [bool(row.unsure) for row in unlabelled.rows], len(names) - 1, unlabelled.images.guesses
+    )
     choice[found.is_flagged] = len(names) - 2
     for number, rows in enumerate(found.groups):
         choice[rows] = classes + number
     folders = copies.folder_names(names)
-    for index, row in enumerate(pile.rows):
-        target = folder / folders[choice[index]]
-        copies.copy_image(pile.source(index), row.path, model.preprocess, target)
+    with copies.filling(folder) as scratch:
+        for index, row in enumerate(unlabelled.rows):
+            target = scratch / folders[choice[index]]
+            copies.copy_image(unlabelled.source(index), row.path, model.preprocess, target)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Unpack
 
 from demur.base.errors import DemurError
-from demur.base.files import PathLike, check_writable
+from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
-from demur.base.options import TrainOptions
-from demur.datasets.sources import Data
+from demur.base.outputs import check_outputs
+from demur.datasets.resolve import Data
 from demur.fitting.one_class import with_heat_maps
 from demur.fitting.run import gather_options, prepared
 from demur.model.model import Model
@@ -44,7 +44,16 @@ def train(
     settings, outliers = gather_options(options, config)
     if output is not None and settings.checkpoint is None:
         settings = replace(settings, checkpoint=f"{os.fspath(output)}.checkpoint")
-    _check_outputs(settings, output, report)
+    if settings.resume and settings.checkpoint is None:
+        raise DemurError("--resume needs the run's --output or --checkpoint, to go on from.")
+    check_outputs(
+        model=output,
+        checkpoint=settings.checkpoint,
+        report=report,
+        log=settings.log,
+        folder=settings.tensorboard,
+        inputs=[data, config, outliers],
+    )
     with prepared(data, settings, outliers) as (strategy, inputs):
         result = strategy.fit(inputs)
         if settings.heat_maps and result.heat is None:
@@ -59,10 +68,3 @@ def train(
 
             report_training(report, strategy, inputs, result)
     return model
-
-
-def _check_outputs(options: TrainOptions, *paths: PathLike | None) -> None:
-    if options.resume and options.checkpoint is None:
-        raise DemurError("resume needs the run's output= or checkpoint=, to find its checkpoint.")
-    events = None if options.tensorboard is None else Path(options.tensorboard) / "events"
-    check_writable(*paths, options.checkpoint, options.log, events)

@@ -15,6 +15,7 @@ VARIABLES = {
     "OMP_NUM_THREADS": "The threads that a network may use.",
     "OMP_WAIT_POLICY": "Whether idle threads spin. If set, GOMP_SPINCOUNT is left alone.",
     "GOMP_SPINCOUNT": "How long an idle thread spins.",
+    "ORT_DISABLE_TELEMETRY": "demur sets it to 1 before it imports ONNX Runtime.",
     "RANK": "Set by torchrun: this process's number.",
     "LOCAL_RANK": "Set by torchrun: its number on this machine.",
     "WORLD_SIZE": "Set by torchrun: the number of processes.",

@@ -1,11 +1,13 @@
 """Errors whose message is written for the user."""
 
 import difflib
-import importlib
+import importlib.util
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
 from typing import TypeVar
+
+from demur.base.spelling import for_the_caller
 
 T = TypeVar("T")
 _NOT_IN_LIGHT_INSTALL = ("torch", "scipy", "sklearn", "safetensors", "matplotlib", "threadpoolctl")
@@ -13,6 +15,9 @@ _NOT_IN_LIGHT_INSTALL = ("torch", "scipy", "sklearn", "safetensors", "matplotlib
 
 class DemurError(ValueError):
     """A wrong call or unusable input. The command prints the message and exits with 2."""
+
+    def __str__(self) -> str:
+        return for_the_caller(super().__str__())
 
 
 class NoLabelsError(DemurError):
@@ -58,7 +63,8 @@ def look_up(kind: str, name: str, registry: Mapping[str, T]) -> T:
 
 
 def install_hint(extra: str) -> str:
-    return f"install it from demur's source folder with: pip install '.[{extra}]'"
+    package = "." if importlib.util.find_spec("torch") else "./light"
+    return f"install it from demur's source folder with: pip install '{package}[{extra}]'"
 
 
 def require(module: str, extra: str) -> ModuleType:

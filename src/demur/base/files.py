@@ -2,13 +2,14 @@
 
 import json
 import os
-import tempfile
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from demur.base.errors import DemurError
+from demur.base.file_kinds import check_replaceable, kind_of
 from demur.base.scratch import scratch_in, sweep
 
 PathLike = str | os.PathLike[str]
@@ -23,8 +24,12 @@ def check_writable(*paths: PathLike | None) -> None:
             if path.exists() and not path.is_file():
                 raise DemurError(f"Cannot write {path}: it is not a regular file.")
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=path.resolve().parent, buffering=0) as probe:
-                probe.write(b"\0")
+            # Not by tempfile, which on Windows can retry an unwritable folder for hours.
+            probe = scratch_in(Path(os.path.realpath(path)).parent)
+            try:
+                probe.write_bytes(b"\0")
+            finally:
+                probe.unlink(missing_ok=True)
         except OSError as error:
             in_the_way = isinstance(error, FileExistsError)
             cause = f"{error.filename} is a file, not a folder" if in_the_way else error.strerror
@@ -33,15 +38,23 @@ def check_writable(*paths: PathLike | None) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once it is whole and on disk."""
+    """Yield a scratch path that takes the place of `path` once it is whole and on disk.
+
+    It replaces only a file of its own kind, and keeps that file's mode.
+    """
     check_writable(path)
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(path))
     sweep(target.parent)
     scratch = scratch_in(target.parent)
     try:
+        if target.exists():
+            scratch.touch(0o600)  # the earlier file may be private
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        if target.exists():
+            check_replaceable(Path(path), kind_of(scratch))
+            _inherit_access(target.stat(), scratch)
         scratch.replace(target)
     except OSError as error:
         raise DemurError(
@@ -49,6 +62,14 @@ def replacing(path: PathLike) -> Iterator[Path]:
         ) from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _inherit_access(earlier: os.stat_result, path: Path) -> None:
+    for owners in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
+        with suppress(OSError, AttributeError):  # only root gives files away; Windows has no chown
+            os.chown(path, *owners)
+    with suppress(OSError):  # FAT has no modes
+        path.chmod(stat.S_IMODE(earlier.st_mode))
 
 
 def write_text(path: PathLike, text: str) -> None:

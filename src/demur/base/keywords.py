@@ -5,8 +5,9 @@ import textwrap
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
 
+from demur.base.errors import unknown_name
 from demur.base.files import PathLike
 from demur.base.options import TrainOptions, describe
 
@@ -14,6 +15,19 @@ if TYPE_CHECKING:
     import torch
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+
+class DataKwargs(TypedDict, total=False):
+    """How to read DATA. Every verb that takes DATA takes these."""
+
+    layout: str | None
+    path_column: str | None
+    label_column: str | None
+    group_column: str | None
+    split_column: str | None
+    unlabelled: str | None
+    encoding: str | None
+    data_root: Any  # a path
 
 
 class RunKwargs(TypedDict, total=False):
@@ -58,7 +72,7 @@ class RunKwargs(TypedDict, total=False):
     quiet: bool | None
 
 
-class TrainKwargs(RunKwargs, total=False):
+class TrainKwargs(RunKwargs, DataKwargs, total=False):
     """The options of `train` and `audit`. None is the same as leaving one out."""
 
     outliers: Any
@@ -69,10 +83,16 @@ class TrainKwargs(RunKwargs, total=False):
     heat_maps: bool | None
     pictures: bool | None
     seed: int | None
-    data_root: PathLike | None
-    encoding: str | None
     checkpoint: PathLike | None
     resume: bool | None
+
+
+def data_keywords(given: DataKwargs) -> DataKwargs:
+    """Checked as `train` checks them."""
+    for name in given.keys() - DataKwargs.__annotations__.keys():
+        raise unknown_name("option", name, DataKwargs.__annotations__)
+    checked = TrainOptions.gather(given)
+    return cast(DataKwargs, {name: getattr(checked, name) for name in given})
 
 
 def listing_options(verb: Verb) -> Verb:

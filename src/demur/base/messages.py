@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from demur.base import environment
+from demur.base.spelling import for_the_caller
 from demur.base.text import printable
 
 logger = logging.getLogger("demur")
@@ -52,9 +53,9 @@ def shows_notes() -> bool:
 
 def say(message: str) -> None:
     if shows_notes():
-        logger.info(printable(message))
+        logger.info(printable(for_the_caller(message)))
 
 
 def warn(message: str) -> None:
     if _shows(logging.WARNING):
-        logger.warning(printable(message))
+        logger.warning(printable(for_the_caller(message)))

@@ -126,7 +126,7 @@ class TrainOptions:
         "scoring", "Give each image a set of labels that holds the true one this often."
     )
     one_class: bool = _option("scoring", "Learn from good images alone; flag all else.", False)
-    heat_maps: bool = _option("scoring", "Also learn to show where an image is strange.", False)
+    heat_maps: bool = _option("scoring", "Also learn to show where an image is unusual.", False)
     pictures: bool = _option(
         "scoring", "Keep small pictures and the paths of training images in the model file.", False
     )
@@ -145,13 +145,36 @@ class TrainOptions:
         "model", "Seeds the split, the weights and the augmentation.", 0, within=(0, 2**32 - 1)
     )
     cache: bool = _option("output", "Keep a frozen backbone's features for the next run.", True)
-    data_root: str | None = _option("machine", "Where benchmark sets lie, if not in $DEMUR_DATA.")
-    encoding: str | None = _option("machine", "Of tables, such as cp1251, if not detected.")
     checkpoint: str | None = _option("output", "The checkpoint's path, if not MODEL.checkpoint.")
     resume: bool = _option("output", "Continue from the checkpoint.", False)
     log: str | None = _option("output", "A JSONL file of each epoch's metrics.")
     tensorboard: str | None = _option("output", "A folder for TensorBoard events.")
     quiet: bool = _option("output", "No notes or progress.", False)
+
+    layout: str | None = _option(
+        "machine",
+        "How a DATA folder is laid out: table, splits, class-splits, batches or classes; or both "
+        "levels, as in splits/table. [the first that fits]",
+    )
+    path_column: str | None = _option("machine", "The column of a table that names the images.")
+    label_column: str | None = _option("machine", "The column that holds the classes.")
+    group_column: str | None = _option(
+        "machine",
+        "The column whose rows stay on one side of every split, such as a patient or a day; "
+        '"" for none.',
+    )
+    split_column: str | None = _option(
+        "machine", 'The column that says train, val or test; "" for none.'
+    )
+    unlabelled: str | None = _option(
+        "machine",
+        'Labels or folder names that mean "no label", joined by commas; "" for none. '
+        "[NA, no_label, unlabelled and the like]",
+    )
+    encoding: str | None = _option(
+        "machine", "Of tables, configs and names in a zip that are not Unicode, such as cp1252."
+    )
+    data_root: str | None = _option("machine", "Where benchmark sets lie, if not in $DEMUR_DATA.")
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -168,7 +191,7 @@ class TrainOptions:
     @classmethod
     def gather(cls, given: Mapping[str, Any], config: PathLike | None = None) -> "TrainOptions":
         """The config file's options, overridden by those given. `None` counts as not given."""
-        values = _named(read_config(Path(config))) if config is not None else {}
+        values = {} if config is None else _named(read_config(Path(config), given.get("encoding")))
         overrides = {name: value for name, value in _named(given).items() if value is not None}
         if overrides.keys() & {"epochs", "minutes"}:
             values = {k: v for k, v in values.items() if k not in ("epochs", "minutes")}
@@ -204,9 +227,9 @@ def check_rate(name: str, value: float) -> None:
         raise DemurError(f"{name} must lie between 0 and 1 (0.05 means 5%), not {value!r}.")
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path, encoding: str | None = None) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path, encoding))
     except tomllib.TOMLDecodeError as error:
         raise DemurError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, a Windows path "

@@ -4,14 +4,16 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import Field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from demur.base.keywords import DataKwargs, TrainKwargs
 from demur.base.options import TrainOptions, describe, kind_of
 
+Command = Callable[..., None]
 DataArgument = Annotated[
     str,
     typer.Argument(
@@ -33,7 +35,6 @@ Unknown = Annotated[
 Config = Annotated[Path | None, typer.Option(help="A TOML file of these options; flags win.")]
 DataRoot = Annotated[str | None, typer.Option(help="Where benchmark sets lie. [$DEMUR_DATA]")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Encoding = Annotated[str | None, typer.Option(help="Of tables, such as cp1251, if not detected.")]
 FalseAlarm = Annotated[
     float | None, typer.Option(help="The share of known images to call unknown. [the model's]")
 ]
@@ -45,25 +46,37 @@ Precision = Annotated[
 Report = Annotated[Path | None, typer.Option(help="Also write a self-contained HTML report.")]
 
 
-def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command that takes `**options` one flag for each field of TrainOptions."""
-    parameters = list(inspect.signature(command).parameters.values())[:-1]
-    for field in fields(TrainOptions):
-        kind: Any = str if typing.get_origin(kind_of(field)) is tuple else kind_of(field)
-        option = typer.Option(help=describe(field), show_default=False)
-        parameters.append(
-            inspect.Parameter(
-                field.name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None,
-                annotation=Annotated[kind | None, option],
-            )
-        )
+def with_flags_for(keywords: type) -> Callable[[Command], Command]:
+    """Give a command that takes `**options` one flag for each key of a TypedDict of options."""
 
-    @functools.wraps(command)
-    def with_flags(**given: Any) -> None:
-        command(**given)
+    def add_flags(command: Command) -> Command:
+        parameters = list(inspect.signature(command).parameters.values())[:-1]
+        parameters += [
+            _flag(field) for field in fields(TrainOptions) if field.name in keywords.__annotations__
+        ]
 
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
+        @functools.wraps(command)
+        def with_flags(**values: Any) -> None:
+            absent = {name for name in keywords.__annotations__ if values[name] is None}
+            command(**{name: value for name, value in values.items() if name not in absent})
+
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {one.name: one.annotation for one in parameters}
+        return with_flags
+
+    return add_flags
+
+
+def _flag(field: Field[Any]) -> inspect.Parameter:
+    kind: Any = str if typing.get_origin(kind_of(field)) is tuple else kind_of(field)
+    option = typer.Option(help=describe(field), show_default=False)
+    return inspect.Parameter(
+        field.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
+
+
+with_training_options = with_flags_for(TrainKwargs)
+with_data_options = with_flags_for(DataKwargs)

@@ -10,6 +10,7 @@ import typer
 from demur.base.allocator import keep_freed_memory
 from demur.base.errors import DemurError, needing_the_full_install
 from demur.base.scratch import unwinding_on_sigterm
+from demur.base.spelling import speaking_of_flags
 from demur.base.text import printable
 from demur.base.threads import wait_without_spinning
 from demur.base.version import VERSION
@@ -26,6 +27,7 @@ from demur.cli.commands.review import review
 from demur.cli.commands.serve import serve
 from demur.cli.commands.train import train
 from demur.cli.ending import INTERRUPTED, WRONG_CALL
+from demur.cli.help import GroupedHelp
 
 _COMMANDS = (
     *(demo, train, predict, review, evaluate, compare),
@@ -69,14 +71,17 @@ def _options(
 
 
 for command in _COMMANDS:
-    app.command()(command)  # type: ignore[type-var]
+    app.command(cls=GroupedHelp)(command)  # type: ignore[type-var]
 
 
+@speaking_of_flags()
 def main() -> None:
     wait_without_spinning()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # Windows would give a file or a pipe its ANSI code page, which lacks most letters.
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         with unwinding_on_sigterm(), needing_the_full_install():
             app(prog_name="demur")

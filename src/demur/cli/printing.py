@@ -87,7 +87,7 @@ def review(figures: dict[str, Any], sorted_into: Path | None) -> None:
         )
         if len(groups) > _MOST_ROWS:
             line(f"and {len(groups) - _MOST_ROWS} more groups in --json")
-    _files("Lone strangers", figures["lone"])
+    _files("Unknown, and in no group", figures["lone"])
     if sorted_into is not None:
         line()
         line(

@@ -1,6 +1,7 @@
 """Images written into a user's folders. No file that is there is ever replaced."""
 
 import itertools
+import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -9,8 +10,9 @@ from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from demur.base.errors import DemurError
-from demur.base.files import PathLike, check_writable
+from demur.base.files import PathLike
 from demur.base.messages import warn
+from demur.base.scratch import scratch_in, sweep
 from demur.images.decode import Preprocess, Source
 from demur.runtime import heat
 from demur.runtime.predictor import Answer
@@ -22,9 +24,24 @@ _LONGEST_HEAT_SIDE = 2048
 
 def check_unused(folder: PathLike) -> None:
     """Two reviews number their groups differently, so one folder must not hold both."""
+    sweep(Path(folder))
     if Path(folder).is_dir() and any(Path(folder).iterdir()):
         raise DemurError(f"{folder} is not empty. Give a new folder to sort into.")
-    check_writable(Path(folder) / "image")
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder, whose contents move into `folder` once all are written."""
+    scratch = scratch_in(folder)
+    try:
+        scratch.mkdir(parents=True)
+        yield scratch
+        for entry in list(scratch.iterdir()):
+            entry.rename(folder / entry.name)
+    except OSError as error:
+        raise DemurError(f"Cannot sort into {folder}: {error.strerror or error}.") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def folder_names(names: Sequence[str]) -> list[str]:
@@ -42,39 +59,46 @@ def folder_names(names: Sequence[str]) -> list[str]:
 def copy_image(source: Source, path: str, preprocess: Preprocess, folder: Path) -> None:
     """A file as it is; an image that has none, as a PNG."""
     if isinstance(source, Path):
-        with source.open("rb") as original, _new_file(folder, source, source.suffix) as copy:
+        with source.open("rb") as original, _new_file(folder, source, source.suffix, path) as copy:
             shutil.copyfileobj(original, copy)
     else:
-        with _new_file(folder, PurePath(PurePath(path).name + ".png"), ".png") as copy:
+        with _new_file(folder, PurePath(PurePath(path).name + ".png"), ".png", path) as copy:
             preprocess.upright(source).save(copy, "PNG")
 
 
 def write_heat_map(answer: Answer, preprocess: Preprocess, folder: Path) -> None:
     assert answer.source is not None and answer.heat_map is not None
     image = preprocess.upright(answer.source, _LONGEST_HEAT_SIDE)
-    path = PurePath(answer.row.path + ("" if isinstance(answer.source, Path) else ".png"))
-    with _new_file(folder, path, ".png") as file:
-        heat.laid_over(image, answer.heat_map, preprocess).save(file, "PNG", compress_level=1)
+    name = PurePath(answer.row.path + ("" if isinstance(answer.source, Path) else ".png"))
+    try:
+        with _new_file(folder, name, ".png", answer.row.path) as file:
+            heat.laid_over(image, answer.heat_map, preprocess).save(file, "PNG", compress_level=1)
+    except OSError as error:
+        raise DemurError(f"Cannot write into {folder}: {error.strerror or error}.") from error
 
 
 @contextmanager
-def _new_file(folder: Path, original: PurePath, suffix: str) -> Iterator[BinaryIO]:
-    """Under the original's name; if that is taken, with its folder's name before it."""
+def _new_file(folder: Path, name: PurePath, suffix: str, original: str) -> Iterator[BinaryIO]:
+    """It gets its name once it is whole; if that is taken, with its folder's name before it."""
     folder.mkdir(parents=True, exist_ok=True)
-    longer = _safe(f"{original.parent.name}-{original.stem}".removeprefix("-"))
-    for stem in itertools.chain([_safe(original.stem)], _numbered(longer)):
-        path = folder / f"{stem}{suffix}"
-        try:
-            file = path.open("xb")
-        except FileExistsError:
-            continue
-        try:
-            with file:
-                yield file
-        except BaseException:
-            path.unlink()  # half an image would be taken for a whole one
-            raise
-        return
+    scratch = scratch_in(folder)
+    try:
+        scratch.touch(_mode_for_a_copy(original))
+        with scratch.open("wb") as file:
+            yield file
+        longer = _safe(f"{name.parent.name}-{name.stem}".removeprefix("-"))
+        stems = itertools.chain([_safe(name.stem)], _numbered(longer))
+        paths = (folder / f"{stem}{suffix}" for stem in stems)
+        scratch.rename(next(itertools.filterfalse(os.path.lexists, paths)))
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _mode_for_a_copy(original: str) -> int:
+    """No more open than the image's file, or than the zip or the array file that holds it."""
+    path = Path(re.sub(r"\[\d+]$", "", original))
+    file = next(filter(os.path.isfile, (path, *path.parents)), None)
+    return 0o666 if file is None else file.stat().st_mode & 0o666 | 0o600
 
 
 def _safe(name: str) -> str:

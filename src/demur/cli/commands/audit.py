@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from demur.base.files import check_writable
+from demur.base.outputs import check_outputs
 from demur.cli import printing
 from demur.cli.arguments import (
     Config,
@@ -30,7 +30,7 @@ def audit(
     """Would it catch a kind it has never seen? Leaves each class out in turn."""
     from demur.api.audit import audit as run
 
-    check_writable(json_file)
+    check_outputs(figures=json_file, report=report, inputs=[config])
     figures = run(data, most_classes=most_classes, report=report, config=config, **options)
     printing.audit(figures)
     write_if_asked(json_file, figures)

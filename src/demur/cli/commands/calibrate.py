@@ -1,23 +1,23 @@
 """`demur calibrate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from demur.base.files import check_writable
+from demur.base.outputs import check_outputs
 from demur.cli import printing, summary
 from demur.cli.arguments import (
     DataArgument,
-    DataRoot,
     Device,
-    Encoding,
     FalseAlarm,
     ModelArgument,
+    with_data_options,
 )
 from demur.cli.ending import finish
 
 
+@with_data_options
 def calibrate(
     model: ModelArgument,
     data: DataArgument,
@@ -36,8 +36,7 @@ def calibrate(
         float | None, typer.Option(help="How often a label set holds the truth. [the model's]")
     ] = None,
     device: Device = "auto",
-    data_root: DataRoot = None,
-    encoding: Encoding = None,
+    **options: Any,
 ) -> None:
     """Set a new threshold and temperature from known images, without training.
 
@@ -46,7 +45,7 @@ def calibrate(
     from demur.api.calibrate import calibrate as run
     from demur.model.model import load
 
-    check_writable(output)
+    check_outputs(model=output, inputs=[model])
     calibrated = run(
         load(model, device=device),
         data,
@@ -55,8 +54,7 @@ def calibrate(
         confidence=confidence,
         max_error=max_error,
         coverage=coverage,
-        data_root=data_root,
-        encoding=encoding,
+        **options,
     )
     calibrated.save(output)
     summary.show(info := calibrated.info())

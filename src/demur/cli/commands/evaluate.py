@@ -1,15 +1,13 @@
 """`demur evaluate`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from demur.base.files import check_writable
+from demur.base.outputs import check_outputs
 from demur.cli import printing
 from demur.cli.arguments import (
-    DataRoot,
     Device,
-    Encoding,
     FalseAlarm,
     Json,
     Known,
@@ -17,10 +15,12 @@ from demur.cli.arguments import (
     Precision,
     Report,
     Unknown,
+    with_data_options,
 )
 from demur.cli.ending import finish, write_if_asked
 
 
+@with_data_options
 def evaluate(
     model: ModelArgument,
     known: Known,
@@ -36,14 +36,13 @@ def evaluate(
     report: Report = None,
     device: Device = "auto",
     precision: Precision = None,
-    data_root: DataRoot = None,
-    encoding: Encoding = None,
+    **options: Any,
 ) -> None:
     """Measure accuracy, calibration and detection."""
     from demur.api.evaluate import evaluate as run
     from demur.model.model import load
 
-    check_writable(json_file)
+    check_outputs(figures=json_file, report=report)
     figures = run(
         load(model, device=device, precision=precision),
         known,
@@ -52,8 +51,7 @@ def evaluate(
         fit=fit,
         false_alarm=false_alarm,
         report=report,
-        data_root=data_root,
-        encoding=encoding,
+        **options,
     )
     printing.evaluation(figures)
     write_if_asked(json_file, figures)

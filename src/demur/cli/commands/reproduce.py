@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from demur.base.errors import DemurError
-from demur.base.files import check_writable
 from demur.base.options import parse_assignments
+from demur.base.outputs import check_outputs
 from demur.cli import printing
 from demur.cli.arguments import (
     DataRoot,
@@ -52,7 +52,7 @@ def reproduce(
         return
     from demur.research.reproduce import reproduce as run
 
-    check_writable(json_file)
+    check_outputs(figures=json_file, folder=output)
     bindings = {}
     for binding in data or []:
         role, equals, bound = binding.partition("=")

@@ -1,27 +1,27 @@
 """`demur review`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from demur.base.files import check_writable
+from demur.base.outputs import check_outputs
 from demur.cli import printing
 from demur.cli.arguments import (
     Cache,
-    DataRoot,
     Device,
-    Encoding,
     FalseAlarm,
     Inputs,
     Json,
     ModelArgument,
     Precision,
     Report,
+    with_data_options,
 )
 from demur.cli.ending import finish, write_if_asked
 
 
+@with_data_options
 def review(
     model: ModelArgument,
     inputs: Inputs,
@@ -35,14 +35,13 @@ def review(
     cache: Cache = False,
     device: Device = "auto",
     precision: Precision = None,
-    data_root: DataRoot = None,
-    encoding: Encoding = None,
+    **options: Any,
 ) -> None:
     """Has anything changed in these images, and which new kinds do they hold?"""
     from demur.api.review import review as run
     from demur.model.model import load
 
-    check_writable(json_file)
+    check_outputs(figures=json_file, report=report, folder=sort)
     figures = run(
         load(model, device=device, precision=precision),
         inputs,
@@ -50,8 +49,7 @@ def review(
         report=report,
         false_alarm=false_alarm,
         cache=cache,
-        data_root=data_root,
-        encoding=encoding,
+        **options,
     )
     printing.review(figures, sort)
     write_if_asked(json_file, figures)
