@@ -122,7 +122,9 @@ def choose(
         return frozen("")
     if options.recipe in RECIPES:
         return _trained(options.recipe, options, "")
-    scratch = "scratch-pair" if options.recipe == "best" and options.turns else "scratch"
+    scratch = (
+        "scratch-pair" if options.recipe == "best" and options.turns is not False else "scratch"
+    )
     size = f"{count:,} images of about {images.width} x {images.height} pixels"
     is_small = images.side <= LARGEST_SMALL_SIDE
     if options.backbone in BACKBONES or options.pretrained is False:
