@@ -12,8 +12,8 @@ from demur.server.run import Server
 
 
 @contextmanager
-def serving(model, **limits):
-    server = Server(create_app(model, Limits(**limits)))
+def serving(model, access=None, **limits):
+    server = Server(create_app(model, Limits(**limits), access))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

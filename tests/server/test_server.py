@@ -13,6 +13,7 @@ from support import chequered, encoded, photo, tinted
 import demur
 from demur.images.decode import Preprocess
 from demur.server import decoders, run
+from demur.server.access import Access
 from demur.server.limits import Limits
 
 IMAGES = [encoded(image) for image in (*tinted(8, seed=3)[0], *chequered(8))]
@@ -62,7 +63,7 @@ def test_the_model_has_run_before_the_first_request(model, monkeypatch):
         sockets[0].close()
 
     monkeypatch.setattr(run.Server, "run", serve)
-    run.run(model, "127.0.0.1", 0, Limits())
+    run.run(model, Access(), 0, Limits())
     assert before_serving == [1]
 
 
@@ -107,7 +108,7 @@ def started(client, body=b"", length=100_000):
     """A connection that has sent this much of a request."""
     connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=30)
     connection.sendall(
-        b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n"
+        b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n"
         b"Content-Type: multipart/form-data; boundary=x\r\n\r\n%s" % (length, body)
     )
     return connection
@@ -130,7 +131,7 @@ def test_a_stalled_or_trickling_upload_gets_408(model):
         wait_until_queued(client, 0, "requests")
 
 
-@pytest.mark.parametrize("earlier", [b"", b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"])
+@pytest.mark.parametrize("earlier", [b"", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"])
 def test_late_headers_close_the_connection(model, monkeypatch, earlier):
     monkeypatch.setattr(run, "SECONDS_FOR_HEADERS", 0.5)
     with (
@@ -221,3 +222,29 @@ def test_health_and_metrics_report_drift(model):
     assert all(row["unknown"] for row in rows) and health["drift"] is True
     assert found["demur_drift",] == found["demur_images_total", "unreadable"] == 1
     assert health["unknown_rate"] == found["demur_images_total", "unknown"] / 48 >= 0.5
+
+
+def test_metrics_list_every_class_from_the_start_in_the_format_asked_for(model):
+    with serving(model) as client:
+        plain = client.get("/metrics")
+        open_metrics = client.get("/metrics", headers={"Accept": "application/openmetrics-text"})
+        assert client.head("/health").status_code == 200
+    assert all(f'demur_named_total{{label="{name}"}} 0.0' in plain.text for name in model.classes)
+    assert plain.headers["content-type"].startswith("text/plain")
+    assert open_metrics.text.endswith("# EOF\n")
+
+
+def test_an_upload_needs_no_file_name(model):
+    large = IMAGES[-1] + bytes(2_000_000)  # above Starlette's limit for a part that is text
+    files = [
+        ("files", (None, IMAGES[0])),
+        ("files", ("b.png", IMAGES[9])),
+        ("files", (None, large)),
+    ]
+    with serving(model) as client:
+        rows = client.post("/predict", files=files).json()["predictions"]
+        misplaced = client.post("/predict", files={"file": (None, IMAGES[0])})
+    expected = model.predict([IMAGES[0], IMAGES[9], IMAGES[-1]])
+    assert [row["path"] for row in rows] == ["input 0", "b.png", "input 2"]
+    assert [row["score"] for row in rows] == pytest.approx([r.score for r in expected], abs=0.01)
+    assert misplaced.status_code == 422 and "'files'" in misplaced.json()["detail"]

@@ -1,32 +1,36 @@
 """The routes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.resources import files as package_files
 from typing import Annotated, Any, TypeVar
 
-from fastapi import FastAPI, File, Query, Request, Response, UploadFile
-from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
-from fastapi.routing import APIRoute
-from starlette.exceptions import HTTPException
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 
 from demur.base.errors import UnreadableImageError
 from demur.base.version import VERSION
 from demur.runtime.predictor import Predictor
 from demur.runtime.verdicts import Prediction
+from demur.server.access import Access, guard
 from demur.server.batcher import Batcher
 from demur.server.decoders import Decoders
+from demur.server.forms import REQUEST_BODY, uploaded_files
 from demur.server.limits import Gate, Limits, Uploads, busy
+from demur.server.metrics import Metrics
 from demur.server.watch import Watch
 
 T = TypeVar("T")
 Row = dict[str, Any]
 _ABOUT_PICTURES = "Add `picture` to each row: a small data URI, with the heat map if there is one."
+_PAGES = {"/": "predict.html", "/docs": "docs.html"}
 _CLIENT_LEFT = 499  # nobody reads it, but a response needs a status
 _REFUSALS: dict[int | str, dict[str, Any]] = {
+    401: {"description": "The server has a key, and the request lacks it."},
     408: {"description": "The upload stalled."},
     413: {"description": "The body, an image or the number of images is above its limit."},
     503: {"description": "The queue is full, or memory ran out."},
@@ -38,10 +42,13 @@ class Predictions:
     predictions: list[Prediction]
 
 
-def create_app(model: Predictor, limits: Limits | None = None) -> FastAPI:
-    limits = limits or Limits()
+def create_app(
+    model: Predictor, limits: Limits | None = None, access: Access | None = None
+) -> FastAPI:
+    limits, access = limits or Limits(), access or Access()
     batcher, decoders = Batcher(model), Decoders(model.preprocess, limits.pixels)
     uploads, admitted, watch = Uploads(), 0, Watch(model.false_alarm, model.most_false_alarms)
+    figures = Metrics(model.classes, watch, lambda: admitted)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -50,9 +57,9 @@ def create_app(model: Predictor, limits: Limits | None = None) -> FastAPI:
         batcher.close()
 
     app = FastAPI(title="demur", version=VERSION, lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.state.uploads, app.state.limits = uploads, limits
-    app.router.route_class = _ManyFilesRoute
+    app.state.uploads = uploads
     app.add_middleware(Gate, limits=limits, uploads=uploads)
+    guard(app, access, public=[*_PAGES, "/openapi.json"])
 
     async def answer(upload: UploadFile, size: int, with_picture: bool) -> Row:
         path = upload.filename or ""
@@ -64,40 +71,46 @@ def create_app(model: Predictor, limits: Limits | None = None) -> FastAPI:
         except UnreadableImageError as error:
             row, picture = model.unreadable(path, str(error)), None
         watch.see(row)
+        figures.count(row)
         return row.as_dict() | ({"picture": picture} if with_picture else {})
 
     async def answer_all(files: list[UploadFile], with_pictures: bool) -> list[Row]:
-        sizes = await decoders.measure(files, with_pictures)
-        tasks = [
-            asyncio.create_task(answer(upload, size, with_pictures))
-            for upload, size in zip(files, sizes, strict=True)
-        ]
-        try:
-            return await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-
-    @app.post("/predict", response_model=Predictions, responses=_REFUSALS)
-    async def predict(
-        request: Request,
-        files: Annotated[list[UploadFile], File()],
-        pictures: Annotated[bool, Query(description=_ABOUT_PICTURES)] = False,
-    ) -> Response:
-        """One prediction for each image, in order. An unreadable one gets its own `error`.
-        Rows also hold `unsure` and `label_set` where the model has them."""
         nonlocal admitted
         if admitted + len(files) > limits.queue:
             raise busy()
         admitted += len(files)
+        tasks = []
         try:
-            rows = await _while_connected(request, answer_all(files, pictures))
-            return JSONResponse({"predictions": rows})
-        except MemoryError as error:
-            raise busy("The server ran out of memory.") from error
+            sizes = await decoders.measure(files, with_pictures)
+            for upload, size in zip(files, sizes, strict=True):
+                tasks.append(asyncio.create_task(answer(upload, size, with_pictures)))
+            return await asyncio.gather(*tasks)
         finally:
             admitted -= len(files)
+            for task in tasks:
+                task.cancel()
 
+    @app.post(
+        "/predict",
+        response_model=Predictions,
+        responses=_REFUSALS,
+        openapi_extra={"requestBody": REQUEST_BODY},
+    )
+    async def predict(
+        request: Request, pictures: Annotated[bool, Query(description=_ABOUT_PICTURES)] = False
+    ) -> Response:
+        """One prediction for each image, in order. An unreadable one gets its own `error`.
+        Rows also hold `unsure` and `label_set` where the model has them."""
+        try:
+            async with uploaded_files(request, limits.queue) as files:
+                rows = await _while_connected(request, answer_all(files, pictures))
+        except ClientDisconnect:
+            return Response(status_code=_CLIENT_LEFT)
+        except MemoryError as error:
+            raise busy("The server ran out of memory.") from error
+        return JSONResponse({"predictions": rows})
+
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """The classes, the queue, the recent share of unknown images and the drift alarm."""
@@ -111,11 +124,9 @@ def create_app(model: Predictor, limits: Limits | None = None) -> FastAPI:
         }
 
     @app.get("/metrics", response_class=Response)
-    async def metrics() -> Response:
+    async def metrics(request: Request) -> Response:
         """The same figures and the counts of each answer, for Prometheus."""
-        from demur.server.metrics import exposition
-
-        return exposition(watch, admitted)
+        return figures.exposition(request.headers.get("accept", ""))
 
     _add_pages(app)
     return app
@@ -130,36 +141,8 @@ def _add_pages(app: FastAPI) -> None:
         page = (folder / name).read_text(encoding="utf-8").replace("/* style.css */", style)
         app.add_route(route, lambda request: HTMLResponse(page), include_in_schema=False)
 
-    add("/", "predict.html")
-    add("/docs", "docs.html")
-    app.add_route(
-        "/docs/oauth2-redirect",
-        lambda request: RedirectResponse("../docs"),
-        include_in_schema=False,
-    )
-
-
-class _ManyFilesRoute(APIRoute):
-    """Parses the form before FastAPI does, which would stop at 1,000 files."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def parse_and_handle(request: Request) -> Response:
-            most = request.app.state.limits.queue
-            try:
-                await request.form(max_files=most)
-            except HTTPException as error:
-                if error.detail.startswith("Too many files"):
-                    raise HTTPException(413, f"Send at most {most} images at once.") from error
-                raise
-            except ClientDisconnect:
-                return Response(status_code=_CLIENT_LEFT)
-            except ValueError as error:
-                raise HTTPException(400, "There was an error parsing the body") from error
-            return await handle(request)
-
-        return parse_and_handle
+    for route, name in _PAGES.items():
+        add(route, name)
 
 
 async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
@@ -173,7 +156,7 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
-            raise HTTPException(_CLIENT_LEFT, "The client left.")
+            raise ClientDisconnect
         return working.result()
     finally:
         working.cancel()

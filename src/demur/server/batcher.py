@@ -19,7 +19,7 @@ class _Waiting(NamedTuple):
 
 
 class Batcher:
-    """It never waits to fill a batch: images pile up by themselves while the last batch runs."""
+    """It never waits to fill a batch: images gather by themselves while the last batch runs."""
 
     def __init__(self, model: Predictor) -> None:
         self.model, self.decide = model, model.decider()

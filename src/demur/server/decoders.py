@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
-from fastapi import HTTPException, UploadFile
 from PIL import Image
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
 
 from demur.base.errors import ImageTooLargeError, UnreadableImageError
 from demur.datasets.streaming import THREADS
@@ -18,7 +19,7 @@ from demur.runtime import heat
 
 T = TypeVar("T")
 
-# Larger images take turns on one thread, so a small one never waits behind them.
+# Larger images share one thread, so a small one never waits behind them.
 MOST_PIXELS_SIDE_BY_SIDE = 8_000_000
 
 

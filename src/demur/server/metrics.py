@@ -1,44 +1,50 @@
 """The server's figures, as Prometheus reads them."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
-from fastapi import Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from prometheus_client import CollectorRegistry, Counter, Gauge
+from prometheus_client.exposition import choose_encoder
+from starlette.responses import Response
 
+from demur.runtime.verdicts import Prediction
 from demur.server.watch import RECENT, Watch
 
 
-def exposition(watch: Watch, queued: int) -> Response:
-    return Response(generate_latest(_Figures(watch, queued)), media_type=CONTENT_TYPE_LATEST)
+class Metrics:
+    def __init__(self, classes: Sequence[str], watch: Watch, queued: Callable[[], int]) -> None:
+        self.registry = registry = CollectorRegistry()
+        self.images = Counter(
+            "demur_images", "Images, by what became of them.", ["outcome"], registry=registry
+        )
+        self.named = Counter(
+            "demur_named", "Images that were given each class.", ["label"], registry=registry
+        )
+        # A series that starts at its first event hides that event from `rate()`.
+        for outcome in ("named", "unknown", "unsure", "unreadable"):
+            self.images.labels(outcome)
+        for name in classes:
+            self.named.labels(name)
 
+        def gauge(name: str, about: str, read: Callable[[], float]) -> None:
+            Gauge(f"demur_{name}", about, registry=registry).set_function(read)
 
-@dataclass
-class _Figures(Collector):
-    watch: Watch
-    queued: int
+        gauge(
+            "unknown_rate",
+            f"The share of the last {RECENT} images that were unknown.",
+            lambda: math.nan if watch.unknown_rate is None else watch.unknown_rate,
+        )
+        gauge("false_alarm", "The share that is expected.", lambda: watch.false_alarm)
+        gauge("drift", "1 while unknown images are too frequent.", lambda: watch.alarm.is_raised)
+        gauge("drift_evidence", "The odds against chance.", lambda: watch.alarm.evidence)
+        gauge("queued", "Images that wait for an answer.", queued)
 
-    def collect(self) -> Iterator[Metric]:
-        watch = self.watch
-        counters = {
-            "images": ("Images, by what became of them.", "outcome", watch.outcomes),
-            "named": ("Images that were given each class.", "label", watch.labels),
-        }
-        for name, (about, key, counts) in counters.items():
-            counter = CounterMetricFamily(f"demur_{name}", about, labels=[key])
-            for value, count in counts.items():
-                counter.add_metric([value], count)
-            yield counter
-        rate = math.nan if watch.unknown_rate is None else watch.unknown_rate
-        gauges = {
-            "unknown_rate": (f"The share of the last {RECENT} images that were unknown.", rate),
-            "false_alarm": ("The share that is expected.", watch.false_alarm),
-            "drift": ("1 while unknown images are too frequent for chance.", watch.alarm.is_raised),
-            "drift_evidence": ("The odds against chance.", watch.alarm.evidence),
-            "queued": ("Images that wait for an answer.", self.queued),
-        }
-        for name, (about, figure) in gauges.items():
-            yield GaugeMetricFamily(f"demur_{name}", about, figure)
+    def count(self, row: Prediction) -> None:
+        if row.label is not None:
+            self.named.labels(row.label).inc()
+        outcome = "unknown" if row.unknown else "unsure" if row.unsure else "named"
+        self.images.labels("unreadable" if row.error else outcome).inc()
+
+    def exposition(self, accept: str) -> Response:
+        encode, content_type = choose_encoder(accept)
+        return Response(encode(self.registry), media_type=content_type)

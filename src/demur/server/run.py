@@ -11,6 +11,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from demur.base.errors import DemurError
 from demur.base.messages import say
 from demur.runtime.predictor import Predictor
+from demur.server.access import Access
 from demur.server.app import create_app
 from demur.server.limits import Limits
 
@@ -51,15 +52,25 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def run(model: Predictor, host: str, port: int, limits: Limits) -> None:
+def listen(access: Access, port: int) -> tuple[socket.socket, str]:
+    """The socket, and its URL."""
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((access.host, port), family=access.family, backlog=2048)
     except OSError as error:
-        raise DemurError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
+        raise DemurError(
+            f"Cannot listen on {access.host}, port {port}: {error.strerror}."
+        ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener, f"http://{access.url_host}:{listener.getsockname()[1]}"
+
+
+def run(model: Predictor, access: Access, port: int, limits: Limits) -> None:
+    listener, url = listen(access, port)
     # The first image builds the engine, which takes seconds that no client should wait for.
     model.predict(np.zeros(model.preprocess.shape, np.uint8))
-    name = f"[{host}]" if ":" in host else host
-    say(f"Serving on http://{name}:{listener.getsockname()[1]}; Ctrl-C stops it.")
-    Server(create_app(model, limits)).run(sockets=[listener])
+    say(f"Serving on {url}; Ctrl-C stops it.")
+    if access.key:
+        say("Requests need the key.")
+    elif not access.is_loopback:
+        say("There is no key: anyone who reaches this address may use it.")
+    Server(create_app(model, limits, access)).run(sockets=[listener])

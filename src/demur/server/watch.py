@@ -1,6 +1,6 @@
-"""What the server has answered, and whether unknown images have become more frequent."""
+"""Whether unknown images have become more frequent."""
 
-from collections import Counter, deque
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -46,18 +46,11 @@ class Watch:
         self.false_alarm = false_alarm
         self.alarm = DriftAlarm(max(false_alarm, most_false_alarms))
         self.recent: deque[bool] = deque(maxlen=RECENT)
-        self.outcomes = Counter(dict.fromkeys(("named", "unknown", "unsure", "unreadable"), 0))
-        self.labels: Counter[str] = Counter()
 
     def see(self, row: Prediction) -> None:
-        if row.unknown is None:
-            self.outcomes["unreadable"] += 1
-            return
-        self.outcomes["unknown" if row.unknown else "unsure" if row.unsure else "named"] += 1
-        if row.label is not None:
-            self.labels[row.label] += 1
-        self.recent.append(row.unknown)
-        self.alarm.see(row.unknown)
+        if row.unknown is not None:
+            self.recent.append(row.unknown)
+            self.alarm.see(row.unknown)
 
     @property
     def unknown_rate(self) -> float | None:
