@@ -7,7 +7,7 @@ import pytest
 from support import tinted, write_classes
 
 from demur.datasets import store
-from demur.datasets.sources import open_labelled
+from demur.datasets.resolve import resolve
 from demur.images import image_files
 from demur.images.decode import Preprocess
 
@@ -17,7 +17,9 @@ def decoded(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "MAX_BYTES_IN_MEMORY", 0)
     monkeypatch.setenv("DEMUR_CACHE", str(tmp_path / "cache"))
     write_classes(tmp_path / "data", 2)
-    return lambda: store.decode_all(open_labelled(tmp_path / "data", "train"), Preprocess(16, 16))
+    return lambda: store.decode_all(
+        resolve(tmp_path / "data").labelled("train"), Preprocess(16, 16)
+    )
 
 
 def is_whole(images):
@@ -34,7 +36,7 @@ def test_a_missing_reader_is_not_remembered(decoded, monkeypatch):
 
 def test_a_shortened_file_is_rebuilt(decoded, tmp_path):
     decoded()
-    (path,) = tmp_path.glob("cache/pixels/*.u8")
+    (path,) = tmp_path.glob("cache/pixels/*/*.u8")
     path.write_bytes(path.read_bytes()[:-1000])
     assert is_whole(decoded())
 

@@ -5,7 +5,6 @@ import io
 import json
 import math
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,17 +13,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from demur.base.errors import DemurError, OutOfMemoryError, UnreadableImageError
-from demur.base.files import cache_folder, replacing, write_json
+from demur.base.errors import DemurError, UnreadableImageError
+from demur.base.file_cache import cached_folder
 from demur.base.messages import warn
 from demur.base.progress import progress
 from demur.base.version import VERSION
 from demur.datasets.dataset import Dataset
 from demur.datasets.streaming import decoded_batches, release
-from demur.images.decode import Preprocess, Source, decode
+from demur.images.decode import Preprocess, Source
 
 MAX_BYTES_IN_MEMORY = 256 * 1024**2
-CACHE_FILES_KEPT = 4
 _GATHER_BYTES = 32 * 1024**2
 
 
@@ -134,63 +132,41 @@ def _decode_into(
 
 
 def _cached(dataset: Dataset, preprocess: Preprocess) -> tuple[np.ndarray, dict[str, Any]]:
-    """The cache only saves time: without it, the pixels go to a file that ends with the run."""
-    try:
-        path = cache_folder("pixels") / f"{_identity(dataset, preprocess)}.u8"
-        if found := _from_cache(path, dataset, preprocess):
-            return found
-        _prune(path.parent)
-        with replacing(path) as scratch, scratch.open("wb") as sink:
+    def fill(folder: Path) -> None:
+        with (folder / "pixels.u8").open("wb") as sink:
             index = _decode_into(sink, dataset, preprocess)
-        write_json(path.with_suffix(".json"), index)
-        return _mapped(path, index, preprocess), index
-    except OutOfMemoryError:
-        raise
-    except (DemurError, OSError, ImportError) as error:
-        warn(f"Going on without the cache of decoded images: {error}")
-    try:
-        with tempfile.TemporaryFile() as file:
-            index = _decode_into(file, dataset, preprocess)
-            file.flush()
-            return _mapped(file, index, preprocess), index
-    except OSError as error:
-        raise DemurError(
-            f"Cannot keep the decoded images: {error.strerror}. Set DEMUR_CACHE to a folder "
-            "with room."
-        ) from error
+        (folder / "index.json").write_text(json.dumps(index))
 
+    def is_whole(folder: Path) -> bool:
+        try:
+            errors = _mapped(folder, preprocess)[1]["errors"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+        # A file may have failed for a reason that has passed, such as a missing extra.
+        return len(errors) == len(dataset) and all(
+            error is None or _error_now(dataset.source(row), preprocess) == error
+            for row, error in enumerate(errors)
+        )
 
-def _from_cache(
-    path: Path, dataset: Dataset, preprocess: Preprocess
-) -> tuple[np.ndarray, dict[str, Any]] | None:
-    try:
-        index = json.loads(path.with_suffix(".json").read_text())
-        size = len(index["keys"]) * math.prod(preprocess.shape)
-        if path.stat().st_size != size or len(index["errors"]) != len(dataset):
-            return None
-        pixels = _mapped(path, index, preprocess)
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    # A file may have failed for a reason that has passed, such as a missing extra.
-    for row, error in enumerate(index["errors"]):
-        if error is not None and _error_now(dataset.source(row), preprocess) != error:
-            return None
-    with suppress(OSError):
-        os.utime(path)
-    return pixels, index
+    folder = cached_folder("pixels", _identity(dataset, preprocess), fill, is_whole)
+    return _mapped(folder, preprocess)
 
 
 def _error_now(source: Source, preprocess: Preprocess) -> str | None:
     try:
-        decode(source, preprocess.levels, preprocess.least_side, preprocess.whole_tiffs)
+        preprocess(source)
     except UnreadableImageError as error:
         return str(error)
     return None
 
 
-def _mapped(file: Path | IO[bytes], index: dict[str, Any], preprocess: Preprocess) -> np.ndarray:
+def _mapped(folder: Path, preprocess: Preprocess) -> tuple[np.ndarray, dict[str, Any]]:
+    """A file of pixels that is too short raises ValueError."""
+    index = json.loads((folder / "index.json").read_text())
     shape = len(index["keys"]), *preprocess.shape
-    return np.memmap(file, np.uint8, "r", shape=shape) if shape[0] else np.empty(shape)
+    if not index["keys"]:
+        return np.empty(shape, np.uint8), index
+    return np.memmap(folder / "pixels.u8", np.uint8, "r", shape=shape), index
 
 
 def _identity(dataset: Dataset, preprocess: Preprocess) -> str:
@@ -208,13 +184,6 @@ def _identity(dataset: Dataset, preprocess: Preprocess) -> str:
             state.update(repr(source.shape).encode() + source.tobytes())
             release(dataset.items)
         else:
-            state.update(source if isinstance(source, bytes) else preprocess(source).tobytes())
+            with suppress(UnreadableImageError):
+                state.update(source if isinstance(source, bytes) else preprocess(source).tobytes())
     return state.hexdigest()[:32]
-
-
-def _prune(folder: Path) -> None:
-    with suppress(OSError):
-        newest_first = sorted(folder.glob("*.u8"), key=lambda path: -path.stat().st_mtime)
-        for path in newest_first[CACHE_FILES_KEPT - 1 :]:
-            path.unlink()  # first, since Windows refuses this for a file that is in use
-            path.with_suffix(".json").unlink(missing_ok=True)
