@@ -61,10 +61,22 @@ def test_orientation_agrees_with_pillow(tmp_path, kind, orientation):
         assert np.array_equal(read(image), upright)
 
 
-@pytest.mark.parametrize("kind", ["GIF", "TIFF", "WEBP", "PNG"])
-def test_the_first_frame_is_read(kind):
-    frames = encoded(photo(), kind, save_all=True, append_images=[ImageOps.invert(photo())])
-    assert np.abs(read(frames) - photo()).mean() < 8
+@pytest.mark.parametrize("kind", ["GIF", "TIFF", "WEBP", "PNG", "AVIF", "HEIF"])
+def test_many_frames_are_refused_but_by_a_model_that_learned_from_the_first(kind):
+    pillow_heif.register_heif_opener()
+    more = [ImageOps.invert(photo()), ImageOps.mirror(photo())]
+    frames = encoded(photo(), kind, save_all=True, append_images=more)
+    with pytest.raises(UnreadableImageError, match=r"3 (pages or )?frames"):
+        read(frames)
+    first = Preprocess(32, 48, version=2)(frames)
+    assert np.abs(first.astype(int) - photo()).mean() < 12
+
+
+@pytest.mark.parametrize("kind", ["MPO", "TIFF"])
+def test_a_preview_is_not_a_frame(kind):
+    preview = ImageOps.invert(photo()).resize((16, 16))
+    content = encoded(photo(), kind, save_all=True, append_images=[preview])
+    assert np.abs(read(content) - photo()).mean() < 8
 
 
 def test_transparency_lies_over_white():
@@ -107,11 +119,11 @@ def test_twelve_bits_in_sixteen_bit_colour():
 def test_training_images_fix_one_scale_for_later_ones():
     bright, dark = (encoded(np.full((4, 4), value, np.uint16)) for value in (60_000, 2570))
     levels = survey(Dataset.of("scans", [bright, dark])).levels
-    assert levels == Levels(integer=(0, 65535))
+    assert levels.integer == (0, 65535)
     assert read(dark, levels).max() == 10
-    assert survey(Dataset.of("scans", [dark])).levels == Levels(integer=(0, 4095))
+    assert survey(Dataset.of("scans", [dark])).levels.integer == (0, 4095)
     floats = [encoded(np.array([[-50, 150]], np.float32), "TIFF")]
-    assert survey(Dataset.of("scans", floats)).levels == Levels(floating=(-50, 150))
+    assert survey(Dataset.of("scans", floats)).levels.floating == (-50, 150)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Deep images, TIFFs in every layout, and sound files that Pillow refuses."""
 
 import io
+import json
 
 import numpy as np
 import pytest
@@ -75,14 +76,42 @@ def test_stray_values_do_not_set_the_scale(capsys, where, value):
     images[where] = value
     black, white = (levels := levels_of(map(tiff, images))).floating
     assert 7850 < black < 8150 and 8750 < white < 9050
-    assert np.ptp(read(tiff(images[0]), levels)) > 200
+    assert np.median([np.ptp(read(tiff(image), levels)) for image in images]) > 200
     assert "stray values" in capsys.readouterr().err
 
 
 def test_small_bright_spots_are_not_strays():
     images = np.random.default_rng(0).integers(100, 120, (20, 64, 64)).astype(np.uint16)
     images[:10, 5:8, 5:8] += np.arange(3000, 3009, dtype=np.uint16).reshape(3, 3)
-    assert levels_of(images) == Levels(integer=(0, 4095))
+    assert levels_of(images).integer == (0, 4095)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "far"), [(np.uint16, 65535), (np.uint16, 11_000), (np.int16, -40), (np.float32, 1e6)]
+)
+def test_an_area_far_outside_the_training_range_is_refused(dtype, far):
+    images = frames(8000, 900, dtype)
+    trained = Preprocess(
+        32, 48, levels=levels_of(images if dtype == np.uint16 else map(tiff, images))
+    )
+    stored = Preprocess.from_dict(json.loads(json.dumps(trained.as_dict())))
+    assert stored == trained
+    faulty, warm, burning = images[:3]
+    faulty[4, 5], warm[4:7, 5:8], burning[4:7, 5:8] = far, 9100, far
+    assert stored(tiff(faulty)).std() > 30 and (stored(tiff(warm))[5, 6] == 255).all()
+    with pytest.raises(UnreadableImageError, match="far outside the range of the training images"):
+        stored(tiff(burning))
+
+
+def test_a_fill_value_or_a_hot_pixel_in_training_lets_no_other_value_through():
+    images = frames(8000, 900, np.float32)
+    images[:, :4], images[3, 9, 9] = -9999, 65535
+    levels = levels_of(map(tiff, images))
+    assert (read(tiff(images[0]), levels)[:4] == 0).all()
+    for far in (100, 30_000):
+        images[0, 20:24, 20:24] = far
+        with pytest.raises(UnreadableImageError, match="far outside"):
+            read(tiff(images[0]), levels)
 
 
 IN_COLOUR = {
@@ -144,12 +173,47 @@ def test_what_cannot_be_read_is_refused_by_name(cause):
     assert ("damaged" in str(refusal.value)) == (cause == "cut off")
 
 
-def test_training_says_what_it_leaves_out(capsys):
-    pages = encoded(photo(), "TIFF", save_all=True, append_images=[photo()])
+@pytest.mark.parametrize("extra", ["unspecified", "unassalpha"])
+@pytest.mark.parametrize("planar", [False, True])
+@pytest.mark.parametrize("colour", [COLOUR, DEEP], ids=["8 bits", "16 bits"])
+def test_a_fourth_band_is_refused_unless_it_holds_nothing(colour, planar, extra):
+    def with_band(band):
+        bands = np.dstack([colour, band])
+        layout = {"planarconfig": "separate"} if planar else {}
+        bands = bands.transpose(2, 0, 1) if planar else bands
+        return tiff(bands, photometric="rgb", extrasamples=[extra], **layout)
+
+    with pytest.raises(UnreadableImageError, match="band"):
+        read(with_band(colour[..., 0] // 2))
+    assert np.array_equal(read(with_band(colour[..., 0] * 0 + np.iinfo(colour.dtype).max)), COLOUR)
+
+
+def pages(*parts):
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        for pixels, options in parts:
+            writer.write(pixels, photometric="rgb", metadata=None, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("full", [COLOUR, DEEP], ids=["8 bits", "16 bits"])
+def test_thumbnails_and_pyramids_are_one_picture_and_pages_of_two_sizes_are_not(full):
+    half, reduced = full[::2, ::2], {"subfiletype": 1}
+    for content in (
+        pages((full, {}), (half, {}), (half[::2, ::2], {})),
+        pages((full, {"subifds": 1}), (half, reduced)),
+        pages((full, {}), (full[2:, 2:], reduced)),
+        pages((half, reduced), (full, {})),
+    ):
+        assert np.array_equal(read(content), COLOUR)
+    with pytest.raises(UnreadableImageError, match="2 pages"):
+        read(pages((full, {}), (full[2:, 2:], {})))
+
+
+def test_a_model_of_the_second_release_keeps_dropping_and_clipping():
+    stored = {"height": 32, "width": 48, "resize": "squash", "levels": {"integer": [0, 255]}}
+    old = Preprocess.from_dict({**stored, "whole_tiffs": True})
     infrared = tiff(np.dstack([COLOUR, GREY]), photometric="rgb", extrasamples=["unspecified"])
-    levels_of([pages, infrared])
-    said = capsys.readouterr().err
-    assert "all pages but the first of 1 images" in said and "the fourth band of 1 images" in said
+    assert np.array_equal(old(infrared), COLOUR) and (old(OPAQUE) == 255).all()
 
 
 def test_a_model_from_before_keeps_its_scale_and_its_first_page():

@@ -52,7 +52,7 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def release(array: object) -> None:
-    """Hand back the pages of a mapped file, which otherwise pile up in the process's memory."""
+    """Hand back the pages of a mapped file, which otherwise stay in the process's memory."""
     if not (isinstance(array, np.memmap) and array.mode == "r" and hasattr(mmap, "MADV_DONTNEED")):
         return
     while isinstance(array, np.ndarray):

@@ -1,7 +1,6 @@
 """A look at the training images before they are decoded: their sizes and their depth."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,19 +11,18 @@ import numpy as np
 from demur.base.errors import UnreadableImageError
 from demur.base.messages import say, warn
 from demur.base.progress import progress
-from demur.base.text import listing
 from demur.datasets.dataset import Dataset
 from demur.datasets.streaming import ahead, chunks
+from demur.images import versions
 from demur.images.decode import Source, orientation_of
 from demur.images.depth import Levels, Range, Spread
 from demur.images.image_files import Opened, deep_pixels, is_deep, using
-from demur.images.tiff import LEFT_OUT, TiffImage
+from demur.images.tiff import TiffImage
 
 
 class _Look(NamedTuple):
     size: tuple[int, int]
     spread: Spread | None  # of a deep image
-    left_out: str | None = None  # what of the file is not read
     is_turned: bool = False  # it is stored on its side
 
 
@@ -40,32 +38,29 @@ class ImageStats:
         return max(self.height, self.width)
 
 
-def survey(dataset: Dataset, scale: Callable[[list[Spread]], Levels] = Levels.of) -> ImageStats:
+def survey(dataset: Dataset, version: int = versions.LATEST) -> ImageStats:
+    if not isinstance(version, int):  # until fitting/plan.py passes a version
+        version = versions.FIRST if version is None else versions.LATEST
     items = dataset.items
     if isinstance(items, np.ndarray) and items.dtype == np.uint8:
         return ImageStats(items.shape[1], items.shape[2], Levels())
     sizes: Counter[tuple[int, int]] = Counter()
     upright: list[tuple[int, int]] = []
     spreads: list[Spread] = []
-    partly_read: dict[str, list[str]] = {}
     with progress("Looking at the images", len(dataset)) as advance:
-        for looks in ahead(partial(_looks, dataset), chunks(range(len(dataset)), 64)):
-            for index, look in looks.items():
+        for looks in ahead(partial(_looks, dataset, version), chunks(range(len(dataset)), 64)):
+            for look in looks:
                 if look is not None:
                     sizes[look.size] += 1
                     upright.append(look.size[::-1] if look.is_turned else look.size)
                     spreads += [look.spread] if look.spread else []
-                    if look.left_out:
-                        partly_read.setdefault(look.left_out, []).append(dataset.path(index))
             advance(len(looks))
-    for left_out, paths in partly_read.items():
-        warn(f"Left out {left_out} of {len(paths)} images: {listing(paths, 2)}.")
     if not sizes:
         return ImageStats(32, 32, Levels())  # decoding will name each unreadable file
     (height, width), count = sizes.most_common(1)[0]
     if count < 0.8 * sizes.total():
         height = width = int(np.median([max(size) for size in sizes.elements()]))
-    levels = scale(spreads)
+    levels = Levels.of(spreads, version)
     _describe_scale(levels.integer, [one for one in spreads if not one.is_float])
     _describe_scale(levels.floating, [one for one in spreads if one.is_float])
     return ImageStats(height, width, levels, tuple(np.median(upright, axis=0).tolist()))
@@ -85,18 +80,18 @@ def _describe_scale(scale: Range | None, spreads: list[Spread]) -> None:
         )
 
 
-def _looks(dataset: Dataset, indices: list[int]) -> dict[int, _Look | None]:
-    return {index: _look(dataset.source(index)) for index in indices}
+def _looks(dataset: Dataset, version: int, indices: list[int]) -> list[_Look | None]:
+    return [_look(dataset.source(index), version) for index in indices]
 
 
-def _look(source: Source) -> _Look | None:
+def _look(source: Source, version: int) -> _Look | None:
     try:
         if isinstance(source, np.ndarray):
             colour = source[..., :3] if source.ndim == 3 else source
             spread = None if source.dtype == np.uint8 else Spread.of(colour)
             return _Look((source.shape[0], source.shape[1]), spread)
         if isinstance(source, Path | bytes):
-            return using(source, _look_at_file)
+            return using(source, _look_at_file, version)
         spread = Spread.of(np.asarray(source)) if source.mode.startswith(("I", "F")) else None
         return _Look((source.height, source.width), spread)
     except UnreadableImageError:
@@ -104,12 +99,12 @@ def _look(source: Source) -> _Look | None:
 
 
 def _look_at_file(image: Opened) -> _Look:
-    size, left_out = (image.height, image.width), image.info.get(LEFT_OUT)
+    size = image.height, image.width
     if isinstance(image, TiffImage):
         colour = image.pixels()[0]
         spread = None if colour.dtype == np.uint8 else Spread.of(colour)
-        return _Look(size, spread, left_out, image.orientation > 4)
+        return _Look(size, spread, image.orientation > 4)
     # A PNG would have to be decoded to find its tag, and a TIFF's size is upright already.
     is_turned = image.format not in ("PNG", "TIFF") and orientation_of(image) > 4
     spread = Spread.of(deep_pixels(image)) if is_deep(image) else None
-    return _Look(size, spread, left_out, is_turned)
+    return _Look(size, spread, is_turned)

@@ -2,7 +2,7 @@
 
 import functools
 import io
-from dataclasses import asdict, dataclass, field
+from dataclasses import InitVar, asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from demur.base.errors import UnreadableImageError
+from demur.images import versions
 from demur.images.depth import Levels
 from demur.images.image_files import File, Opened, deep_pixels, is_deep, using
-from demur.images.tiff import TiffImage
+from demur.images.tiff import TiffImage, check_opacity
 
 Source = File | Image.Image | np.ndarray
 
@@ -29,8 +30,12 @@ class Preprocess:
     width: int
     resize: str = "squash"
     levels: Levels = field(default_factory=Levels)
-    # False in models from 0.1, which learned from a TIFF's first page, with its values as stored.
-    whole_tiffs: bool = True
+    version: int = versions.LATEST
+    whole_tiffs: InitVar[bool] = True
+
+    def __post_init__(self, whole_tiffs: bool) -> None:
+        if not whole_tiffs:
+            object.__setattr__(self, "version", versions.FIRST)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -45,16 +50,16 @@ class Preprocess:
             return np.asarray(source)
         size = self.width, self.height
         if self.resize == AS_BENCHMARKS:
-            whole = decode(source, self.levels, None, self.whole_tiffs)
+            whole = decode(source, self.levels, None, self.version)
             return np.asarray(ImageOps.fit(whole, size, Image.Resampling.BILINEAR))
-        image = decode(source, self.levels, self.least_side, self.whole_tiffs)
+        image = decode(source, self.levels, self.least_side, self.version)
         if self.resize == "crop":
             return np.asarray(ImageOps.fit(image, size, Image.Resampling.BICUBIC))
         return np.asarray(image.resize(size, Image.Resampling.BICUBIC))
 
     def upright(self, source: Source, longest_side: int | None = None) -> Image.Image:
         """The image as the model sees it, but in its true shape: whole, or no larger than this."""
-        image = decode(source, self.levels, longest_side, self.whole_tiffs)
+        image = decode(source, self.levels, longest_side, self.version)
         if longest_side is not None:
             image.thumbnail((longest_side, longest_side))
         return image
@@ -72,13 +77,17 @@ class Preprocess:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocess":
-        levels = {kind: span and tuple(span) for kind, span in stored["levels"].items()}
-        size = int(stored["height"]), int(stored["width"])
-        return cls(*size, stored["resize"], Levels(**levels), bool(stored.get("whole_tiffs")))
+        """Releases before 0.2 state no version, and the second has `whole_tiffs`."""
+        unstated = versions.WHOLE_TIFFS if stored.get("whole_tiffs") else versions.FIRST
+        size, version = (
+            (int(stored["height"]), int(stored["width"])),
+            stored.get("version", unstated),
+        )
+        return cls(*size, stored["resize"], Levels.from_dict(stored["levels"]), int(version))
 
 
 def decode(
-    source: Source, levels: Levels, least_side: int | None = None, whole_tiffs: bool = True
+    source: Source, levels: Levels, least_side: int | None = None, version: int = versions.LATEST
 ) -> Image.Image:
     """An upright 8-bit sRGB image, with anything transparent laid over white."""
 
@@ -88,6 +97,9 @@ def decode(
             colour = colour if colour.dtype == np.uint8 else levels.to_uint8(colour)
             mask = None if alpha is None else Image.fromarray(alpha)
             return _finished(Image.fromarray(colour), mask, image.profile, image.orientation)
+        has_last_band = image.format == "TIFF" and image.mode in ("LA", "RGBA")
+        if has_last_band and version >= versions.STRICT and not is_deep(image):
+            check_opacity(np.asarray(image.getchannel("A")), 255)
         if least_side is not None:
             image.draft(None, (least_side, least_side))
         return _to_rgb(image, levels, is_ours=True)
@@ -96,7 +108,7 @@ def decode(
         pixels = source if source.dtype == np.uint8 else _deep_array(source, levels)
         return _to_rgb(Image.fromarray(pixels), levels)
     if isinstance(source, Path | bytes):
-        return using(source, from_file, whole_tiffs)
+        return using(source, from_file, version)
     try:
         return _to_rgb(source, levels)
     except UnreadableImageError:

@@ -2,13 +2,15 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from demur.base.errors import UnreadableImageError
+from demur.images import versions
 
 Range = tuple[float, float]
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -16,6 +18,9 @@ _INTEGER_WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
 _FLOAT_WHITES = [1, 255]
 _STRAY_IMAGES = 0.02  # the share of a set that may lie far from the rest
 _HEADROOM = 0.125  # keeps what is clipped apart from the ordinary extremes
+# Of the scale. New known images pass the training images' extremes too, but only by a little.
+_MARGIN = 0.5
+_MOST_FILLS = 8  # a set has few such values; the rest are faulty pixels, which pass anyway
 
 
 class Spread(NamedTuple):
@@ -43,27 +48,65 @@ class Spread(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Limits:
+    """The values that may be clipped. Past them, a fire would look like the lamp in training."""
+
+    low: float
+    high: float
+    fills: tuple[float, ...]  # beyond those, but in the training images: no data, or saturation
+
+    @classmethod
+    def of(cls, spreads: Sequence[Spread], scale: Range | None) -> "Limits | None":
+        if scale is None:
+            return None
+        black, white = scale
+        low = min(black, *(one.low for one in spreads)) - _MARGIN * (white - black)
+        high = max(white, *(one.high for one in spreads)) + _MARGIN * (white - black)
+        ends = (float(end) for one in spreads for end in (one.lowest, one.highest))
+        fills = Counter(end for end in ends if not low <= end <= high).most_common(_MOST_FILLS)
+        return cls(low, high, tuple(value for value, _ in fills))
+
+    def check(self, pixels: np.ndarray, extremes: Sequence[float]) -> None:
+        """As in `Spread`, a value counts only if its neighbour in the row is as far out."""
+        sides = ((np.less, self.low), (np.greater, self.high))
+        for extreme, (is_past, limit) in zip(extremes, sides, strict=True):
+            if is_past(extreme, limit):
+                far = is_past(pixels, np.float64(limit)) & ~np.isin(pixels, self.fills)
+                if (far[:, 1:] & far[:, :-1]).any():
+                    raise UnreadableImageError(
+                        f"its values reach {extreme:g}, far outside the range of the training "
+                        f"images; the model takes {self.low:g} to {self.high:g}"
+                    )
+
+
+@dataclass(frozen=True)
 class Levels:
     """The values that become black and white, found once from the training images."""
 
     integer: Range | None = None
     floating: Range | None = None
+    integer_limits: Limits | None = None  # without them, any value is clipped
+    floating_limits: Limits | None = None
 
     @classmethod
-    def of(cls, spreads: Sequence[Spread]) -> "Levels":
-        return cls(
-            _scale([one for one in spreads if not one.is_float], _INTEGER_WHITES),
-            _scale([one for one in spreads if one.is_float], _FLOAT_WHITES),
-        )
+    def of(cls, spreads: Sequence[Spread], version: int) -> "Levels":
+        integers, floats = ([s for s in spreads if s.is_float == kind] for kind in (False, True))
+        scale = _widest if version == versions.FIRST else _scale
+        integer, floating = scale(integers, _INTEGER_WHITES), scale(floats, _FLOAT_WHITES)
+        if version < versions.STRICT:
+            return cls(integer, floating)
+        return cls(integer, floating, Limits.of(integers, integer), Limits.of(floats, floating))
 
     @classmethod
-    def enclosing(cls, spreads: Sequence[Spread]) -> "Levels":
-        """Release 0.1's scale, which takes in every value. Its checkpoints resume with it."""
-        ends = [(one.is_float, end) for one in spreads for end in (one.lowest, one.highest)]
-        return cls(
-            _enclosing([end for is_float, end in ends if not is_float], _INTEGER_WHITES),
-            _enclosing([end for is_float, end in ends if is_float], _FLOAT_WHITES),
-        )
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Levels":
+        def read(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return Limits(value["low"], value["high"], tuple(value["fills"]))
+            return value and tuple(value)
+
+        return cls(**{name: read(value) for name, value in stored.items()})
+
+    enclosing = None
 
     @property
     def own_range(self) -> Range | None:
@@ -73,6 +116,8 @@ class Levels:
 
     def to_uint8(self, pixels: np.ndarray) -> np.ndarray:
         span = extremes_of(pixels).tolist()
+        if limits := self.floating_limits if pixels.dtype.kind == "f" else self.integer_limits:
+            limits.check(pixels, span)
         # A model that saw no such image has no scale for it, so the image's own values decide.
         if pixels.dtype.kind == "f":
             levels = self.floating or _enclosing(span, _FLOAT_WHITES)
@@ -119,6 +164,10 @@ def _scale(spreads: list[Spread], usual_whites: list[int]) -> Range | None:
         return usual
     room = _HEADROOM * (high - low)
     return float(low - room * (min(values) < low)), float(high + room * (max(values) > high))
+
+
+def _widest(spreads: list[Spread], usual_whites: list[int]) -> Range | None:
+    return _enclosing([end for one in spreads for end in (one.lowest, one.highest)], usual_whites)
 
 
 def _enclosing(values: list[float], usual_whites: list[int]) -> Range | None:

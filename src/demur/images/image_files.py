@@ -21,7 +21,7 @@ from demur.base.errors import (
     UnreadableImageError,
     install_hint,
 )
-from demur.images import repair, tiff
+from demur.images import repair, tiff, versions
 from demur.images.depth import low_byte_mode
 
 MAX_PIXELS = 300_000_000
@@ -31,6 +31,8 @@ SUFFIXES = frozenset(
     for suffix in "jpg jpeg jpe jfif png bmp tif tiff webp gif avif heic heif hif pgm ppm".split()  # noqa: SIM905
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "PPM")
+# The further pictures of a JPEG are previews, gain maps and depth maps. A TIFF has its own check.
+_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF", "HEIF")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", *tiff.SIGNATURES)
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"mif1", b"msf1")
 _OTHER_FORMATS = {
@@ -67,11 +69,14 @@ def looks_like_image(path: Path) -> bool:
 
 
 def using(
-    file: File, work: Callable[[Opened], T], whole_tiffs: bool = True, max_pixels: int = MAX_PIXELS
+    file: File,
+    work: Callable[[Opened], T],
+    version: int = versions.LATEST,
+    max_pixels: int = MAX_PIXELS,
 ) -> T:
     """Do the work on the opened file, or on a mended copy if it is sound but Pillow refuses it."""
     try:
-        with opened(file, max_pixels, whole_tiffs) as image:
+        with opened(file, version, max_pixels) as image:
             return work(image)
     except ImageTooLargeError:
         raise
@@ -82,15 +87,15 @@ def using(
             copy = repair.mended(file if isinstance(file, bytes) else file.read_bytes())
         if copy is None:
             raise
-    with opened(copy.content, max_pixels) as image:
+    with opened(copy.content, version, max_pixels) as image:
         if copy.profile and isinstance(image, Image.Image):
             image.info["icc_profile"] = copy.profile
         return work(image)
 
 
 @contextmanager
-def opened(file: File, max_pixels: int = MAX_PIXELS, whole_tiffs: bool = True) -> Iterator[Opened]:
-    """The file's first frame, not yet decoded. Any fault inside becomes UnreadableImageError."""
+def opened(file: File, version: int, max_pixels: int) -> Iterator[Opened]:
+    """The file's picture, not yet decoded. Any fault inside becomes UnreadableImageError."""
     with _naming_the_fault(file, max_pixels), ExitStack() as stack:
         if isinstance(file, Path) and file.exists() and not file.is_file():
             raise UnreadableImageError("it is not a regular file")
@@ -98,7 +103,7 @@ def opened(file: File, max_pixels: int = MAX_PIXELS, whole_tiffs: bool = True) -
         start = stream.read(16)
         image: Opened | None = _identified(stream, start)
         if start.startswith(tiff.SIGNATURES):
-            image = tiff.best_reader(stack.enter_context(_stream_of(file)), image, whole_tiffs)
+            image = tiff.best_reader(stack.enter_context(_stream_of(file)), image, version)
         if image is None:
             raise UnreadableImageError(_what_it_is(_first_bytes(file, 4096)))
         if image.width * image.height > max_pixels:
@@ -106,7 +111,17 @@ def opened(file: File, max_pixels: int = MAX_PIXELS, whole_tiffs: bool = True) -
         if isinstance(image, Image.Image):
             stack.enter_context(image)
             stack.enter_context(_allowing(image))
+            if version >= versions.STRICT and image.format in _ANIMATED:
+                _check_frames(image)
         yield image
+
+
+def _check_frames(image: Image.Image) -> None:
+    if (frames := getattr(image, "n_frames", 1)) > 1:
+        raise UnreadableImageError(
+            f"it holds {frames} frames, and one answer cannot stand for them all; save each frame "
+            "as a file"
+        )
 
 
 @contextmanager

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from demur.base.errors import UnreadableImageError, install_hint
+from demur.images import versions
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-LEFT_OUT = "demur_left_out"  # in an image's `info`: the part of the file that is not read
 
 # Values of the tags PhotometricInterpretation, ExtraSamples and SampleFormat.
 _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
@@ -19,33 +19,51 @@ _JPEG_COMPRESSIONS = (6, 7)
 _WEBP_COMPRESSION = 50001  # Pillow opens it, but is built without the decoder
 
 
-def best_reader(stream: IO[bytes], by_pillow: Any, whole: bool) -> "Image.Image | TiffImage | None":
-    """Pillow's image if that is the right picture. Without `whole`, also if it is a part of it."""
+def best_reader(
+    stream: IO[bytes], by_pillow: Any, version: int
+) -> "Image.Image | TiffImage | None":
+    """Pillow's image if that is the right picture."""
     import tifffile
 
     try:
-        image = TiffImage(tifffile.TiffFile(stream))
+        image = TiffImage(tifffile.TiffFile(stream), version >= versions.STRICT)
     except MemoryError:
         raise
     except Exception:  # a header that only Pillow, or nobody, can make sense of
         return by_pillow
-    if by_pillow is not None and not image.garbled_by_pillow:
-        if not whole:
-            return by_pillow
-        if not image.misread_by_pillow:
-            image.check_pages()
-            by_pillow.info |= image.info
-            return by_pillow
+    suits_pillow = by_pillow is not None and not image.garbled_by_pillow
+    if suits_pillow and version < versions.WHOLE_TIFFS:
+        return by_pillow
     image.check_pages()
+    if suits_pillow and not image.misread_by_pillow:
+        return by_pillow
     image.check_samples()
     return image
 
 
-class TiffImage:
-    """The first picture of a TIFF, not yet decoded."""
+def check_opacity(opacity: np.ndarray, full: float) -> None:
+    """GDAL marks any fourth band as alpha, such as the near infrared of an aerial photo."""
+    if opacity.max() < 0.99 * full and np.ptp(opacity) > 0:
+        raise UnreadableImageError(
+            "its last band is marked as alpha but is nowhere opaque, so it may be a "
+            "measurement; save the bands that matter"
+        )
 
-    def __init__(self, file: Any) -> None:
-        self.series = file.series[0]
+
+def _is_preview(page: Any, of: Any) -> bool:
+    """A thumbnail or a level of a pyramid: marked as one, or at most half as large each way."""
+    halved = 2 * page.imagewidth <= of.imagewidth + 1 and 2 * page.imagelength <= of.imagelength + 1
+    return page is not of and (page.is_reduced or halved)
+
+
+class TiffImage:
+    """The picture of a TIFF, not yet decoded. Unless `is_strict`, its first stands for the file."""
+
+    def __init__(self, file: Any, is_strict: bool) -> None:
+        pictures = [one for one in file.series if not one.keyframe.is_mask]
+        largest = max(pictures, key=lambda one: one.keyframe.imagewidth * one.keyframe.imagelength)
+        self.series, self.is_strict = largest if is_strict else file.series[0], is_strict
+        self.is_first = self.series is file.series[0]
         self.page = page = self.series.keyframe
         self.width, self.height = int(page.imagewidth), int(page.imagelength)
         self.profile = page.tags.valueof("InterColorProfile")
@@ -56,19 +74,17 @@ class TiffImage:
 
         sizes = dict(zip(self.series.axes, self.series.shape, strict=True))
         self.channel_pages = sizes.get("C", 1) if page.samplesperpixel == 1 else 1
-        pictures = [one for one in file.series if not one.keyframe.is_mask]
-        alike = [one for one in pictures if one.keyframe.shape == page.shape]
-        self.pages = sum(one.size for one in alike) // math.prod(page.shape)
+        if is_strict:
+            pictures = [one for one in pictures if not _is_preview(one.keyframe, page)]
+        else:
+            pictures = [one for one in pictures if one.keyframe.shape == page.shape]
+        self.pages = sum(one.size // math.prod(one.keyframe.shape) for one in pictures)
         self.is_stack = sizes.get("Z", 1) * sizes.get("T", 1) > 1
 
         self.has_alpha = bool({_PREMULTIPLIED, _ALPHA} & set(page.extrasamples[-1:]))
         self.bands = page.samplesperpixel * self.channel_pages - self.has_alpha
         self.is_grey = page.photometric in (_MIN_IS_WHITE, _MIN_IS_BLACK)
-        self.info: dict[str, str] = {}
-        if self.pages > self.channel_pages:
-            self.info[LEFT_OUT] = "all pages but the first"
-        elif page.photometric == _RGB and self.bands == 4:
-            self.info[LEFT_OUT] = "the fourth band"
+        self.checks_fourth_band = is_strict and page.photometric == _RGB and self.bands == 4
 
     @property
     def garbled_by_pillow(self) -> bool:
@@ -86,6 +102,8 @@ class TiffImage:
         page = self.page
         return (
             self.channel_pages > 1
+            or self.checks_fourth_band
+            or not self.is_first
             or self.bands > (1 if self.is_grey else 4)
             or (self.is_deep and page.photometric in (_MIN_IS_WHITE, _PALETTE))
             or (self.is_deep and page.photometric == _RGB and self.has_alpha and self._has_codec)
@@ -100,20 +118,16 @@ class TiffImage:
         return page.compression in TIFF.DECOMPRESSORS and page.predictor in TIFF.UNPREDICTORS
 
     def check_pages(self) -> None:
-        """The first page stands for a scanned document, but not for a stack of measurements."""
-        if self.pages > self.channel_pages and (self.is_deep or self.is_stack):
+        if self.pages > self.channel_pages and (self.is_strict or self.is_deep or self.is_stack):
             raise UnreadableImageError(
-                f"it is a stack of {self.pages} pages that are not marked as the channels of one "
-                "picture; save one plane, or a projection"
+                f"it is a stack of {self.pages} pages or frames that are not marked as the "
+                "channels of one picture; save each as a file, or a projection"
             )
 
     def check_samples(self) -> None:
         page = self.page
         if self.bands > (4 if page.photometric == _RGB else 3) and page.photometric != _CMYK:
-            raise UnreadableImageError(
-                f"it has {self.bands} bands or channels, and demur takes up to 3; save those "
-                "that matter"
-            )
+            raise self._too_many_bands()
         is_jpeg_colour = page.photometric == _YCBCR and page.compression in _JPEG_COMPRESSIONS
         is_known = self.is_grey or is_jpeg_colour or page.photometric in (_RGB, _PALETTE)
         if not is_known or page.dtype is None or page.dtype.kind not in "biuf":
@@ -128,14 +142,15 @@ class TiffImage:
         """The colour, HW or HW3 in the file's own type, and any opacity as uint8."""
         samples, page = self._samples(), self.page
         full = 1.0 if samples.dtype.kind == "f" else 2**self.bits - 1
+        if self.checks_fourth_band:
+            is_padding = np.ptp(samples[..., 3]) == 0 and samples[0, 0, 3] in (0, full)
+            if not is_padding:
+                raise self._too_many_bands()
         colour, opacity = samples[..., : min(3, self.bands)], None
         if self.has_alpha:
             opacity = (samples[..., -1] / np.float32(full)).clip(0, 1)
-            if self.is_deep and opacity.max() < 0.99 and np.ptp(opacity) > 0:
-                raise UnreadableImageError(
-                    "its last band is marked as alpha but is nowhere opaque, so it may be a "
-                    "measurement; save the bands that matter"
-                )
+            if self.is_deep or self.is_strict:
+                check_opacity(opacity, 1)
             if page.extrasamples[-1] == _PREMULTIPLIED:
                 plain = colour / np.maximum(opacity, 1e-6)[..., None]
                 colour = plain.clip(None, full).astype(colour.dtype)
@@ -161,6 +176,12 @@ class TiffImage:
         array = np.moveaxis(array, (axes.index("Y"), axes.index("X")), (0, 1))
         array = array.reshape(self.height, self.width, -1)[..., : self.bands + self.has_alpha]
         return array.astype(np.uint8) if array.dtype == bool else array
+
+    def _too_many_bands(self) -> UnreadableImageError:
+        return UnreadableImageError(
+            f"it has {self.bands} bands or channels, and demur takes up to 3; save those that "
+            "matter"
+        )
 
     def _needs_codec(self) -> UnreadableImageError:
         return UnreadableImageError(

@@ -65,7 +65,7 @@ class Decoders:
             return image.width * image.height
 
         try:
-            return using(_content(upload), count, self.preprocess.whole_tiffs, self.max_pixels)
+            return using(_content(upload), count, self.preprocess.version, self.max_pixels)
         except ImageTooLargeError as error:
             raise HTTPException(413, f"{upload.filename}: {error}.") from error
         except UnreadableImageError:
