@@ -31,7 +31,7 @@ def main():
 
     def batches():
         store = decode_all(dataset, model.parts.preprocess)
-        return [to_float(torch.from_numpy(pixels)) for pixels in store.batches(model.batch_size)]
+        return [to_float(torch.from_numpy(pixels)) for pixels in store.batches(model._batch_size)]
 
     def encoder(images):
         features = network(torch.cat([view(images) for view in views])).features

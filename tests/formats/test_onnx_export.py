@@ -1,7 +1,6 @@
 import json
 
 import numpy as np
-import onnxruntime
 import pytest
 from PIL import Image
 from support import TINY, chequered, photo, scores_of, tinted
@@ -9,13 +8,14 @@ from support import TINY, chequered, photo, scores_of, tinted
 import demur
 from demur import DemurError
 from demur.formats import onnx_export, onnx_graph
+from demur.runtime.onnx_runtime import import_onnxruntime
 
 IMAGES = np.concatenate([tinted(12, seed=7)[0], chequered(7)])
 
 
 def assert_same_in_onnxruntime(model, path):
     model.export(path)
-    session = onnxruntime.InferenceSession(path)
+    session = import_onnxruntime().InferenceSession(path)
     metadata = session.get_modelmeta().custom_metadata_map
     classes, recipe = json.loads(metadata["classes"]), json.loads(metadata["preprocess"])
     pictures = [*map(Image.fromarray, IMAGES), photo()]

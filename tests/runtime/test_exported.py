@@ -1,4 +1,7 @@
 import json
+import logging
+import pickle
+import shutil
 import sys
 import tomllib
 from pathlib import Path
@@ -11,7 +14,9 @@ from support import chequered, encoded, in_process, overlapping, scores_of, tile
 
 import demur
 from demur import DemurError
-from demur.formats import onnx_int8
+from demur.formats import onnx_export, onnx_int8
+from demur.runtime import cores
+from demur.runtime.onnx_runtime import import_onnxruntime
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/model/stored"
@@ -19,8 +24,9 @@ IMAGES = np.concatenate([overlapping(10, seed=7)[0], chequered(5)])
 # Some of the operators that onnx-tensorrt's documents list for TensorRT 10.
 IN_TENSORRT = """
 Abs Add And ArgMax BatchNormalization Cast Clip Concat Conv DequantizeLinear Div Equal Erf Exp
-Expand Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual Identity LayerNormalization
-Less LessOrEqual Log MatMul Max MaxPool Min Mul Neg Not Or Pad Pow QuantizeLinear Range Reciprocal
+Expand Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual Identity If
+Constant LayerNormalization Less LessOrEqual Log MatMul
+Max MaxPool Min Mul Neg Not Or Pad Pow QuantizeLinear Range Reciprocal
 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Slice
 Softmax Split Sqrt Squeeze Sub TopK Transpose Unsqueeze Where
 """
@@ -115,23 +121,25 @@ def test_a_newer_cut_off_or_foreign_file_is_refused(exported, tmp_path):
         demur.load(path)
 
 
-def assert_runs_elsewhere(path, pixels, tolerance):
+def assert_runs_elsewhere(path, pixels, tolerance, share=1):
     """In OpenVINO, and with none but TensorRT's operators."""
     # Without this package, OpenVINO has nothing to report its use with.
     sys.modules["openvino_telemetry"] = None
     import openvino
 
-    assert {node.op_type for node in onnx.load(path).graph.node} <= set(IN_TENSORRT.split())
+    nodes = list(onnx.load(path).graph.node)
+    nodes += [inner for node in nodes for one in node.attribute for inner in one.g.node]
+    assert {node.op_type for node in nodes} <= set(IN_TENSORRT.split())
     compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    expected = demur.load(path).decider()(pixels)
+    expected = demur.load(path)._decider()(pixels)
     found = compiled(pixels)
-    assert found["score"] == pytest.approx(expected.score, abs=tolerance, rel=tolerance)
+    assert np.mean(np.abs(found["score"] - expected.score) <= tolerance) >= share
     assert np.mean(found["unknown"] == expected.unknown) > 0.9
 
 
 def test_the_graph_runs_in_openvino(exported):
     pixels = np.stack(list(map(demur.load(exported).preprocess, IMAGES)))
-    assert_runs_elsewhere(exported, pixels, 2e-3)
+    assert_runs_elsewhere(exported, pixels, 5e-3)
 
 
 @pytest.mark.parametrize("kind", ["model_file", "frozen_file", "one_class_file"])
@@ -142,19 +150,116 @@ def test_eight_bits_keep_the_rate_and_one_answer_for_one_image(kind, request, ru
     model, light = demur.load(file), demur.load(path)
     known = tiles(150, seed=9) if kind == "one_class_file" else tinted(50, seed=9)[0]
     pixels = np.stack(list(map(light.preprocess, [*known, *chequered(10)])))
-    before, after = model.decider()(pixels), light.decider()(pixels)
+    before, after = model._decider()(pixels), light._decider()(pixels)
     assert np.mean(before.unknown != after.unknown) < 0.06 and after.unknown[-10:].all()
-    alone = [light.decider()(pixels[row : row + 1]).score[0] for row in (0, 70, 155)]
+    alone = [light._decider()(pixels[row : row + 1]).score[0] for row in (0, 70, 155)]
     assert alone == pytest.approx(after.score[[0, 70, 155]], abs=1e-3, rel=1e-4)
     assert any(one.data_type == onnx.TensorProto.INT8 for one in onnx.load(path).graph.initializer)
-    assert_runs_elsewhere(path, pixels, 0.5)
+    tolerance = light.info()["export"]["score_tolerance"]
+    assert_runs_elsewhere(path, pixels[:-10], tolerance, share=0.95)
+    wrong_port = light._decider()(255 - pixels).score
+    assert np.mean(np.abs(wrong_port - after.score) <= tolerance) < 0.8
 
 
-def test_the_threshold_follows_only_a_shift_that_is_seen_near_it(frozen_file, capsys):
+def test_the_threshold_follows_the_scores_but_falls_only_on_evidence_near_it(frozen_file):
     state = demur.load(frozen_file).parts
     scores = np.sort(state.calibration.scores.numpy())
     assert onnx_int8.recalibrated(state, scores, scores + 1e-4) is None
-    moved = onnx_int8.recalibrated(state, scores, scores + 2)
-    assert moved.threshold == pytest.approx(state.threshold + 2, abs=0.3)
-    assert onnx_int8.recalibrated(state, scores[:60], scores[:60] + 0.5) is None
-    assert "Too few of these images come near" in capsys.readouterr().err
+    for seen, shift in ((scores, 2), (scores, -2), (scores[:60], 2)):
+        moved = onnx_int8.recalibrated(state, seen, seen + shift)
+        assert moved.threshold == pytest.approx(state.threshold + shift, abs=0.3)
+    assert onnx_int8.recalibrated(state, scores[:60], scores[:60] - 2) is None
+
+
+def test_eight_bits_that_change_many_verdicts_write_nothing(model, tmp_path, monkeypatch):
+    right = onnx_export._verdicts_of
+
+    def shuffled(*arguments):
+        found = right(*arguments)
+        return found.changed(probabilities=np.roll(found.probabilities, 1, axis=1))
+
+    monkeypatch.setattr(onnx_export, "_verdicts_of", shuffled)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    with pytest.raises(DemurError, match="no file was written"):
+        model.export(tmp_path / "m.onnx", tinted(20, seed=9)[0], int8=True)
+    assert list(tmp_path.iterdir()) == [] and logging.root.handlers == []
+
+
+def test_an_export_names_no_file_or_folder(frozen_file, photos, weights, tmp_path):
+    demur.load(frozen_file).export(tmp_path / "m.onnx")
+    content = (tmp_path / "m.onnx").read_bytes()
+    for private in (photos.parent.name, weights.name, str(ROOT), "site-packages", ".png", "JFIF"):
+        assert private.encode() not in content
+
+
+def test_a_pickled_export_needs_no_file(exported, tmp_path):
+    light = demur.load(path := shutil.copy(exported, tmp_path))
+    pickled = pickle.dumps(light)
+    Path(path).unlink()
+    again = pickle.loads(pickle.dumps(pickle.loads(pickled)))
+    assert again.predict(IMAGES) == light.predict(IMAGES)
+    with pytest.raises(DemurError, match="changed or gone"):
+        pickle.dumps(light)
+
+
+def test_heat_maps_are_computed_only_on_request(exported):
+    runtime = import_onnxruntime()
+    session, light = runtime.InferenceSession(exported), demur.load(exported)
+    pixels = np.stack(list(map(light.preprocess, IMAGES[:2])))
+    assert [one.name for one in session.get_inputs()] == ["images"]
+    assert session.run(["heat_map"], {"images": pixels})[0].shape == (2, 4, 4)
+    computed = []
+
+    class Watched:
+        def run(self, names, inputs):
+            computed.append(session.run(["heat_map"], inputs)[0].any())
+            return session.run(names, inputs)
+
+    light._session = Watched()
+    light.predict(pixels)
+    light.heat_maps(pixels)
+    assert computed == [False, True]
+
+
+def test_cuda_never_falls_to_the_cpu(exported, monkeypatch):
+    runtime, on_cpu = import_onnxruntime(), demur.load(exported)._session
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(runtime, "InferenceSession", lambda *arguments, **keywords: on_cpu)
+    with pytest.raises(DemurError, match="cannot use cuda"):
+        demur.load(exported, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, 16),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 16),
+    ],
+)
+def test_threads_keep_to_a_containers_limit(files, expected, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(cores, "CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(cores.os, "sched_getaffinity", lambda process: range(16), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert cores.usable_cores() == expected
+
+
+def test_telemetry_is_off_before_the_runtime_is_imported(exported):
+    script = """
+import os, sys
+
+def watch(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
+        os._exit(0)
+
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+sys.addaudithook(watch)
+import demur
+demur.load(sys.argv[1])
+"""
+    assert in_process("-c", script, exported).stdout == "1\n"

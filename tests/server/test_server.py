@@ -21,14 +21,17 @@ IMAGES = [encoded(image) for image in (*tinted(8, seed=3)[0], *chequered(8))]
 
 def hold(model, monkeypatch):
     """Make the model wait for the returned event, and record its batch sizes."""
-    go, sizes, answer = threading.Event(), [], model.answers_to
+    go, sizes, decider = threading.Event(), [], model._decider
 
-    def held(batch, *arguments):
-        go.wait(60)
-        sizes.append(len(batch.paths))
-        return answer(batch, *arguments)
+    def held(*arguments, **keywords):
+        def decide(pixels):
+            go.wait(60)
+            sizes.append(len(pixels))
+            return decider(*arguments, **keywords)(pixels)
 
-    monkeypatch.setattr(model, "answers_to", held)
+        return decide
+
+    monkeypatch.setattr(model, "_decider", held)
     return go, sizes
 
 
@@ -168,7 +171,7 @@ def test_stalled_uploads_give_way_to_others_and_to_a_shutdown(model):
 
 def test_the_work_of_a_client_that_left_is_dropped(model, monkeypatch):
     go, sizes = hold(model, monkeypatch)
-    monkeypatch.setattr(type(model), "batch_size", 1)
+    monkeypatch.setattr(type(model), "_batch_size", 1)
     body = b"".join(PART + image + b"\r\n" for image in IMAGES) + b"--x--\r\n"
     with serving(model) as client:
         with started(client, body, len(body)):

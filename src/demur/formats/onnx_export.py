@@ -1,6 +1,7 @@
 """One ONNX file that gives the model's verdicts with onnxruntime alone."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,34 +9,48 @@ import torch
 from torch import nn
 
 from demur.base.errors import DemurError, require
-from demur.base.files import PathLike, check_writable, replacing
-from demur.base.messages import say, warn
+from demur.base.files import PathLike, replacing
+from demur.base.messages import say
+from demur.base.outputs import check_outputs
 from demur.base.progress import progress
 from demur.calibration.splits import sample_of
 from demur.datasets.dataset import Dataset
-from demur.datasets.sources import Data, open_unlabelled
+from demur.datasets.options import DEFAULTS, DataOptions
+from demur.datasets.resolve import Data
 from demur.datasets.store import DecodedImages, decode_all
+from demur.datasets.unlabelled import every_image
 from demur.features import runner
 from demur.formats import onnx_graph, onnx_int8
 from demur.model.rule import Judge
 from demur.model.state import ModelState
 from demur.runtime.exported import ExportedModel
+from demur.runtime.onnx_runtime import import_onnxruntime
 from demur.runtime.verdicts import Verdicts
 
 TOLERANCE = 1e-3
 MOST_CHECKED = 1000
 MOST_BYTES = 2_100_000_000  # protobuf's limit, less room for the graph
-_MOST_CHANGED = 0.02
+# Rounding changes about 2% of the verdicts on photos. Five times that is a network that 8 bits
+# do not suit, unless so few images were checked that chance can do it.
+_MOST_CHANGED, _CHANGED_BY_CHANCE = 0.1, 10
+_CHECKED_IN_FLOAT32 = 64
 
 
 def export(
-    state: ModelState, path: PathLike, check_on: Data = None, int8: bool = False
+    state: ModelState,
+    path: PathLike,
+    check_on: Data = None,
+    int8: bool = False,
+    options: DataOptions = DEFAULTS,
 ) -> dict[str, Any]:
     _check_that_it_can(state, int8)
+    import_onnxruntime()  # before the exporter or the quantiser does
     require("onnxscript", "export")
-    check_writable(path)
+    check_outputs(export=path)
     if check_on is not None:
-        images = decode_all(sample_of(open_unlabelled(check_on), MOST_CHECKED), state.preprocess)
+        images = decode_all(
+            sample_of(every_image(check_on, options), MOST_CHECKED), state.preprocess
+        )
     else:
         images = onnx_int8.known_images(state, MOST_CHECKED) if int8 else _synthetic(state)
     say("Converting to ONNX.")
@@ -49,7 +64,7 @@ def _check_that_it_can(state: ModelState, int8: bool) -> None:
             "Train with another --score."
         )
     if any(needs.gram_orders for needs in state.detector.needs.flat()):
-        warn(f"The score '{state.score}' computes in float64, which TensorRT and OpenVINO lack.")
+        say(f"The score '{state.score}' computes in float64, which TensorRT and OpenVINO lack.")
     size = sum(tensor.nbytes for tensor in state.rule.state_dict().values())
     for network in state.networks:
         shrinks = 4 if int8 and onnx_int8.is_plain_transformer(network) else 1
@@ -64,8 +79,8 @@ def _check_that_it_can(state: ModelState, int8: bool) -> None:
 def _in_float32(state: ModelState, path: PathLike, images: DecodedImages) -> dict[str, Any]:
     judge = onnx_graph.judge_in_float32(state)
     with replacing(path) as scratch:
-        onnx_graph.save(onnx_graph.convert(judge, state), state, "float32", scratch)
-        ours, theirs = _both(judge, ExportedModel(scratch, "cpu"), state, images)
+        onnx_graph.save(onnx_graph.convert(judge, state), state, scratch, "float32")
+        ours, theirs = _judged(judge, state, images), _verdicts_of(scratch, images)
         gap, differs = np.abs(ours.score - theirs.score), ours.unknown != theirs.unknown
         # Distances run into the thousands, where float32 itself is coarser than the tolerance.
         allowed = TOLERANCE * np.maximum(1, np.abs(ours.score) / 10)
@@ -85,31 +100,45 @@ def _in_float32(state: ModelState, path: PathLike, images: DecodedImages) -> dic
 
 def _in_eight_bits(state: ModelState, path: PathLike, images: DecodedImages) -> dict[str, Any]:
     with replacing(path) as scratch:
-        onnx_graph.save(onnx_int8.convert(state, images), state, "int8", scratch)
+        onnx_graph.save(proto := onnx_int8.convert(state, images), state, scratch, "int8")
         judge = Judge(state.networks, state.rule)
-        ours, theirs = _both(judge, ExportedModel(scratch, "cpu"), state, images)
+        ours, theirs = _judged(judge, state, images), _verdicts_of(scratch, images)
         # Rounding moves a training image away from itself, which no new image would show.
         is_new = ~state.was_fitted_on(images.keys)
-        moved = onnx_int8.recalibrated(state, ours.score[is_new], theirs.score[is_new])
+        shown = is_new if is_new.any() else ~is_new
+        moved = onnx_int8.recalibrated(state, ours.score[shown], theirs.score[shown])
         if moved is not None:
             say("8 bits move the scores, so the threshold is moved with them.")
-            onnx_graph.save(onnx_int8.convert(moved, images), moved, "int8", scratch)
-            theirs = _verdicts_of(ExportedModel(scratch, "cpu"), images)
-    labels = (np.where(one.answered, one.guess, -1 - one.unknown) for one in (ours, theirs))
-    changed = int(np.not_equal(*labels).sum())
-    if changed > _MOST_CHANGED * len(images):
-        warn(
-            f"8 bits change {changed / len(images):.1%} of these verdicts. Where that is too "
-            "many, export without --int8."
-        )
+            proto = onnx_int8.convert(moved, images)
+        tolerance = _score_tolerance(state, images, theirs.score)
+        onnx_graph.save(proto, moved or state, scratch, "int8", tolerance)
+        if moved is not None:
+            theirs = _verdicts_of(scratch, images)
+        labels = (np.where(one.answered, one.guess, -1 - one.unknown) for one in (ours, theirs))
+        changed = int(np.not_equal(*labels).sum())
+        if changed > max(_MOST_CHANGED * len(images), _CHANGED_BY_CHANCE):
+            raise DemurError(
+                f"8 bits change {changed} of {len(images):,} verdicts, so no file was written. "
+                "Export without --int8."
+            )
     return {
         "images": len(images),
         "largest_score_difference": float(np.abs(ours.score - theirs.score).max()),
+        "score_tolerance": tolerance,
         "verdicts_changed": changed,
         "unknown_before": int(ours.unknown.sum()),
         "unknown_after": int(theirs.unknown.sum()),
         "recalibrated": moved is not None,
     }
+
+
+def _score_tolerance(state: ModelState, images: DecodedImages, scores: np.ndarray) -> float:
+    """Runtimes round 8 bits differently. One that is as near to float32 as this one can be twice
+    that far from it. Each passes the largest of 64 differences on about 2% of images, so this
+    holds for 95% of them."""
+    rows = np.arange(0, len(images), -(-len(images) // _CHECKED_IN_FLOAT32))
+    exact = _judged(onnx_graph.judge_in_float32(state), state, images.subset(rows))
+    return 2 * float(np.abs(exact.score - scores[rows]).max())
 
 
 def _synthetic(state: ModelState) -> DecodedImages:
@@ -120,18 +149,16 @@ def _synthetic(state: ModelState) -> DecodedImages:
 
 
 @torch.no_grad()
-def _both(
-    judge: Judge, exported: ExportedModel, state: ModelState, images: DecodedImages
-) -> tuple[Verdicts[np.ndarray], Verdicts[np.ndarray]]:
+def _judged(judge: Judge, state: ModelState, images: DecodedImages) -> Verdicts[np.ndarray]:
     size = runner.batch_size_for(state.networks, state.detector.needs)
     batches = _shown("Checking in PyTorch", images, size)
-    ours = Verdicts.joined([judge(torch.from_numpy(pixels)).numpy() for pixels in batches])
-    return ours, _verdicts_of(exported, images)
+    return Verdicts.joined([judge(torch.from_numpy(pixels)).numpy() for pixels in batches])
 
 
-def _verdicts_of(exported: ExportedModel, images: DecodedImages) -> Verdicts[np.ndarray]:
-    batches = _shown("Checking the file", images, exported.batch_size)
-    return Verdicts.joined(list(map(exported.decider(), batches)))
+def _verdicts_of(file: Path, images: DecodedImages) -> Verdicts[np.ndarray]:
+    exported = ExportedModel(file, "cpu")
+    batches = _shown("Checking the file", images, exported._batch_size)
+    return Verdicts.joined(list(map(exported._decider(), batches)))
 
 
 def _shown(title: str, images: DecodedImages, size: int) -> Iterable[np.ndarray]:

@@ -16,8 +16,9 @@ from demur.base.errors import DemurError, first_line
 from demur.images.decode import DRAFT_MARGIN
 from demur.model.rule import Judge
 from demur.model.state import ModelState
-from demur.runtime.exported import FORMAT_VERSION
-from demur.runtime.verdicts import Verdicts
+from demur.runtime.export_header import FORMAT_VERSION
+from demur.runtime.exported import HEAT_SWITCH
+from demur.runtime.verdicts import COLUMNS
 
 OPSET = 20
 # They name the user's files, or describe what the export leaves out.
@@ -50,7 +51,7 @@ def convert(judge: Judge, state: ModelState) -> Any:
                 _Graph(judge).eval(),
                 (torch.zeros(3, *state.preprocess.shape, dtype=torch.uint8),),
                 input_names=["images"],
-                output_names=[*Verdicts._fields, *state.gives],
+                output_names=[*COLUMNS, *state.gives],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=OPSET,
                 dynamo=True,
@@ -63,13 +64,53 @@ def convert(judge: Judge, state: ModelState) -> Any:
     return program.model_proto
 
 
-def save(proto: Any, state: ModelState, precision: str, path: Path) -> None:
+def save(
+    proto: Any, state: ModelState, path: Path, precision: str, tolerance: float | None = None
+) -> None:
     import onnx
 
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    onnx.helper.set_model_props(proto, _metadata(state, precision))
+    if state.heat is not None:
+        proto = copy.deepcopy(proto)
+        _make_heat_map_optional(proto.graph)
+    onnx.helper.set_model_props(proto, _metadata(state, precision, tolerance))
     onnx.save_model(proto, str(path), format="protobuf")
+
+
+def _make_heat_map_optional(graph: Any) -> None:
+    """ONNX Runtime computes every output, asked for or not. So the nodes that serve the heat map
+    alone move into a branch, which an optional input can turn off."""
+    from onnx import TensorProto, helper
+
+    needed = {output.name for output in graph.output} - {"heat_map"}
+    shared, own = [], []
+    for node in reversed(graph.node):
+        if needed.isdisjoint(node.output):
+            own.insert(0, node)
+        else:
+            shared.insert(0, node)
+            needed.update(node.input)
+
+    def branch(name: str, nodes: list[Any]) -> Any:
+        result = helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+        return helper.make_graph(nodes, name, [], [result])
+
+    last = next(node for node in own if "heat_map" in node.output)
+    last.output[:] = ["computed_heat_map"]
+    blank = helper.make_tensor("blank", TensorProto.FLOAT, [1, 1, 1], [0])
+    nothing = helper.make_node("Constant", [], ["no_heat_map"], value=blank)
+    choice = helper.make_node(
+        "If",
+        [HEAT_SWITCH],
+        ["heat_map"],
+        then_branch=branch("computed_heat_map", own),
+        else_branch=branch("no_heat_map", [nothing]),
+    )
+    del graph.node[:]
+    graph.node.extend([*shared, choice])
+    graph.input.append(helper.make_tensor_value_info(HEAT_SWITCH, TensorProto.BOOL, []))
+    graph.initializer.append(helper.make_tensor(HEAT_SWITCH, TensorProto.BOOL, [], [True]))
 
 
 @contextmanager
@@ -77,15 +118,18 @@ def hushed() -> Iterator[None]:
     """The exporter warns about its own internals; the comparison is what counts."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
+    # The quantiser calls `logging.warning`, which gives a root logger without a handler its own.
+    logging.root.addHandler(placeholder := logging.NullHandler())
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
+        logging.root.removeHandler(placeholder)
         logging.disable(before)
 
 
-def _metadata(state: ModelState, precision: str) -> dict[str, str]:
+def _metadata(state: ModelState, precision: str, tolerance: float | None) -> dict[str, str]:
     preprocess = state.preprocess
     size, least = (preprocess.width, preprocess.height), DRAFT_MARGIN * max(preprocess.shape[:2])
     resize = f"image.resize({size}, Image.BICUBIC)"
@@ -100,8 +144,14 @@ def _metadata(state: ModelState, precision: str) -> dict[str, str]:
     ]
     recipe = {**preprocess.as_dict(), "interpolation": "bicubic", "pillow_steps": steps}
     info = {name: value for name, value in state.info().items() if name not in _NOT_EXPORTED}
+    if "backbones" in info:  # as the user named them, which may be by a folder
+        info["backbones"] = list(dict.fromkeys(one.spec.backbone for one in state.networks))
     most = state.calibration.most_false_alarms(state.false_alarm)
-    info["export"] = {"precision": precision, "most_false_alarms": most}
+    info["export"] = {
+        "precision": precision,
+        "most_false_alarms": most,
+        "score_tolerance": tolerance,
+    }
     return {
         "format_version": str(FORMAT_VERSION),
         "info": json.dumps(info),

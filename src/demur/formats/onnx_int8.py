@@ -11,12 +11,11 @@ from PIL import Image
 
 from demur.base.errors import DemurError
 from demur.base.messages import quiet, warn
-from demur.base.text import reading_as
 from demur.calibration.conformal import Calibration
 from demur.calibration.splits import sample_of
-from demur.datasets import good_images
 from demur.datasets.dataset import Dataset
-from demur.datasets.sources import open_labelled
+from demur.datasets.options import DataOptions
+from demur.datasets.resolve import resolve
 from demur.datasets.store import DecodedImages, decode_all
 from demur.formats import onnx_graph
 from demur.model.rule import Judge
@@ -114,7 +113,7 @@ def known_images(state: ModelState, most: int) -> DecodedImages:
     if any(view.mirror for view in state.views.shifted):
         pixels[was_fitted] = pixels[was_fitted, :, ::-1]
     if _look_familiar(pixels, state):
-        # To a bank of patches, a slight zoom is already strange.
+        # To a bank of patches, a slight zoom already stands out.
         least_kept = 0.9 if state.is_one_class else 0.35
         for row in np.flatnonzero(was_fitted):
             pixels[row] = _zoomed(pixels[row], least_kept, random)
@@ -141,30 +140,25 @@ def _training_data(state: ModelState) -> Dataset:
     data, options = state.record.get("data"), state.options
     if data is None:
         raise DemurError("The model was trained on images in memory.")
-    with quiet(warnings_too=True), reading_as(options.encoding):
-        if state.is_one_class:
-            return good_images.open_for(state.classes[0], data, "train", options.data_root)
-        return open_labelled(data, "train", options.data_root)
+    with quiet(warnings_too=True):
+        return resolve(data, DataOptions.of(options), state.classes).labelled("train")
 
 
 def recalibrated(state: ModelState, before: np.ndarray, after: np.ndarray) -> ModelState | None:
     """None if the rate holds as it is. The calibration images are gone, so each of their scores
-    moves as those of the images that scored most like it."""
+    moves as those of the images that scored most like it. Where few of those come near the
+    threshold, that is a guess, and it may only raise the threshold."""
     old, rate = state.calibration, state.false_alarm
     scores, guesses = old.scores.cpu(), old.guesses.cpu()
     near_threshold = np.quantile(scores.numpy(), 1 - min(1, 4 * rate))
-    if np.sum(np.maximum(before, after) > near_threshold) < _SIMILAR_SCORES:
-        warn(
-            "Too few of these images come near the threshold to show whether 8 bits move it, so it "
-            "stays. Give --check-on with more images that the model was not trained on."
-        )
-        return None
+    is_seen = np.sum(np.maximum(before, after) > near_threshold) >= _SIMILAR_SCORES
     gaps = np.abs(scores.numpy()[:, None] - before)
     moves = (after - before)[np.argsort(gaps, axis=1)[:, :_SIMILAR_SCORES]]
     possible = scores.numpy()[:, None] + moves
     thresholds = np.array(old.thresholds(rate))[old.pools.cpu().numpy()]
     was, would_be = np.mean(scores.numpy() > thresholds), np.mean(possible > thresholds[:, None])
-    if abs(would_be - was) <= _MOST_DRIFT * rate + 1 / len(scores):
+    drift = abs(would_be - was) if is_seen else would_be - was
+    if drift <= _MOST_DRIFT * rate + 1 / len(scores):
         return None
     moved = np.empty(len(scores), np.float32)
     for pool in old.pools.unique().tolist():

@@ -1,8 +1,7 @@
 """An exported file, run by ONNX Runtime. Nothing here imports torch."""
 
-import json
+import copy
 import os
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,14 @@ from demur.base.files import PathLike
 from demur.base.messages import warn
 from demur.base.options import check_rate
 from demur.images.decode import Preprocess
+from demur.runtime.cores import usable_cores
+from demur.runtime.export_header import ExportHeader
+from demur.runtime.onnx_runtime import import_onnxruntime
 from demur.runtime.predictor import Decide, Predictor
-from demur.runtime.verdicts import Verdicts
+from demur.runtime.verdicts import COLUMNS, Verdicts
 
-FORMAT_VERSION = 2  # a file that states none is of version 1
+HEAT_SWITCH = "wants_heat_map"  # an optional input, true unless it is given
+_CUDA = "CUDAExecutionProvider"
 _PIXELS_PER_CALL = 224 * 224  # on one core; more would only leave its cache
 _CALLS_PER_CORE = 4
 _ONLY_ERRORS = 3
@@ -38,63 +41,76 @@ class ExportedModel(Predictor):
     """What `load` returns for an ONNX file that demur wrote. It predicts as a Model does."""
 
     def __init__(self, path: PathLike, device: str = "auto", precision: str | None = None) -> None:
-        self.path = path
-        self._session = _open(path, device)
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        self._outputs = [output.name for output in self._session.get_outputs()]
-        try:
-            self._info = _described(metadata, path)
-            self._preprocess = Preprocess.from_dict(self._info["preprocess"])
-            if self._session.get_inputs()[0].shape[1:] != list(self._preprocess.shape):
-                raise ValueError("the image size is not the graph's")
-        except DemurError:
-            raise
-        except (LookupError, TypeError, ValueError) as error:
-            raise DemurError(f"{path} is damaged: its metadata is not valid ({error}).") from error
-        if precision not in (None, "auto", own := self._info["export"]["precision"]):
+        self.path, self._device = path, device
+        self._file: Path | bytes = Path(path).resolve()
+        self._stamp = _stamp(self._file)
+        self._start()
+        if precision not in (None, "auto", own := self._header.precision):
             warn(f"{path} was exported in {own}, so --precision {precision} has no effect.")
-        on_cpu = self._session.get_providers() == ["CPUExecutionProvider"]
-        self._cores = _usable_cores() if on_cpu else 1
-        pixels = self._preprocess.height * self._preprocess.width
+
+    def _start(self) -> None:
+        self._session = session = _open(self._file, self._device, str(self.path))
+        self._header = ExportHeader.read(
+            session.get_modelmeta().custom_metadata_map, str(self.path)
+        )
+        if session.get_inputs()[0].shape[1:] != list(self.preprocess.shape):
+            raise DemurError(f"{self.path} is damaged: its image size is not the graph's.")
+        self._outputs = [output.name for output in session.get_outputs()]
+        self._switches = [one.name for one in session.get_overridable_initializers()]
+        on_cpu = _CUDA not in session.get_providers()
+        self._cores = usable_cores() if on_cpu else 1
+        pixels = self.preprocess.height * self.preprocess.width
         self._per_call = max(1, min(16, _PIXELS_PER_CALL // pixels)) * (1 if on_cpu else 16)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the whole file, so that it opens on another machine too."""
+        content = self._file
+        if isinstance(content, Path):
+            if _stamp(content) != self._stamp:
+                raise DemurError(f"{self.path} has changed or gone since it was loaded.")
+            content = content.read_bytes()
+        return {"path": self.path, "_device": self._device, "_file": content}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
 
     def __repr__(self) -> str:
         return f"ExportedModel({len(self.classes)} classes, false_alarm={self.false_alarm:g})"
 
     @property
     def classes(self) -> list[str]:
-        return list(self._info["classes"])
+        return list(self._header.classes)
 
     @property
     def false_alarm(self) -> float:
-        return self._info["false_alarm"]
+        return self._header.false_alarm
 
     @property
     def threshold(self) -> float | dict[str, float] | None:
         """As a Model's. A file of version 1 does not state it."""
-        return self._info.get("threshold")
+        return self._header.threshold
 
     @property
     def preprocess(self) -> Preprocess:
-        return self._preprocess
+        return self._header.preprocess
 
     @property
-    def batch_size(self) -> int:
+    def _batch_size(self) -> int:
         return self._per_call * self._cores * _CALLS_PER_CORE
 
     @property
-    def gives(self) -> tuple[str, ...]:
-        return tuple(name for name in self._outputs if name not in Verdicts._fields)
+    def _gives(self) -> tuple[str, ...]:
+        return tuple(name for name in self._outputs if name not in COLUMNS)
 
     def info(self) -> dict[str, Any]:
-        return json.loads(json.dumps(self._info))
+        return copy.deepcopy(self._header.info)
 
     @property
-    def most_false_alarms(self) -> float:
-        # Version 1 does not say how many images set its threshold, so allow for the fewest.
-        return self._info["export"].get("most_false_alarms", min(0.99, 5 * self.false_alarm))
+    def _most_false_alarms(self) -> float:
+        return self._header.most_false_alarms
 
-    def decider(
+    def _decider(
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
         self._check_heat_maps(heat_maps)
@@ -114,24 +130,17 @@ class ExportedModel(Predictor):
         return decide
 
     def _run(self, pixels: np.ndarray, names: list[str]) -> Verdicts[np.ndarray]:
-        import onnxruntime
-
-        options = onnxruntime.RunOptions()
-        options.only_execute_path_to_fetches = True
-        columns = self._session.run(names, {"images": np.ascontiguousarray(pixels)}, options)
-        return Verdicts.of(dict(zip(names, columns, strict=True)))
+        inputs = {"images": np.ascontiguousarray(pixels)}
+        if HEAT_SWITCH in self._switches:
+            inputs[HEAT_SWITCH] = np.array("heat_map" in names)
+        columns = self._session.run(names, inputs)
+        return Verdicts(**dict(zip(names, columns, strict=True)))
 
     def _check_rate(self, false_alarm: float) -> None:
         check_rate("The false-alarm rate", false_alarm)
-        least = self._info.get("least_false_alarm")
-        if least is None and false_alarm < self.false_alarm:
+        if false_alarm < (least := self._header.least_false_alarm):
             raise DemurError(
-                f"{self.path} does not say how low a false-alarm rate its calibration allows. "
-                "Export the model again."
-            )
-        if least is not None and false_alarm < least:
-            raise DemurError(
-                f"The model has too few calibration images for a false-alarm rate of "
+                f"The export counts too few calibration images for a false-alarm rate of "
                 f"{false_alarm:g}; the least is {least:.3g}. Raise the rate, or run `demur "
                 "calibrate` on more known images and export again."
             )
@@ -147,52 +156,39 @@ def _at_rate(found: Verdicts[np.ndarray], false_alarm: float) -> Verdicts[np.nda
     return found.changed(p_value=p_value, unknown=unknown)
 
 
-def _usable_cores() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
 
 
-def _open(path: PathLike, device: str) -> Any:
-    import onnxruntime
-
+def _open(file: Path | bytes, device: str, name: str) -> Any:
+    onnxruntime = import_onnxruntime()
     providers: list[Any] = ["CPUExecutionProvider"]
     kind, _, index = device.partition(":")
-    has_gpu = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
     if kind not in ("auto", "cpu", "cuda") or not (index or "0").isdecimal():
         raise DemurError(f"demur runs on cpu or cuda, not on '{device}'.")
-    if kind == "cuda" and not has_gpu:
-        raise DemurError("An exported file needs the package onnxruntime-gpu to run on a GPU.")
-    if kind != "cpu" and has_gpu:
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": index or "0", "use_tf32": "0"}))
+    if kind != "cpu" and _CUDA in onnxruntime.get_available_providers():
+        providers.insert(0, (_CUDA, {"device_id": index or "0", "use_tf32": "0"}))
+    elif kind == "cuda":
+        raise DemurError(
+            "An exported file needs onnxruntime-gpu to run on a GPU. It shares its files with "
+            "onnxruntime, so run: pip uninstall onnxruntime onnxruntime-gpu, and then: pip "
+            "install onnxruntime-gpu"
+        )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_ERRORS
     try:
-        return onnxruntime.InferenceSession(os.fspath(path), options, providers=providers)
+        session = onnxruntime.InferenceSession(os.fspath(file), options, providers=providers)
     except MemoryError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no base
         raise DemurError(
-            f"{path} is cut off, damaged or not an ONNX file ({first_line(error)})."
+            f"{name} is cut off, damaged or not an ONNX file ({first_line(error)})."
         ) from error
-
-
-def _described(metadata: Mapping[str, str], path: PathLike) -> dict[str, Any]:
-    if not {"classes", "preprocess", "false_alarm"} <= metadata.keys():
-        raise DemurError(f"{path} is an ONNX file, but not one that `demur export` wrote.")
-    version = int(metadata.get("format_version", 1))
-    if version > FORMAT_VERSION:
-        raise DemurError(
-            f"{path} has format version {version}, newer than this demur reads "
-            f"({FORMAT_VERSION}). Upgrade demur."
-        )
-    return {
-        "export": {"precision": "float32"},
-        "preprocess": json.loads(metadata["preprocess"]),
-        **json.loads(metadata.get("info", "{}")),
-        "format_version": version,
-        "classes": [str(name) for name in json.loads(metadata["classes"])],
-        "score": metadata["score"],
-        "false_alarm": float(metadata["false_alarm"]),
-    }
+    if kind == "cuda":
+        session.disable_fallback()
+        if _CUDA not in session.get_providers():
+            raise DemurError(
+                f"ONNX Runtime cannot use {device}. Check the driver, and the versions of CUDA "
+                "and cuDNN that onnxruntime-gpu asks for; or use --device cpu."
+            )
+    return session

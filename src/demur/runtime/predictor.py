@@ -2,20 +2,25 @@
 
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
+from PIL import Image
 
 from demur.base.errors import DemurError, UnreadableImageError
+from demur.base.keywords import DataKwargs, data_keywords
 from demur.base.progress import progress
 from demur.datasets.dataset import Dataset
-from demur.datasets.sources import Data, open_inputs
+from demur.datasets.options import DataOptions
+from demur.datasets.resolve import Data
 from demur.datasets.streaming import Batch, decoded_batches
+from demur.datasets.unlabelled import prediction_inputs
 from demur.images.decode import Preprocess, Source
 from demur.runtime import heat
-from demur.runtime.verdicts import Prediction, Verdicts, extended, predictions
+from demur.runtime.verdicts import Prediction, Verdicts, predictions
 
 if TYPE_CHECKING:
     from demur.model.reference import Examples
@@ -23,7 +28,9 @@ if TYPE_CHECKING:
 Decide = Callable[[np.ndarray], Verdicts[np.ndarray]]  # from uint8 (N, height, width, 3)
 
 
-class Answer(NamedTuple):
+class PredictedImage(NamedTuple):
+    """A Prediction, with what a picture of it needs."""
+
     row: Prediction
     source: Source | None = None  # None if it could not be read
     columns: Mapping[str, Any] = {}  # its row of each column of the Verdicts
@@ -34,9 +41,14 @@ class Answer(NamedTuple):
         return self.columns.get("heat_map")
 
 
+Answer = PredictedImage
+
+
 class Predictor(ABC):
     """Wherever a method takes `inputs`, these are paths, PIL images, arrays, tensors, encoded
     bytes or any DATA: one, or a list of them. Arrays are HW, HWC or CHW, or a batch of those.
+
+    Members that start with an underscore are for the rest of demur, and no part of its interface.
     """
 
     @property
@@ -55,19 +67,19 @@ class Predictor(ABC):
         """Turns any one image into the model's input, uint8 (height, width, 3)."""
 
     @property
-    @abstractmethod
-    def batch_size(self) -> int:
+    def _batch_size(self) -> int:
         """How many images it takes at once on its device."""
+        return self.batch_size
 
     @property
-    @abstractmethod
-    def gives(self) -> tuple[str, ...]:
+    def _gives(self) -> tuple[str, ...]:
         """Which it has of `unsure`, `label_set` and `heat_map`."""
+        return self.gives
 
     @property
-    @abstractmethod
-    def most_false_alarms(self) -> float:
+    def _most_false_alarms(self) -> float:
         """A bound on the true rate, allowing for the luck of the calibration images."""
+        return self.most_false_alarms
 
     @property
     def examples(self) -> "Examples | None":
@@ -78,17 +90,44 @@ class Predictor(ABC):
     def info(self) -> dict[str, Any]:
         """What `demur info --json` writes."""
 
-    @abstractmethod
-    def decider(
+    def _decider(
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
         """A function from decoded pixels to Verdicts of arrays."""
+        return self.decider(false_alarm, cache, heat_maps)
 
-    def explainer(
+    def _explainer(
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
-        """As `decider`, with the columns `features` and `reason` where it can give them."""
-        return self.decider(false_alarm, cache, heat_maps)
+        """As `_decider`, with the columns `features` and `reason` where it can give them."""
+        if "explainer" in vars(type(self)):
+            return self.explainer(false_alarm, cache, heat_maps)
+        return self._decider(false_alarm, cache, heat_maps)
+
+    # Old names, until their callers have switched.
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def gives(self) -> tuple[str, ...]:
+        return self._gives
+
+    @property
+    def most_false_alarms(self) -> float:
+        return self._most_false_alarms
+
+    def decider(self, *arguments: Any, **keywords: Any) -> Decide:
+        return self._decider(*arguments, **keywords)
+
+    def explainer(self, *arguments: Any, **keywords: Any) -> Decide:
+        return self._explainer(*arguments, **keywords)
+
+    def answers(self, inputs: Data, *arguments: Any, **keywords: Any) -> Iterator[PredictedImage]:
+        return predicted_images(self, prediction_inputs(inputs), *arguments, **keywords)
+
+    def answers_to(self, *arguments: Any) -> list[PredictedImage]:
+        return predicted_batch(self, *arguments)
 
     def predict(
         self,
@@ -97,96 +136,72 @@ class Predictor(ABC):
         *,
         top: int | None = None,
         cache: bool = False,
+        **options: Unpack[DataKwargs],
     ) -> list[Prediction]:
         """One Prediction for each image, in order; an unreadable one gets its `error`.
 
         `false_alarm` replaces the model's rate. `top` lists that many of the likeliest classes.
         With `cache`, a frozen backbone's features are kept on disk and taken from there.
+        `options` say how to read DATA, as in `train`.
         """
-        return list(self.stream(inputs, false_alarm, top=top, cache=cache))
+        return list(self._rows([_opened(inputs, options)], false_alarm, top, cache))
 
     def stream(
         self,
         inputs: Data,
         false_alarm: float | None = None,
-        data_root: str | None = None,
-        show_progress: bool = False,
         *,
         top: int | None = None,
         cache: bool = False,
+        **options: Unpack[DataKwargs],
     ) -> Iterator[Prediction]:
-        """As `predict`, holding only a few batches at a time."""
-        if top is not None and not (isinstance(top, numbers.Integral) and top >= 1):
-            raise DemurError(f"top must be a whole number of at least 1, not {top!r}.")
-        decide = self.decider(false_alarm, cache)
-        for answer in self.answers(inputs, decide, top, data_root, show_progress):
-            yield answer.row
+        """As `predict`, holding only a few batches at a time.
+
+        A source with no length, such as a camera's generator, may wait for any time, so each of
+        its items is answered before the next is asked for. An item may be a batch or a folder.
+        """
+        datasets = _opened(inputs, options)
+        runs = [datasets] if isinstance(inputs, Sized) else ([one] for one in datasets)
+        return self._rows(runs, false_alarm, top, cache)
 
     def predict_proba(self, inputs: Data) -> np.ndarray:
         """Calibrated probabilities, (images, classes), of unknown images too."""
-        decide = self.decider()
+        decide = self._decider()
         return self._stacked(inputs, lambda pixels: decide(pixels).probabilities)
 
     def heat_maps(self, inputs: Data) -> list[np.ndarray]:
         """For each image, float32 of its upright (height, width). 0 is an ordinary place, and
-        above 1 is stranger than any place in all but the false-alarm share of known images."""
+        above 1 is higher than any place in all but the false-alarm share of known images."""
         maps = []
-        for answer in self.answers(inputs, self.decider(heat_maps=True)):
-            row, source, patches = answer.row, answer.source, answer.heat_map
-            if source is None or patches is None:
-                raise UnreadableImageError(f"Cannot read {row.path}: {row.error}.")
-            size = self.preprocess.upright(source).size
-            maps.append(heat.enlarged(patches, size, self.preprocess))
+        for image in predicted_images(self, _opened(inputs, {}), self._decider(heat_maps=True)):
+            if image.source is None or image.heat_map is None:
+                raise UnreadableImageError(f"Cannot read {image.row.path}: {image.row.error}.")
+            size = self.preprocess.upright(image.source).size
+            maps.append(heat.enlarged(image.heat_map, size, self.preprocess))
         return maps
 
-    def answers(
+    def _rows(
         self,
-        inputs: Data,
-        decide: Decide,
-        top: int | None = None,
-        data_root: str | None = None,
-        show_progress: bool = False,
-    ) -> Iterator[Answer]:
-        """Each image's row, with what a picture of it needs."""
-        datasets: Iterable[Dataset] = open_inputs(inputs, data_root)
-        shown: Any = nullcontext(lambda count: None)
-        if show_progress:
-            datasets = list(datasets)
-            shown = progress("Predicting", sum(map(len, datasets)))
-        with shown as advance:
-            for batch in decoded_batches(datasets, self.preprocess, self.batch_size):
-                yield from self.answers_to(batch, decide, top)
-                advance(len(batch.paths))
-
-    def answers_to(self, batch: Batch, decide: Decide, top: int | None = None) -> list[Answer]:
-        """As `answers`, for one decoded batch."""
-        readable = [index for index, error in enumerate(batch.errors) if not error]
-        found = {}
-        if readable:
-            verdicts = decide(batch.pixels)
-            rows = predictions([batch.paths[i] for i in readable], verdicts, self.classes, top)
-            for place, index in enumerate(readable):
-                columns = {name: column[place] for name, column in verdicts.columns().items()}
-                source = batch.sources[place] if batch.sources else None
-                found[index] = Answer(rows[place], source, columns)
-        return [
-            Answer(self.unreadable(path, error, top)) if error else found[index]
-            for index, (path, error) in enumerate(zip(batch.paths, batch.errors, strict=True))
-        ]
-
-    def unreadable(self, path: str, error: str, top: int | None = None) -> Prediction:
-        """The row of an image that could not be read. It has the same columns as the others."""
-        asked = [name for name in self.gives if name != "heat_map"] + ["top"] * (top is not None)
-        return extended(Prediction(path, error=error), dict.fromkeys(asked))
+        runs: Iterable[Iterable[Dataset]],
+        false_alarm: float | None,
+        top: int | None,
+        cache: bool,
+    ) -> Iterator[Prediction]:
+        """Images share a batch only within a run."""
+        if top is not None and not (isinstance(top, numbers.Integral) and top >= 1):
+            raise DemurError(f"top must be a whole number of at least 1, not {top!r}.")
+        decide = self._decider(false_alarm, cache)
+        for datasets in runs:
+            yield from (image.row for image in predicted_images(self, datasets, decide, top))
 
     def _check_heat_maps(self, are_wanted: bool) -> None:
-        if are_wanted and "heat_map" not in self.gives:
+        if are_wanted and "heat_map" not in self._gives:
             raise DemurError("This model has no heat maps. Train with --heat-maps or --one-class.")
 
     def _stacked(self, inputs: Data, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """A row for each image. An unreadable one is an error, since it would shift the rest."""
         rows = []
-        for batch in decoded_batches(open_inputs(inputs), self.preprocess, self.batch_size):
+        for batch in decoded_batches(_opened(inputs, {}), self.preprocess, self._batch_size):
             for path, error in zip(batch.paths, batch.errors, strict=True):
                 if error:
                     raise UnreadableImageError(f"Cannot read {path}: {error}.")
@@ -194,3 +209,56 @@ class Predictor(ABC):
         if not rows:
             rows = [compute(np.zeros((1, *self.preprocess.shape), np.uint8))[:0]]
         return np.concatenate(rows)
+
+
+def predicted_images(
+    model: Predictor,
+    datasets: Iterable[Dataset],
+    decide: Decide,
+    top: int | None = None,
+    show_progress: bool = False,
+) -> Iterator[PredictedImage]:
+    shown: Any = nullcontext(lambda count: None)
+    if show_progress:
+        datasets = list(datasets)
+        shown = progress("Predicting", sum(map(len, datasets)))
+    with shown as advance:
+        for batch in decoded_batches(datasets, model.preprocess, model._batch_size):
+            yield from predicted_batch(model, batch, decide, top)
+            advance(len(batch.paths))
+
+
+def predicted_batch(
+    model: Predictor, batch: Batch, decide: Decide, top: int | None = None
+) -> list[PredictedImage]:
+    readable = [index for index, error in enumerate(batch.errors) if not error]
+    found = {}
+    if readable:
+        verdicts = decide(batch.pixels)
+        rows = predictions([batch.paths[i] for i in readable], verdicts, model.classes, top)
+        for place, index in enumerate(readable):
+            columns = {name: column[place] for name, column in verdicts.columns().items()}
+            source = batch.sources[place] if batch.sources else None
+            found[index] = PredictedImage(rows[place], source, columns)
+    return [
+        PredictedImage(unreadable_row(model, path, error, top)) if error else found[index]
+        for index, (path, error) in enumerate(zip(batch.paths, batch.errors, strict=True))
+    ]
+
+
+def unreadable_row(model: Predictor, path: str, error: str, top: int | None = None) -> Prediction:
+    """It has the same columns as the model's other rows."""
+    return Prediction(path, error=error, _blank=model._gives + ("top",) * (top is not None))
+
+
+def _opened(inputs: Data, options: DataKwargs) -> Iterator[Dataset]:
+    """A camera may refill one array, and `ImageSequence` moves one image from frame to frame, so
+    what a source with no length yields is copied before it is asked for more."""
+
+    def kept(source: Any) -> Any:
+        is_frame = isinstance(source, Image.Image) and getattr(source, "is_animated", False)
+        return source.copy() if is_frame or isinstance(source, np.ndarray) else source
+
+    for dataset in prediction_inputs(inputs, DataOptions(**data_keywords(options))):
+        is_lent = not (isinstance(inputs, Sized) or dataset.origin)
+        yield replace(dataset, items=list(map(kept, dataset.items))) if is_lent else dataset

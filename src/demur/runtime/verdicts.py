@@ -1,26 +1,31 @@
-"""The answer for a batch of images, and for one."""
+"""What a model says of a batch of images (`Verdicts`), and of one (a `Prediction`)."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import InitVar, dataclass, fields, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 Array = TypeVar("Array")
+COLUMNS = ("probabilities", "score", "p_value", "unknown")  # those that every model gives
+_ON_REQUEST = ("unsure", "label_set", "top")
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """One image's answer. If it could not be read, only `path` and `error` are set.
+    """One image's row. If it could not be read, only `path` and `error` are set.
 
     Attributes:
         path: the file, or the set's name and the image's position.
         label: the class, or None when unknown or unsure.
         best_guess, confidence: the likeliest class and its probability, known or not.
-        score: higher is stranger.
-        p_value: the share of known images that are at least as strange.
+        score: higher is more unknown.
+        p_value: the share of known images that score at least as high.
         unknown: whether `p_value` is at most the false-alarm rate.
         error: why the image could not be read.
+        unsure: with `max_error`: the image looks known, but a person should name its class.
+        label_set: with `coverage`: the classes that it may be, the likeliest first.
+        top: with `top`: the likeliest classes and their probabilities, in falling order.
     """
 
     path: str
@@ -31,75 +36,58 @@ class Prediction:
     p_value: float | None = None
     unknown: bool | None = None
     error: str | None = None
-
-    @property
-    def unsure(self) -> bool | None:
-        """With `max_error`: the image looks known, but a person should name its class."""
-        return None
-
-    @property
-    def label_set(self) -> list[str] | None:
-        """With `coverage`: the classes that it may be, the likeliest first."""
-        return None
-
-    @property
-    def top(self) -> dict[str, float] | None:
-        """With `top`: the likeliest classes and their probabilities, in falling order."""
-        return None
-
-    def as_dict(self) -> dict[str, Any]:
-        """The fields, in the order of the command's columns."""
-        return asdict(self)
-
-
-@dataclass(frozen=True)
-class FullPrediction(Prediction):
-    """A Prediction with those further fields that were `asked` for."""
-
     unsure: bool | None = None
     label_set: list[str] | None = None
     top: dict[str, float] | None = None
-    asked: tuple[str, ...] = field(default=(), repr=False)
+    # Columns that an unreadable image has no value for, but shares with the rows beside it.
+    _blank: InitVar[Sequence[str]] = ()
+
+    def __post_init__(self, _blank: Sequence[str]) -> None:
+        object.__setattr__(self, "_blank", _blank)
 
     def as_dict(self) -> dict[str, Any]:
-        names = [one.name for one in fields(Prediction)]
-        return {name: getattr(self, name) for name in (*names, *self.asked)}
+        """The command's columns, in order: the last three only where they were asked for."""
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
+        return {
+            name: value
+            for name, value in values.items()
+            if name not in _ON_REQUEST or value is not None or name in vars(self)["_blank"]
+        }
 
 
-class _Always(NamedTuple, Generic[Array]):
+@dataclass(eq=False)
+class Verdicts(Generic[Array]):
+    """For N images, as tensors or as arrays."""
+
     probabilities: Array  # (N, classes)
-    score: Array  # (N,); higher is stranger
+    score: Array  # (N,); higher is more unknown
     p_value: Array  # (N,)
     unknown: Array  # (N,)
-
-
-class Verdicts(_Always[Array]):
-    """The answers for N images, as tensors or as arrays. It unpacks as the four columns that
-    every model gives."""
-
     unsure: Array | None = None  # (N,)
     label_set: Array | None = None  # (N, classes), true for those in the set
     heat_map: Array | None = None  # (N, rows, columns), a value for each patch
+    features: Array | None = None  # (N, features), to find similar images with
+    reason: Array | None = None  # (N,), what raised the score most
 
     @classmethod
     def of(cls, columns: Mapping[str, Any]) -> "Verdicts[Any]":
-        verdicts = cls(*(columns[name] for name in cls._fields))
-        vars(verdicts).update({k: v for k, v in columns.items() if k not in cls._fields})
-        return verdicts
+        return cls(**columns)
 
     @classmethod
     def joined(cls, batches: Sequence["Verdicts[np.ndarray]"]) -> "Verdicts[np.ndarray]":
         columns = [batch.columns() for batch in batches]
-        return cls.of({name: np.concatenate([one[name] for one in columns]) for name in columns[0]})
+        return Verdicts(
+            **{name: np.concatenate([one[name] for one in columns]) for name in columns[0]}
+        )
 
     def columns(self) -> dict[str, Array]:
-        return {**self._asdict(), **vars(self)}
+        return {name: column for name, column in vars(self).items() if column is not None}
 
     def changed(self, **columns: Array) -> "Verdicts[Array]":
-        return self.of({**self.columns(), **columns})
+        return replace(self, **columns)
 
     def map(self, change: Callable[[Any], Any]) -> "Verdicts[Any]":
-        return self.of({name: change(column) for name, column in self.columns().items()})
+        return Verdicts(**{name: change(column) for name, column in self.columns().items()})
 
     def rows(self, indices: np.ndarray) -> "Verdicts[np.ndarray]":
         return self.map(lambda column: column[indices])
@@ -135,13 +123,10 @@ def predictions(
             score=float(verdicts.score[index]),
             p_value=float(verdicts.p_value[index]),
             unknown=bool(verdicts.unknown[index]),
+            **_further_fields(verdicts, index, classes, top),
         )
-        rows.append(extended(row, _further_fields(verdicts, index, classes, top)))
+        rows.append(row)
     return rows
-
-
-def extended(row: Prediction, further: Mapping[str, Any]) -> Prediction:
-    return FullPrediction(**vars(row), **further, asked=tuple(further)) if further else row
 
 
 def _further_fields(

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from demur.base.errors import UnreadableImageError
 from demur.base.version import VERSION
-from demur.runtime.predictor import Predictor
+from demur.runtime.predictor import Predictor, unreadable_row
 from demur.runtime.verdicts import Prediction
 from demur.server.access import Access, guard
 from demur.server.batcher import Batcher
@@ -47,7 +47,7 @@ def create_app(
 ) -> FastAPI:
     limits, access = limits or Limits(), access or Access()
     batcher, decoders = Batcher(model), Decoders(model.preprocess, limits.pixels)
-    uploads, admitted, watch = Uploads(), 0, Watch(model.false_alarm, model.most_false_alarms)
+    uploads, admitted, watch = Uploads(), 0, Watch(model.false_alarm, model._most_false_alarms)
     figures = Metrics(model.classes, watch, lambda: admitted)
 
     @asynccontextmanager
@@ -69,7 +69,7 @@ def create_app(
             row = found.row
             picture = await decoders.picture(upload, size, found.heat_map) if with_picture else None
         except UnreadableImageError as error:
-            row, picture = model.unreadable(path, str(error)), None
+            row, picture = unreadable_row(model, path, str(error)), None
         watch.see(row)
         figures.count(row)
         return row.as_dict() | ({"picture": picture} if with_picture else {})

@@ -8,27 +8,29 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.datasets.streaming import Batch
-from demur.runtime.predictor import Answer, Predictor
+from demur.runtime.predictor import PredictedImage, Predictor, predicted_batch
 
 
 class _Waiting(NamedTuple):
     path: str
     pixels: np.ndarray
     wants_heat: bool
-    answer: Future[Answer]
+    answer: Future[PredictedImage]
 
 
 class Batcher:
     """It never waits to fill a batch: images gather by themselves while the last batch runs."""
 
     def __init__(self, model: Predictor) -> None:
-        self.model, self.decide = model, model.decider()
-        self.decide_with_heat = model.decider(heat_maps="heat_map" in model.gives)
+        self.model, self.decide = model, model._decider()
+        self.decide_with_heat = model._decider(heat_maps="heat_map" in model._gives)
         self.waiting: queue.SimpleQueue[_Waiting | None] = queue.SimpleQueue()
         self.thread = threading.Thread(target=self._work, name="demur-model", daemon=True)
         self.thread.start()
 
-    def submit(self, path: str, pixels: np.ndarray, wants_heat: bool = False) -> Future[Answer]:
+    def submit(
+        self, path: str, pixels: np.ndarray, wants_heat: bool = False
+    ) -> Future[PredictedImage]:
         self.waiting.put(item := _Waiting(path, pixels, wants_heat, Future()))
         return item.answer
 
@@ -37,7 +39,7 @@ class Batcher:
         self.thread.join()
 
     def _work(self) -> None:
-        size = self.model.batch_size
+        size = self.model._batch_size
         while True:
             items = [self.waiting.get()]
             while len(items) < size and not self.waiting.empty():
@@ -52,7 +54,7 @@ class Batcher:
         try:
             batch = Batch(list(paths), [None] * len(items), np.stack(pixels))
             decide = self.decide_with_heat if any(wants_heat) else self.decide
-            results = self.model.answers_to(batch, decide)
+            results = predicted_batch(self.model, batch, decide)
         except Exception as error:  # these requests fail; the thread must live for the next
             for answer in answers:
                 answer.set_exception(error)

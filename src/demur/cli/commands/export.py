@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from demur.base.errors import DemurError
 from demur.cli import printing
 from demur.cli.arguments import (
     ModelArgument,
@@ -27,6 +26,4 @@ def export(
     """Write one ONNX file that holds the score and the threshold too."""
     from demur.model.model import load
 
-    if output.resolve() == model.resolve():
-        raise DemurError("The ONNX file would replace the model. Give another --output.")
     printing.export_check(output, load(model, device="cpu").export(output, check_on, int8))
