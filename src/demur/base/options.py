@@ -46,7 +46,7 @@ class TrainOptions:
     backbone: str | None = _option(
         "model",
         "shallow, resnet18-cifar, resnet34-cifar, wrn-28-10, densenet-bc-100, dinov2-small, "
-        "dinov2-with-registers-base, siglip-base, a timm name, or a folder of weights. Several "
+        "dinov2-with-registers-base, siglip2-base, a timm name, or a folder of weights. Several "
         "pretrained ones, joined by commas, are frozen side by side.",
     )
     pretrained: bool | None = _option("model", "Whether a timm backbone starts from its weights.")

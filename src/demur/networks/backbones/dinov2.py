@@ -29,6 +29,8 @@ def architecture_for(hidden_size: int, registers: int) -> str:
 def to_timm(weights: dict[str, Tensor], grid: tuple[int, int]) -> dict[str, Tensor]:
     from timm.layers import resample_abs_pos_embed
 
+    # A saved classifier holds the backbone under its family's name.
+    weights = {re.sub(r"^dinov2(_with_registers)?\.", "", key): one for key, one in weights.items()}
     renamed = {}
     for key, tensor in weights.items():
         if "mask_token" in key or ".key." in key or ".value." in key:

@@ -2,35 +2,49 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
 
 from demur.base.errors import DemurError, UnavailableError, first_line, unknown_name
-from demur.base.messages import say
 from demur.networks.backbones import dinov2, siglip, timm_backbone
+from demur.networks.backbones.hub import CONFIG, WEIGHTS, Repository, fetch, weights_in
 
 DEFAULT = "dinov2-small"
 PHOTO_SIDE = 224
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# At the revisions with which docs/results.md was measured, or which were the latest then.
+_DINOV2 = {
+    "dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "dinov2-large": "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
+    "dinov2-with-registers-small": "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
+    "dinov2-with-registers-base": "a1d738ccfa7ae170945f210395d99dde8adb1805",
+    "dinov2-with-registers-large": "e4c89a4e05589de9b3e188688a303d0f3c04d0f3",
+}
+_SIGLIP = {
+    "siglip-base": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "siglip2-base": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+}
 _REPOSITORIES = {
     **{
-        f"dinov2-{kind}{size}": f"facebook/dinov2-{kind}{size}"
-        for kind in ("", "with-registers-")
-        for size in ("small", "base", "large")
+        name: Repository(f"facebook/{name}", revision, licence="apache-2.0")
+        for name, revision in _DINOV2.items()
     },
-    "siglip-base": "google/siglip-base-patch16-224",
-    "siglip2-base": "google/siglip2-base-patch16-224",
+    **{
+        name: Repository(f"google/{name}-patch16-224", revision, "vision_model.", "apache-2.0")
+        for name, revision in _SIGLIP.items()
+    },
 }
 _SET_BY_DEMUR = ("in_chans", "num_classes")
-_WEIGHTS, _CONFIG = "model.safetensors", "config.json"
+_TEXT_SIDE = "text_model."
 
 
 class RefusedError(UnavailableError):
-    """The hub answered, but without these weights."""
+    """Never raised; it goes with its last caller."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +82,7 @@ class TimmSource:
             if self.to_timm is None:
                 # Any number of classes but 0 makes timm drop the file's own head.
                 place = {
-                    "file": str(self.folder / _WEIGHTS),
+                    "file": str(self.folder / WEIGHTS),
                     "custom_load": False,
                     "num_classes": 1,
                 }
@@ -80,12 +94,14 @@ class TimmSource:
                     **arguments,
                 )
             model = timm_backbone.create(self.architecture, arguments)
-            weights = self.to_timm(load_file(self.folder / _WEIGHTS), model.patch_embed.grid_size)
+            weights = self.to_timm(
+                _image_side(weights_in(self.folder)), model.patch_embed.grid_size
+            )
             model.load_state_dict({key: weights[key] for key in model.state_dict()})
             return model
         except (SafetensorError, KeyError, RuntimeError) as error:
             raise DemurError(
-                f"{self.folder / _WEIGHTS} does not hold weights for {self.architecture} at this "
+                f"{weights_in(self.folder)} does not hold weights for {self.architecture} at this "
                 f"size ({first_line(error)})."
             ) from error
 
@@ -102,11 +118,11 @@ def find(
     """`name` is a folder, `dinov2-small` and its kin, a timm name, or a hub `owner/name`."""
     import timm
 
-    if (Path(name) / _CONFIG).exists():
+    if (Path(name) / CONFIG).exists():
         return _from_folder(Path(name), pretrained)
-    short = name.removeprefix("hf-hub:").removeprefix("timm/")
-    if short in _REPOSITORIES or short in _REPOSITORIES.values():
-        return _from_folder(_fetch(_REPOSITORIES.get(short, short), name, download), pretrained)
+    if repository := _named_repository(name):
+        return _from_folder(fetch(repository), pretrained)
+    short = _short(name)
     if ":" not in short and timm.is_model(short):
         if not pretrained:
             return TimmSource(short.partition(".")[0])
@@ -117,48 +133,45 @@ def find(
         if published is None or not published.hf_hub_id:
             raise UnavailableError(f"timm has no weights for '{name}'. Add --no-pretrained.")
         # timm itself downloads no config, so its cache may hold the weights alone.
-        folder = _fetch(published.hf_hub_id, name, download, files=(_WEIGHTS,))
+        folder = fetch(Repository(published.hf_hub_id), (WEIGHTS,))
         return _of_timm(short.partition(".")[0], folder, published.to_dict(), {})
     if Path(name).is_dir():
-        raise DemurError(f"The weights folder {name} needs a {_CONFIG} and a {_WEIGHTS}.")
+        raise DemurError(f"The weights folder {name} needs a {CONFIG} and a {WEIGHTS}.")
     if name.startswith("hf-hub:"):
-        return _from_folder(_fetch(name.removeprefix("hf-hub:"), name, download), pretrained)
+        return _from_folder(fetch(Repository(name.removeprefix("hf-hub:"))), pretrained)
     raise unknown_name("backbone", name, [*other_names, *_REPOSITORIES, *timm.list_models()])
 
 
-def _fetch(
-    repository: str, name: str, download: bool, files: tuple[str, ...] = (_CONFIG, _WEIGHTS)
-) -> Path:
-    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
+def licence_of(name: str) -> str | None:
+    """Of a backbone's pretrained weights, as their publisher states it. None if that is unknown.
 
-    cached = [try_to_load_from_cache(repository, file) for file in files]
-    if all(isinstance(path, str) for path in cached):
-        return Path(str(cached[-1])).parent
-    missing = (
-        f"The weights of '{name}' are not on this machine and could not be downloaded. "
-        f"Copy {_CONFIG} and {_WEIGHTS} from huggingface.co/{repository} into a folder and "
-        "give --backbone FOLDER, or train without them with --recipe scratch."
-    )
-    if not download or constants.HF_HUB_OFFLINE:
-        raise UnavailableError(missing)
-    say(f"Downloading {repository} from huggingface.co.")
-    try:
-        fetched = [hf_hub_download(repository, file) for file in files]
-        return Path(fetched[-1]).parent
-    except GatedRepoError as error:
-        raise RefusedError(
-            f"The weights of '{name}' are gated. Accept the terms at huggingface.co/{repository}, "
-            "and log in with `hf auth login`."
-        ) from error
-    except Exception as error:  # the hub's client lets its HTTP library's errors through
-        if "EntryNotFound" in type(error).__name__ and isinstance(error, HfHubHTTPError):
-            raise RefusedError(
-                f"huggingface.co/{repository} lacks {' or '.join(files)}. demur reads no pickled "
-                "weights, such as a .bin file."
-            ) from error
-        was_answered = any(isinstance(one, HfHubHTTPError) for one in (error, error.__cause__))
-        raise (RefusedError if was_answered else UnavailableError)(missing) from error
+    `name` is as for `find`. Nothing is downloaded.
+    """
+    if repository := _named_repository(name):
+        return repository.licence
+    with suppress(OSError, ValueError, AttributeError):
+        config = json.loads((Path(name) / CONFIG).read_text(encoding="utf-8-sig"))
+        return config.get("pretrained_cfg", config).get("license") or None
+    import timm
+
+    with suppress(RuntimeError):
+        return getattr(timm.get_pretrained_cfg(_short(name)), "license", None) or None
+    return None
+
+
+def _short(name: str) -> str:
+    return name.removeprefix("hf-hub:").removeprefix("timm/")
+
+
+def _named_repository(name: str) -> Repository | None:
+    named = (one for key, one in _REPOSITORIES.items() if _short(name) in (key, one.name))
+    return next(named, None)
+
+
+def _image_side(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as stored:
+        names = [name for name in list(stored.keys()) if not name.startswith(_TEXT_SIDE)]
+        return {name: stored.get_tensor(name) for name in names}
 
 
 def _of_timm(
@@ -176,11 +189,11 @@ def _of_timm(
 
 
 def _from_folder(folder: Path, pretrained: bool) -> TimmSource:
-    if not (folder / _WEIGHTS).is_file():
-        raise DemurError(f"The weights folder {folder} has no {_WEIGHTS}.")
+    if not weights_in(folder).is_file():
+        raise DemurError(f"The weights folder {folder} has no {WEIGHTS}.")
     weights = folder if pretrained else None
     try:
-        config = json.loads((folder / _CONFIG).read_text(encoding="utf-8-sig"))
+        config = json.loads((folder / CONFIG).read_text(encoding="utf-8-sig"))
         if config.get("model_type") in ("dinov2", "dinov2_with_registers"):
             registers = config.get("num_register_tokens", 0)
             architecture = dinov2.architecture_for(config["hidden_size"], registers)
@@ -200,6 +213,4 @@ def _from_folder(folder: Path, pretrained: bool) -> TimmSource:
         published, arguments = config.get("pretrained_cfg", config), config.get("model_args", {})
         return _of_timm(config["architecture"], weights, published, arguments)
     except (json.JSONDecodeError, KeyError, AttributeError) as error:
-        raise DemurError(
-            f"{folder / _CONFIG} describes no timm model, DINOv2 or SigLIP."
-        ) from error
+        raise DemurError(f"{folder / CONFIG} describes no timm model, DINOv2 or SigLIP.") from error
