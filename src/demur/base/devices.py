@@ -1,11 +1,15 @@
 """Choosing a device and a precision."""
 
+import functools
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from demur.base import environment
 from demur.base.errors import DemurError, OutOfMemoryError, unknown_name
 from demur.base.messages import warn
 
@@ -15,7 +19,7 @@ _NO_MEMORY = ("allocate memory", "not enough memory", "bad_alloc", "can't start 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return _best_device()
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -25,9 +29,48 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise DemurError(
             f"There is no device '{name}': PyTorch sees {torch.cuda.device_count()} CUDA GPUs. "
-            "Use --device cpu."
+            f"{_why_no_gpu() or 'Use --device cpu.'}"
         )
+    if device.type == "cuda" and (fault := _lack_of_kernels(device)):
+        raise DemurError(f"{fault} Or use --device cpu.")
     return device
+
+
+def _best_device() -> torch.device:
+    gpu = torch.device("cuda")
+    fault = _lack_of_kernels(gpu) if torch.cuda.is_available() else _why_no_gpu()
+    if fault:
+        _warn_once(f"Running on the CPU. {fault}")
+    return gpu if torch.cuda.is_available() and not fault else torch.device("cpu")
+
+
+def _lack_of_kernels(device: torch.device) -> str | None:
+    """CUDA runs a kernel on every GPU that is at least as new as the one it was built for."""
+    built = [int(n) for name in torch.cuda.get_arch_list() for n in re.findall(r"_(\d+)", name)]
+    if not built:  # as with AMD's builds, whose names are gfx942 and the like
+        return None
+    major, minor = torch.cuda.get_device_capability(device)
+    if 10 * major + minor >= min(built):
+        return None
+    return (
+        f"This PyTorch has no kernels for the {torch.cuda.get_device_name(device)} (compute "
+        f"capability {major}.{minor}). Install a build for an older CUDA from pytorch.org."
+    )
+
+
+def _why_no_gpu() -> str | None:
+    """For a machine with NVIDIA's driver whose user has not hidden the GPUs."""
+    is_hidden = environment.is_defined("CUDA_VISIBLE_DEVICES")
+    if torch.cuda.is_available() or is_hidden or not shutil.which("nvidia-smi"):
+        return None
+    if torch.version.cuda is None:
+        return "This PyTorch was built without CUDA. Install a CUDA build from pytorch.org."
+    return f"PyTorch cannot use the GPU; its driver may be too old for CUDA {torch.version.cuda}."
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warn(message)
 
 
 def has_native_bf16(device: torch.device) -> bool:

@@ -16,6 +16,7 @@ VARIABLES = {
     "OMP_WAIT_POLICY": "Whether idle threads spin. If set, GOMP_SPINCOUNT is left alone.",
     "GOMP_SPINCOUNT": "How long an idle thread spins.",
     "ORT_DISABLE_TELEMETRY": "demur sets it to 1 before it imports ONNX Runtime.",
+    "CUDA_VISIBLE_DEVICES": "The GPUs that PyTorch may use.",
     "RANK": "Set by torchrun: this process's number.",
     "LOCAL_RANK": "Set by torchrun: its number on this machine.",
     "WORLD_SIZE": "Set by torchrun: the number of processes.",
@@ -31,6 +32,11 @@ def text(name: str) -> str | None:
 def path(name: str) -> Path | None:
     given = text(name)
     return None if given is None else Path(given).expanduser()
+
+
+def is_defined(name: str) -> bool:
+    """Even as the empty string."""
+    return text(name) is not None or name in os.environ
 
 
 def is_on(name: str) -> bool:
