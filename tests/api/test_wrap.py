@@ -63,7 +63,7 @@ def test_it_keeps_the_networks_answers_and_adds_unknown(theirs):
 
 def test_it_loads_with_its_network_and_exports(theirs, tmp_path, run):
     model, path = wrapped(theirs, layer="body", score="knn"), tmp_path / "m.demur"
-    assert model.parts.detector.bank.shape == (120, 8)
+    assert model.embed(NEW[0]).shape == (30, 8)
     model.save(path)
     assert demur.load(path, network=Theirs()).predict(NEW[0]) == model.predict(NEW[0])
     with pytest.raises(DemurError, match="network=your_network"):
@@ -76,17 +76,50 @@ def test_it_loads_with_its_network_and_exports(theirs, tmp_path, run):
 
 def test_a_timm_network_loads_by_itself_unless_it_was_altered(tmp_path, capsys):
     network = timm.create_model("test_resnet", num_classes=3)
-    (model := demur.wrap(network, DATA, size=32)).save(tmp_path / "m.demur")
-    assert "If the network trained on them" in capsys.readouterr().err
+    (model := demur.wrap(network, DATA, size=32, unseen=True)).save(tmp_path / "m.demur")
+    assert "Were its weights loaded?" in capsys.readouterr().err
     assert demur.load(tmp_path / "m.demur").predict(NEW[0]) == model.predict(NEW[0])
     network.act1 = nn.Tanh()
-    assert demur.wrap(network, DATA, size=32).info()["backbone"] == "custom"
+    assert demur.wrap(network, DATA, size=32, unseen=True).info()["backbone"] == "custom"
 
 
-def test_classes_follow_the_networks_order(theirs, photos, capsys):
-    assert wrapped(theirs, classes=["1", "2", "0"]).info()["accuracy"] == 0
-    assert "Check classes=" in capsys.readouterr().err
-    assert demur.wrap(theirs, photos).classes == ["blue", "green", "red"]
+def test_a_class_order_that_its_answers_deny_stops_the_call(theirs, photos):
+    with pytest.raises(DemurError, match=r"100% with classes=\['0', '1', '2'\]"):
+        wrapped(theirs, classes=["1", "2", "0"])
+    assert wrapped(theirs, classes=["1", "2", "0"], check=False).info()["accuracy"] == 0
+    model = demur.wrap(theirs, photos, mean=0.5, std=0.2, unseen=True)
+    assert model.classes == ["blue", "green", "red"]
+
+
+def test_the_threshold_never_rests_on_images_that_it_trained_on(theirs):
+    with pytest.raises(DemurError, match=r"held_out=.*unseen=True"):
+        wrapped(theirs, held_out=None)
+    with pytest.raises(DemurError, match="Every held-out image is a copy"):
+        wrapped(theirs, held_out=DATA)
+    mixed = tuple(np.concatenate(columns) for columns in zip(HELD, DATA, strict=True))
+    assert wrapped(theirs, held_out=mixed).threshold == wrapped(theirs).threshold
+
+
+def test_a_network_that_gets_other_pixels_than_in_training_stops_the_call(tmp_path):
+    data = greys(tmp_path, {"a": 50, "b": 120, "c": 200})
+    network = by_brightness([2 * level - 255 for level in (50, 120, 200)])
+    with pytest.raises(DemurError, match=r"33% .* 100% with mean="):
+        demur.wrap(network, data, unseen=True)
+    with pytest.raises(DemurError, match="near chance"):
+        demur.wrap(network, data, unseen=True, mean=-5, std=1)
+    assert demur.wrap(network, data, unseen=True, mean=0.5, std=0.5).info()["accuracy"] == 1
+
+
+def test_mirrored_views_are_used_only_where_they_keep_the_class(theirs):
+    images, labels = np.random.default_rng(0).integers(0, 60, (80, 16, 16), np.uint8), [0, 1] * 40
+    images[0::2, :, :8] += 150
+    images[1::2, :, 8:] += 150
+    network = nn.Sequential(nn.Flatten(), nn.Linear(256, 2, bias=False))
+    left = torch.tensor([0.1] * 8 + [-0.1] * 8).repeat(16)
+    network[1].weight.data = torch.stack([left, -left])
+    info = demur.wrap(network, (images, labels), unseen=True).info()
+    assert (info["options"]["flips"], info["accuracy"]) == (False, 1)
+    assert wrapped(theirs).info()["options"]["flips"] is True
 
 
 @pytest.mark.parametrize(
@@ -193,7 +226,9 @@ def test_a_grey_network_with_one_output(tmp_path, ending):
     network = nn.Sequential(*by_brightness([200]), ending)
     network[1].weight.data.fill_(10 / 64)
     network[1].bias.data.fill_(-5)
-    model = demur.wrap(network, greys(tmp_path, {"bad": 50, "good": 200}), mean=0, std=1)
+    model = demur.wrap(
+        network, greys(tmp_path, {"bad": 50, "good": 200}), mean=0, std=1, unseen=True
+    )
     logit = 10 * 150 / 255 - 5
     (row,) = model.predict(np.full((8, 8), 150, np.uint8))
     assert row.best_guess == "good"
@@ -203,25 +238,27 @@ def test_a_grey_network_with_one_output(tmp_path, ending):
 def test_the_networks_own_names_are_taken(tmp_path, capsys):
     network, data = by_brightness([200, 50, 120]), greys(tmp_path, {"a": 50, "b": 120, "c": 200})
     with pytest.raises(DemurError, match=r"100% with classes=\['c', 'a', 'b'\]"):
-        demur.wrap(network, data)
+        demur.wrap(network, data, unseen=True)
     network.config = SimpleNamespace(id2label={2: "b", 0: "c", 1: "a"})
-    assert demur.wrap(network, data).classes == ["c", "a", "b"]
+    assert demur.wrap(network, data, unseen=True).classes == ["c", "a", "b"]
     network = by_brightness([50, 120, 200])
     network.class_to_idx = {"x": 0, "y": 1, "z": 2}
-    assert demur.wrap(network, data).classes == ["a", "b", "c"]
+    assert demur.wrap(network, data, unseen=True).classes == ["a", "b", "c"]
     assert "class_to_idx ('x', 'y', 'z') does not name" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("order", [["1", "2", "10"], ["1", "10", "2"]])
 def test_numbered_classes_take_the_order_that_fits(tmp_path, order):
     data = greys(tmp_path, dict(zip(order, [50, 120, 200], strict=True)))
-    model = demur.wrap(by_brightness([50, 120, 200]), data)
+    model = demur.wrap(by_brightness([50, 120, 200]), data, unseen=True)
     assert (model.classes, model.info()["accuracy"]) == (order, 1)
 
 
 def test_deep_images_reach_it_on_the_scale_given(theirs):
     deep = (DATA[0].astype(np.uint16) * 4, DATA[1])
-    model = demur.wrap(theirs, deep, mean=0.5, std=0.2, levels=(0, 1020))
+    with pytest.raises(DemurError, match="Give levels="):
+        demur.wrap(theirs, deep, mean=0.5, std=0.2, unseen=True)
+    model = demur.wrap(theirs, deep, mean=0.5, std=0.2, levels=(0, 1020), unseen=True)
     assert np.array_equal(model.parts.preprocess(deep[0][0]), DATA[0][0])
 
 

@@ -8,14 +8,13 @@ from scipy.optimize import linear_sum_assignment
 from torch import nn
 
 from demur.base.errors import DemurError
-from demur.base.messages import say, warn
+from demur.base.messages import say
 from demur.base.text import canonical, listing, natural_key
 from demur.datasets.dataset import Dataset
 from demur.datasets.labels import positions_among
 
 _LEAST_IMAGES = 10
-_PLAINLY_RIGHT, _PLAINLY_WRONG = 0.9, 0.1
-_SURE = 0.7  # an untrained network can tell easy classes apart by chance, but is not sure of them
+_LEAST_LEAD = 0.2  # of the likeliest class over chance, in a network that has been trained
 
 
 def declared_names(
@@ -26,19 +25,17 @@ def declared_names(
         names = _in_order(classes)
         if len(set(names)) < len(names):
             raise DemurError("classes= names a class twice.")
-        if strangers := dataset.classes_not_among(names):
-            raise DemurError(
-                f"The data has classes that are not in classes=: {listing(strangers)}."
-            )
+        if others := dataset.classes_not_among(names):
+            raise DemurError(f"The data has classes that are not in classes=: {listing(others)}.")
         return names
     for attribute, names in _own_names(network).items():
         if not dataset.classes_not_among(names) and len(set(names)) == len(names):
             say(f"The classes are in the order of the network's {attribute}.")
             return names
         if not (names[0] == "LABEL_0" or all(name.isdecimal() for name in dataset.classes)):
-            warn(
+            say(
                 f"The network's {attribute} ({listing(names, 4)}) does not name the data's classes "
-                f"({listing(list(dataset.classes), 4)}). Give classes=, in its outputs' order."
+                f"({listing(list(dataset.classes), 4)}), so its answers must bear their order out."
             )
     return None
 
@@ -47,6 +44,11 @@ def usual_order(dataset: Dataset) -> list[str]:
     """As the data declares it; or, for files, as torchvision's ImageFolder sorts them."""
     is_files = not isinstance(dataset.items, np.ndarray) and dataset.origin is not None
     return sorted(dataset.classes) if is_files and not dataset.is_ordered else list(dataset.classes)
+
+
+def is_undecided(probabilities: np.ndarray) -> bool:
+    """An untrained network can tell easy classes apart by luck, but hardly favours any."""
+    return bool(probabilities.max(axis=1).mean() < 1 / probabilities.shape[1] + _LEAST_LEAD)
 
 
 def checked_order(
@@ -73,22 +75,16 @@ def checked_order(
         before, after = shares(order)
         is_as_good = counts[unmoved, order].sum() >= 0.95 * counts[unmoved, best].sum()
         if is_as_good and after >= max(0.6, 3 * before):
-            warn(
-                f"The network's outputs fit the class order {listing(other, 12)}, so that was "
-                "taken. Give classes= to set it yourself."
-            )
+            say(f"The network's answers fit the class order {listing(other, 12)}.")
             return other
     before, after = shares(best)
-    if after >= max(0.6, 3 * before):
-        message = (
+    if after >= max(0.6, 3 * before) and not is_undecided(probabilities):
+        raise DemurError(
             f"The class order does not fit the network: it names {before:.0%} of the affected "
             f"images correctly, and would name {after:.0%} with "
-            f"classes={[names[index] for index in best]}. Check classes= against its training."
+            f"classes={[names[index] for index in best]}. Check classes= against its training. "
+            "If they are right, give check=False."
         )
-        is_plain = after >= _PLAINLY_RIGHT and before <= _PLAINLY_WRONG
-        if is_plain and not is_declared and probabilities.max(axis=1).mean() >= _SURE:
-            raise DemurError(message)
-        warn(message)
     return names
 
 

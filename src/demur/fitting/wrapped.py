@@ -7,15 +7,18 @@ import numpy as np
 import torch
 from torch import nn
 
+from demur.augment.fixed_views import PLAIN, View
 from demur.base.errors import DemurError
 from demur.base.messages import warn
 from demur.datasets.store import DecodedImages
 from demur.features.outputs import Needs
+from demur.fitting.class_order import is_undecided
 from demur.fitting.detectors import fit_detectors
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.near_copies import with_near_copies_grouped
 from demur.fitting.strategy import FitResult
+from demur.networks.backbones.pretrained import IMAGENET_MEAN, IMAGENET_STD
 from demur.networks.network import NetworkSpec
 from demur.networks.wrap import probing, wrapped
 from demur.networks.wrap.copying import own_copy, unwrapped
@@ -23,15 +26,17 @@ from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
 
 _RECORD = {"recipe": "wrapped", "why": "The network was trained elsewhere.", "pretrained": False}
+_USUAL_SCALINGS = ((IMAGENET_MEAN, IMAGENET_STD), ((0.5,), (0.5,)), ((0.0,), (1 / 255,)))
+_CLEAR_CHANGE = 0.2  # of a share of images; over twice its standard error on 30 of them
 
 
 class WrappedStrategy:
     refits_quickly = False
 
-    def __init__(self, network: nn.Module, spec: NetworkSpec, score: str, flips: bool) -> None:
+    def __init__(self, network: nn.Module, spec: NetworkSpec, score: str) -> None:
         self.classifier, self.score = _wrapped(network, spec), score
-        self.views = TestViews.of(spec.size, flips)
-        needs = make_detector(score, self.views, [self.classifier]).needs  # before any decoding
+        views = TestViews.of(spec.size)
+        needs = make_detector(score, views, [self.classifier]).needs  # before any decoding
         looks_inside = any(part.layers or part.gram_orders for part in needs.flat())
         if looks_inside and self.classifier.reading.needs_two_images:
             raise DemurError(
@@ -39,18 +44,69 @@ class WrappedStrategy:
                 "Use flatten(1) in place of squeeze()."
             )
 
-    def probabilities(self, images: DecodedImages, device: torch.device) -> np.ndarray:
+    def probabilities(
+        self, images: DecodedImages, device: torch.device, view: View = PLAIN
+    ) -> np.ndarray:
         """The network's own, (images, classes)."""
-        outputs = Extractor([self.classifier.to(device)]).all(images, Needs(), "Checking classes")
-        return outputs.logits.softmax(dim=1).cpu().numpy()
+        return _probabilities(self.classifier, images, device, view)
+
+    def check_scaling(self, images: DecodedImages, device: torch.device) -> None:
+        """For a network that was given no mean and std: would another usual pair suit it?"""
+        spec = self.classifier.spec
+        accuracy = np.mean(self.probabilities(images, device).argmax(1) == images.labels)
+        if accuracy + _CLEAR_CHANGE > 1:
+            return
+        for mean, std in _USUAL_SCALINGS:
+            channels = len(spec.mean)
+            scaled = replace(
+                spec, mean=_for_channels(mean, channels), std=_for_channels(std, channels)
+            )
+            other = wrapped.Wrapped(scaled, self.classifier.network).eval()
+            answers = _probabilities(other, images, device)
+            better = np.mean(answers.argmax(1) == images.labels)
+            if better >= max(0.6, accuracy + _CLEAR_CHANGE) and not is_undecided(answers):
+                raise DemurError(
+                    f"The network names {accuracy:.0%} of these images correctly on pixels from 0 "
+                    f"to 1, and {better:.0%} with mean={mean}, std={std}. Give the mean= and std= "
+                    "that it was trained with."
+                )
+
+    def check_accuracy(self, images: DecodedImages, device: torch.device) -> None:
+        answers = self.probabilities(images, device)
+        accuracy = np.mean(answers.argmax(1) == images.labels)
+        if accuracy >= min(1.5 / answers.shape[1], 0.6):
+            return
+        found = f"The network names only {accuracy:.0%} of these images correctly"
+        if not is_undecided(answers):
+            raise DemurError(
+                f"{found}, which is near chance. Check classes=, size=, mean= and std= against "
+                "how it was trained. If they are right, give check=False."
+            )
+        warn(f"{found}, and favours no class, as before training. Were its weights loaded?")
+
+    def survives_mirroring(self, images: DecodedImages, device: torch.device) -> bool:
+        """Whether every class is named about as well in a mirror."""
+        plain, mirrored = (
+            self.probabilities(images, device, view).argmax(1) == images.labels
+            for view in (PLAIN, View(mirror=True))
+        )
+        lost = np.bincount(images.labels, plain.astype(float) - mirrored)
+        return bool(np.all(lost <= _CLEAR_CHANGE * np.bincount(images.labels)))
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
         inputs = with_near_copies_grouped(inputs, describe=None)
         extractor, split = Extractor([self.classifier.to(inputs.device)]), inputs.held_out_split()
-        fitted = fit_detectors(extractor, [self.score], self.views, split, inputs.options)
-        result = FitResult(inputs, extractor, split, fitted[self.score], _RECORD)
-        _warn_if_near_chance(result.held_out.guess == split.calibrate.labels, len(inputs.classes))
-        return result
+        views = TestViews.of(self.classifier.spec.size, bool(inputs.options.flips))
+        fitted = fit_detectors(extractor, [self.score], views, split, inputs.options)
+        return FitResult(inputs, extractor, split, fitted[self.score], _RECORD)
+
+
+def _probabilities(
+    classifier: wrapped.Wrapped, images: DecodedImages, device: torch.device, view: View = PLAIN
+) -> np.ndarray:
+    extractor = Extractor([classifier.to(device)])
+    outputs = extractor.all(images, Needs(views=(view,)), "Checking the network")
+    return outputs.at(view).logits.softmax(dim=1).cpu().numpy()
 
 
 def _wrapped(network: nn.Module, spec: NetworkSpec) -> wrapped.Wrapped:
@@ -75,11 +131,3 @@ def _wrapped(network: nn.Module, spec: NetworkSpec) -> wrapped.Wrapped:
 
 def _for_channels(values: tuple[float, ...], channels: int) -> tuple[float, ...]:
     return values if len(values) == channels else (sum(values) / len(values),) * channels
-
-
-def _warn_if_near_chance(correct: np.ndarray, classes: int) -> None:
-    if correct.mean() < min(1.5 / classes, 0.6):
-        warn(
-            f"The network names only {correct.mean():.0%} of these images correctly. Check "
-            "classes=, size=, mean= and std= against how it was trained."
-        )
