@@ -54,7 +54,7 @@ def test_all_scores(model, frozen_file, photos, others):
 def test_training_data_that_moved_is_asked_for(tmp_path, others):
     model = demur.train(write_classes(tmp_path / "a", 20), **{**TINY, "epochs": 1})
     moved = (tmp_path / "a").rename(tmp_path / "b")
-    with pytest.raises(DemurError, match="give --fit"):
+    with pytest.raises(DemurError, match="give fit="):
         demur.evaluate(model, moved, others, score="knn")
     assert list(demur.evaluate(model, moved, others, score="knn", fit=moved)["scores"]) == ["knn"]
 

@@ -7,7 +7,7 @@ from support import tinted, write_classes
 from demur.calibration import splits
 from demur.datasets import store, streaming
 from demur.datasets.dataset import Dataset
-from demur.datasets.sources import open_labelled
+from demur.datasets.resolve import resolve
 from demur.datasets.store import decode_all
 from demur.images.decode import Preprocess
 
@@ -64,23 +64,19 @@ def test_a_sample_does_not_undo_the_users_shuffle(seed):
     assert 400 < np.mean(sampled % 1000) < 600  # the first hundred of each class would give 50
 
 
-@pytest.mark.parametrize(("shuffle_seed", "is_undone"), [(3, True), (4, False), (None, False)])
-def test_a_split_that_undoes_the_users_shuffle_warns(capsys, shuffle_seed, is_undone):
-    images, labels = tinted(60)
-    order = np.arange(180)
-    if shuffle_seed is not None:
-        order = np.random.default_rng(shuffle_seed).permutation(180)
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_a_split_does_not_undo_a_shuffle_with_the_same_seed(seed):
+    images, labels = tinted(200)
+    order = np.random.default_rng(seed).permutation(600)
     everything = stored(images[order], labels[order])
-    splits.hold_out(everything, 19, "random", 3)
-    assert ("another --seed" in capsys.readouterr().err) == is_undone
-    splits.folds(everything, "random", 3)
-    assert ("another --seed" in capsys.readouterr().err) == is_undone
-    splits.folds(everything, "ordered", 3)
-    assert not capsys.readouterr().err
+    held = splits.hold_out(everything, 19, "random", seed).calibrate.rows
+    last_fold = np.flatnonzero(splits.folds(everything, "random", seed) == 4)
+    for rows in (held, last_fold):
+        assert 70 < np.mean(order[rows] % 200) < 130  # the last fifth of each class gives 180
 
 
 def test_a_large_set_is_decoded_once_into_a_mapped_file(tmp_path, monkeypatch):
-    dataset, preprocess = open_labelled(write_classes(tmp_path, 5), "train"), Preprocess(12, 12)
+    dataset, preprocess = resolve(write_classes(tmp_path, 5)).labelled("train"), Preprocess(12, 12)
     (tmp_path / "red/2.png").write_bytes(b"")
     expected = decode_all(dataset, preprocess)
     monkeypatch.setattr(store, "MAX_BYTES_IN_MEMORY", 0)

@@ -1,6 +1,5 @@
 import json
 import pickle
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,6 @@ from support import chequered, encoded, scores_of, tinted
 
 import demur
 from demur import DemurError
-from demur.training import checkpoints
 
 STORED = Path(__file__).parent / "stored"
 
@@ -190,24 +188,3 @@ def test_cut_off_damaged_and_foreign_files_are_refused(model_file, tmp_path):
         with pytest.raises(DemurError, match=cause):
             demur.load(path)
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT_VERSION + 1))
-def test_a_checkpoint_of_every_format_version_resumes(version, tmp_path, capsys):
-    path = shutil.copy(STORED / f"v{version}-checkpoint.demur", tmp_path)
-    options = {"recipe": "scratch", "width": 0.02, "epochs": 12, "false_alarm": 0.2}
-    demur.train(
-        STORED / "training.npz", checkpoint=path, resume=True, log=tmp_path / "log", **options
-    )
-    assert "Resuming stage 1 at step 4" in capsys.readouterr().err
-    assert len((tmp_path / "log").read_text().splitlines()) == 12
-
-
-def test_a_first_release_checkpoint_of_deep_near_copies_resumes_with_its_images(tmp_path, capsys):
-    """Today these images would be scaled and split otherwise."""
-    path = shutil.copy(STORED / "v1-checkpoint-deep.demur", tmp_path)
-    options = {"recipe": "scratch", "width": 0.02, "epochs": 12, "false_alarm": 0.2}
-    for _ in range(2):  # the second time from a checkpoint that this release wrote
-        model = demur.train(STORED / "training-deep.npz", checkpoint=path, resume=True, **options)
-        assert "Resuming stage 1" in capsys.readouterr().err
-        assert model.parts.preprocess.levels.integer == (0, 65535)

@@ -1,20 +1,21 @@
 """A new threshold and temperature from known images, without training."""
 
 from dataclasses import replace
+from typing import Unpack
 
 import numpy as np
 
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
+from demur.base.keywords import DataKwargs, data_keywords, listing_options
 from demur.base.messages import say, warn
 from demur.base.options import check_rate
-from demur.base.text import listing, reading_as
+from demur.base.text import listing
 from demur.calibration.abstention import USUAL_CONFIDENCE
 from demur.calibration.conformal import images_needed
 from demur.calibration.temperature import fit_temperature
-from demur.datasets import good_images
-from demur.datasets.sources import Data, open_perhaps_labelled
+from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import DecodedImages, decode_all
 from demur.fitting.features import Extractor
 from demur.fitting.near_copies import with_copies_grouped
@@ -26,6 +27,7 @@ from demur.model.model import Model, as_model
 from demur.model.state import ModelState
 
 
+@listing_options
 @sparing_the_host()
 def calibrate(
     model: Model | PathLike,
@@ -36,8 +38,7 @@ def calibrate(
     confidence: float | None = None,
     max_error: float | None = None,
     coverage: float | None = None,
-    data_root: str | None = None,
-    encoding: str | None = None,
+    **options: Unpack[DataKwargs],
 ) -> Model:
     """A new Model, calibrated on known images that the old one was not trained on.
 
@@ -51,13 +52,12 @@ def calibrate(
         confidence: make the rate hold for this one set of images with this probability, rather
             than on average over such sets. It is also `max_error`'s, in place of 0.9.
         max_error, coverage: as for `train`; by default the model's.
-        data_root: where benchmark sets lie.
-        encoding: of tables, if not detected.
     """
     model = as_model(model)
     state = model.parts
     promises = _promises(state, false_alarm, max_error, coverage, confidence)
-    rate, images = promises.false_alarm, _usable(_opened(data, state, data_root, encoding), state)
+    dataset = resolve(data, DataOptions(**data_keywords(options)), state.classes).read("val")
+    rate, images = promises.false_alarm, _usable(decode_all(dataset, state.preprocess), state)
     is_labelled = images.dataset.labels is not None
     if len(images) < (needed := images_needed(rate, confidence)):
         raise DemurError(
@@ -128,17 +128,6 @@ def _check_without_labels(model: Model, asks_for_promises: bool) -> None:
     say("The images have no labels, so they set the threshold alone. All must be known ones.")
     if {"unsure", "label_set"} & set(model.gives):
         warn("--max-error and --coverage stay as they were set, and may not hold on these images.")
-
-
-def _opened(
-    data: Data, state: ModelState, data_root: str | None, encoding: str | None
-) -> DecodedImages:
-    with reading_as(encoding):
-        if state.is_one_class:
-            dataset = good_images.open_for(state.classes[0], data, "val", data_root)
-        else:
-            dataset = open_perhaps_labelled(data, "val", data_root, classes=state.classes)
-    return decode_all(dataset, state.preprocess)
 
 
 def _usable(images: DecodedImages, state: ModelState) -> DecodedImages:

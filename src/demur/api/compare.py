@@ -1,7 +1,7 @@
 """Whether a retrained model is better or worse."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -10,29 +10,29 @@ from demur.api.load import load
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
+from demur.base.keywords import DataKwargs, data_keywords, listing_options
 from demur.base.messages import warn
 from demur.base.progress import progress
-from demur.base.text import listing, reading_as
+from demur.base.text import listing
 from demur.datasets.dataset import Dataset
-from demur.datasets.good_images import open_to_test
 from demur.datasets.labels import positions_among
-from demur.datasets.sources import Data, open_named
+from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import pixel_keys
 from demur.datasets.streaming import decoded_batches
+from demur.datasets.unlabelled import named_sets
 from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model
 from demur.runtime.predictor import Predictor
 
 
+@listing_options
 @sparing_the_host()
 def compare(
     old: Predictor | PathLike,
     new: Predictor | PathLike,
     known: Data,
     unknown: Mapping[str, Data] | Sequence[Data] | Data = (),
-    *,
-    data_root: str | None = None,
-    encoding: str | None = None,
+    **options: Unpack[DataKwargs],
 ) -> Figures:
     """Run both models on the same images, and say what differs by more than chance.
 
@@ -40,8 +40,6 @@ def compare(
         old, new: models, or their files; exported ones too. Their classes may differ.
         known: labelled DATA. Images of a class that neither model has count as unknown.
         unknown: DATA of other things, as for `evaluate`.
-        data_root: where benchmark sets lie.
-        encoding: of tables, if not detected.
 
     Returns:
         The figures of `demur compare --json`.
@@ -49,9 +47,9 @@ def compare(
     old, new = (one if isinstance(one, Predictor) else load(one) for one in (old, new))
     is_added = positions_among(new.classes, old.classes) < 0
     classes = [*old.classes, *np.array(new.classes, dtype=object)[is_added]]
-    with reading_as(encoding):
-        known_set = open_to_test(classes, known, data_root)
-        sets = [known_set, *open_named(unknown, data_root).values()]
+    reading = DataOptions(**data_keywords(options))
+    known_set = resolve(known, reading, classes).labelled("test")
+    sets = [known_set, *named_sets(unknown, reading).values()]
     paths = [dataset.path(row) for dataset in sets for row in range(len(dataset))]
     truth = np.full(len(paths), -1)
     truth[: len(known_set)] = known_set.labels_among(classes)

@@ -1,20 +1,22 @@
 """Measuring a model on known and unknown images."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from demur.analysis.pixels import PixelCounts, masks_of, pixel_counts
 from demur.base.devices import explaining_out_of_memory
 from demur.base.errors import DemurError
-from demur.base.files import PathLike, check_writable
+from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
+from demur.base.keywords import DataKwargs, data_keywords, listing_options
 from demur.base.messages import warn
-from demur.base.text import listing, reading_as
-from demur.datasets.good_images import open_to_test
-from demur.datasets.sources import Data, open_named
+from demur.base.outputs import check_outputs
+from demur.base.text import listing
+from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import DecodedImages, decode_all
+from demur.datasets.unlabelled import named_sets
 from demur.fitting import refit
 from demur.fitting.features import Extractor, Judgements
 from demur.metrics.records import (
@@ -31,6 +33,7 @@ from demur.runtime.verdicts import Verdicts
 _FEWER = "Ask for fewer scores at once"
 
 
+@listing_options
 @sparing_the_host()
 def evaluate(
     model: Model | PathLike,
@@ -41,8 +44,7 @@ def evaluate(
     fit: Data = None,
     false_alarm: float | None = None,
     report: PathLike | None = None,
-    data_root: str | None = None,
-    encoding: str | None = None,
+    **options: Unpack[DataKwargs],
 ) -> Figures:
     """Measure accuracy, calibration and detection.
 
@@ -55,8 +57,6 @@ def evaluate(
         fit: the DATA to fit those on; by default the training data that the model recorded.
         false_alarm: in place of the model's rate.
         report: where to write an HTML report.
-        data_root: where benchmark sets lie.
-        encoding: of tables, if not detected.
 
     Returns:
         The figures of `demur evaluate --json`.
@@ -64,11 +64,11 @@ def evaluate(
     model = as_model(model)
     state = model.parts
     own, rule = state.score, state.rule.at_rate(false_alarm, state.classes)
-    check_writable(report)
+    check_outputs(report=report)
     names = refit.names_for(state, score)
-    with reading_as(encoding):
-        known_set = open_to_test(state.classes, known, data_root)
-        unknown_sets = open_named(unknown, data_root)
+    reading = DataOptions(**data_keywords(options))
+    known_set = resolve(known, reading, state.classes).labelled("test")
+    unknown_sets = named_sets(unknown, reading)
     if (known_set.labels_among(state.classes) < 0).all():
         raise DemurError(
             f"None of the known set's classes ({listing(list(known_set.classes))}) is one of "
@@ -78,7 +78,7 @@ def evaluate(
     extractor, rules = Extractor.of(model), {own: rule}
     with explaining_out_of_memory(f"{_FEWER}, or use --device cpu.", on_cpu=f"{_FEWER}."):
         if others := [name for name in names if name != own]:
-            training = refit.training_images(state, fit, data_root)
+            training = refit.training_images(state, fit, reading.data_root)
             rules |= refit.fit_scores(state, extractor, others, training, rule.false_alarm)
         everything = decode_all(known_set, state.preprocess)
         sets = {name: decode_all(one, state.preprocess) for name, one in unknown_sets.items()}
@@ -127,7 +127,7 @@ def evaluate(
     if report is not None:
         from demur.report.gathering import report_evaluation
 
-        sources, pixel_auroc = (fit, data_root), figures.get("pixel_auroc")
+        sources, pixel_auroc = (fit, reading.data_root), figures.get("pixel_auroc")
         report_evaluation(
             report, model, extractor, judged_known, judged, rule, sources, pixel_auroc
         )

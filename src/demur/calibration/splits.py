@@ -15,8 +15,9 @@ FOLDS = 5
 LEAST_TUNE = 5
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 2000
-_SAMPLE_SEED = 0x5A3F1E  # not a number that users shuffle with; see _warn_if_unshuffled
-_FAR_FEWER_RUNS = 20
+# Added to every seed. Sorting by the permutation of a seed that people use, such as 0 or 42, would
+# undo their own shuffle with it, and split the images in their earlier order.
+SEED_OFFSET = 0x5A3F1E
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,27 @@ class Split:
     def is_cross_fitted(self) -> bool:
         """The same images fit and tune, each scored by a fold that left it out."""
         return self.tune is self.fit
+
+    @property
+    def is_exact(self) -> bool:
+        return self.calibrate is not self.fit
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The rows of `calibrate` that a promise rests on."""
+        return np.arange(len(self.calibrate))
+
+
+class HeldOutSplit(Split):
+    """Three sets that share no image, so that the false-alarm rate is a guarantee."""
+
+
+class CrossFitSplit(Split):
+    """The same images fit and tune, each scored by a fold that left it out."""
+
+    @classmethod
+    def of(cls, fit: DecodedImages, validation: DecodedImages | None = None) -> "CrossFitSplit":
+        return cls(fit, fit, fit if validation is None else validation)
 
 
 def units(store: DecodedImages, *further: np.ndarray) -> np.ndarray:
@@ -89,7 +111,7 @@ def split_held_out(
             "each class keeps one. Add images or groups, or raise the false-alarm rate."
         )
     calibrate = np.setdiff1d(np.arange(len(held)), tune)
-    return Split(fit, held.subset(np.sort(tune)), held.subset(calibrate))
+    return HeldOutSplit(fit, held.subset(np.sort(tune)), held.subset(calibrate))
 
 
 def without_overlap(train: DecodedImages, held: DecodedImages) -> DecodedImages:
@@ -117,7 +139,7 @@ def folds(store: DecodedImages, order: str, seed: int) -> np.ndarray:
     return np.unique(fold, return_inverse=True)[1][unit]
 
 
-def spread_sample(labels: np.ndarray, most: int, seed: int = _SAMPLE_SEED) -> np.ndarray:
+def spread_sample(labels: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
     """At most `most` indices in the classes' own proportions, with every class among them."""
     if len(labels) <= most:
         return np.arange(len(labels))
@@ -145,22 +167,11 @@ def _positions(
 ) -> np.ndarray:
     """Where each unit lies within its class, from 0 to 1: any run of these is stratified."""
     first = np.unique(unit, return_index=True)[1]
-    keys = first if order == "ordered" else np.random.default_rng(seed).permutation(len(first))
-    _warn_if_unshuffled(labels[first], keys, seed)
+    random = np.random.default_rng((seed + SEED_OFFSET) % 2**32)
+    keys = first if order == "ordered" else random.permutation(len(first))
     ranked = np.lexsort((keys, labels[first]))
     classes = labels[first][ranked]
     rank = np.arange(len(first)) - np.searchsorted(classes, classes)
     positions = np.empty(len(first))
     positions[ranked] = (rank + offset) / np.bincount(classes)[classes]
     return positions
-
-
-def _warn_if_unshuffled(labels: np.ndarray, keys: np.ndarray, seed: int) -> None:
-    """Sorting by a seed's permutation undoes a shuffle with that seed: the classes fall back
-    into runs. The draw stays as it is, since a checkpoint must resume on the same split."""
-    changes, after = (np.count_nonzero(np.diff(one)) for one in (labels, labels[np.argsort(keys)]))
-    if _FAR_FEWER_RUNS * after < changes:
-        warn(
-            f"The images were shuffled with seed {seed}, which also splits them, so the split "
-            "follows their earlier order and is not random. Use another --seed."
-        )

@@ -7,11 +7,10 @@ import numpy as np
 
 from demur.base.errors import DemurError
 from demur.base.messages import warn
-from demur.base.text import reading_as
 from demur.calibration import splits
 from demur.calibration.conformal import images_needed
-from demur.calibration.splits import Split
-from demur.datasets.sources import Data
+from demur.calibration.splits import CrossFitSplit, Split
+from demur.datasets.resolve import Data
 from demur.datasets.store import DecodedImages, decode_all
 from demur.fitting.detectors import FittedDetector, fit_detectors
 from demur.fitting.features import Extractor
@@ -48,10 +47,7 @@ def training_images(
     if data is None:
         raise DemurError("The model was trained on images in memory; give them again as fit.")
     try:
-        with reading_as(options.encoding):
-            dataset, held = open_known(
-                data, replace(options, data_root=data_root or options.data_root)
-            )
+        dataset, held = open_known(data, replace(options, data_root=data_root or options.data_root))
     except DemurError as error:
         if recorded:
             raise DemurError(f"The model's training data has moved; give --fit. {error}") from error
@@ -102,7 +98,7 @@ def fit_scores(
     crossed = [name for name in names if make_detector(name, state.views).can_cross_fit]
     if crossed and state.networks[0].spec.frozen:
         together = _grouped_as_trained(state, extractor, images)
-        split = Split(together, together, together)
+        split: Split = CrossFitSplit.of(together)
         fitted |= fit_detectors(extractor, crossed, state.views, split, options)
     if rest := [name for name in names if name not in fitted]:
         split = split_as_trained(state, images, validation, rate)

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from demur.scores.corrections import CORRUPTION, OUTLIERS
@@ -59,4 +61,21 @@ def _with_score_spec(tensors: Tensors, header: Header) -> tuple[Tensors, Header]
             ScoreTerm(OUTLIERS, 15 * float(tensors["detector.spread"]), "excess"),
             "detector.likeness.",
         )
+    if "outliers" in adjustments:
+        moved |= _rank_above(1.5, tensors, f"detector.scales.{len(terms)}.")
+        add(
+            ScoreTerm(OUTLIERS, 2 * float(tensors["detector.spread"]), "rank"), "detector.likeness."
+        )
     return moved, {**header, "score": replace(spec, terms=tuple(terms), offset=offset).as_dict()}
+
+
+def _rank_above(level: float, tensors: Tensors, prefix: str) -> Tensors:
+    """A normal rank's excess over a level is a normal rank with other knots."""
+    knots, levels = tensors["detector.rank.knots"], tensors["detector.rank.levels"]
+    start, is_above = float(np.interp(level, levels, knots)), levels > level
+    return {
+        f"{prefix}mean": tensors["detector.rank.mean"],
+        f"{prefix}deviation": tensors["detector.rank.deviation"],
+        f"{prefix}knots": torch.cat([knots.new_tensor([start]), knots[is_above]]),
+        f"{prefix}levels": torch.cat([levels.new_zeros(1), levels[is_above] - level]),
+    }

@@ -13,8 +13,7 @@ from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.messages import warn
 from demur.base.options import PRECISIONS
-from demur.datasets.sources import Data
-from demur.datasets.streaming import Batch
+from demur.datasets.resolve import Data
 from demur.features import runner
 from demur.features.cache import caches_for
 from demur.formats import model_file
@@ -24,7 +23,7 @@ from demur.model.rule import Judge
 from demur.model.state import ModelState
 from demur.runtime.exported import ExportedModel, is_exported
 from demur.runtime.predictor import Decide, Predictor
-from demur.runtime.verdicts import Prediction, Verdicts
+from demur.runtime.verdicts import Verdicts
 from demur.scores.registry import plain_needs
 
 
@@ -127,10 +126,6 @@ class Model(Predictor):
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
         return _on_arrays(self.judge(false_alarm, cache, heat_maps))
-
-    def answer(self, batch: Batch, judge: Judge, top: int | None = None) -> list[Prediction]:
-        """The Predictions for one decoded batch."""
-        return [answer.row for answer in self.answers_to(batch, _on_arrays(judge), top)]
 
     def explainer(
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False

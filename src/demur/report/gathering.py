@@ -14,8 +14,8 @@ from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.messages import warn
 from demur.calibration.splits import spread_sample
-from demur.datasets.sources import long_name
 from demur.datasets.store import DecodedImages
+from demur.datasets.unlabelled import long_name
 from demur.fitting import refit
 from demur.fitting.features import Extractor, Judgements
 from demur.fitting.inputs import TrainingInputs
