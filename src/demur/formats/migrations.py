@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from demur.calibration.splits import SEED_OFFSET
+from demur.images import versions
 from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.registry import preset
 from demur.scores.spec import ScoreTerm
@@ -78,4 +80,28 @@ def _rank_above(level: float, tensors: Tensors, prefix: str) -> Tensors:
         f"{prefix}deviation": tensors["detector.rank.deviation"],
         f"{prefix}knots": torch.cat([knots.new_tensor([start]), knots[is_above]]),
         f"{prefix}levels": torch.cat([levels.new_zeros(1), levels[is_above] - level]),
+    }
+
+
+def upgraded_checkpoint(header: Header) -> Header:
+    """Version 1 left much to the release that wrote it. Version 2 states all that as settings."""
+    if header["format_version"] > 1:
+        return header
+    run, plan = header["run"], header["plan"]
+    is_first_release = "near_copies" not in run
+    losses = run["losses"]
+    if is_first_release and run["recipe"] in ("auto", "best", "scratch", "scratch-pair"):
+        losses = losses or ["cross-entropy", "consistency"]
+    geometry = {"flips": run["flips"], "turns": run["turns"]}
+    defaults = {name: None for name, was_on in geometry.items() if was_on}
+    return {
+        **header,
+        "run": {"near_copies": True, "similarity_size": None, **run, **defaults},
+        "selection": {
+            "image_version": versions.FIRST if is_first_release else versions.WHOLE_TIFFS,
+            "near_copies": run.get("near_copies", False),
+            "copies_count_once": False,
+            "split_seed": (run["seed"] - SEED_OFFSET) % 2**32,
+        },
+        "plan": {**plan, **geometry, "warps": True, "losses": losses},
     }
