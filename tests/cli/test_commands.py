@@ -1,6 +1,8 @@
 import csv
+import inspect
 import io
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -46,7 +48,7 @@ def test_train_names_what_it_skipped_chose_and_got(run, tmp_path):
     assert code == 1
     assert "bad.jpg: it is a web page" in err and "Skipped 1 unreadable of the 61" in err
     assert all(
-        part in out for part in ("2 epochs", "Accuracy", "ECE", "10% false alarms", "Held out")
+        part in out for part in ("2 epochs", "Accuracy", "ECE", "10% of known images", "Checked on")
     )
     assert run("info", model, "--json", tmp_path / "i.json")[0] == 0
     assert json.loads((tmp_path / "i.json").read_text())["images"]["skipped"] == 1
@@ -158,3 +160,24 @@ def test_a_port_in_use_is_named(run, model_file):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         code, _, err = run("serve", model_file, "--port", taken.getsockname()[1])
     assert code == 2 and "Cannot listen" in err
+
+
+def test_help_has_the_everyday_options_first_and_each_option_once(run):
+    out = run("train", "--help")[1]
+    everyday = out.partition("How to read DATA")[0]
+    assert "--false-alarm" in everyday and "--puzzle" not in everyday
+    assert len(re.findall(r"^  -", everyday, re.MULTILINE)) <= 16
+    for option in demur.TrainKwargs.__annotations__:
+        assert out.count(f"\n  --{option.replace('_', '-')} ") == 1, option
+
+
+@pytest.mark.parametrize("verb", ["train", "audit", "evaluate", "calibrate", "compare", "review"])
+def test_a_verb_that_takes_data_takes_every_data_option(run, verb):
+    out, arguments = run(verb, "--help")[1], inspect.signature(getattr(demur, verb)).parameters
+    for option in demur.DataKwargs.__annotations__:
+        assert f"--{option.replace('_', '-')}" in out and option in arguments
+
+
+def test_redirected_output_is_utf8_whatever_the_code_page():
+    result = in_process("-m", "demur", "info", "猫", env={"PYTHONIOENCODING": "cp1252"})
+    assert "猫" in result.stderr

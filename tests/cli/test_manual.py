@@ -1,19 +1,15 @@
 """The manual's commands and code, run as they are printed, on small data."""
 
-import json
-import re
 import runpy
-import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
+import manual
 import pytest
-from support import chequered, photo, tinted, write_classes, write_images, write_parts
+from support import tinted
 
 import demur
-from demur.networks.backbones import pretrained
+from demur.base import environment
 from demur.scores.registry import SCORES
 from demur.training.recipes import RECIPES
 
@@ -21,48 +17,19 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def blocks(page):
-    return re.findall(r"```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    return manual.blocks((DOCS / page).read_text())
 
 
 @pytest.fixture
 def small_trashnet(tmp_path, monkeypatch, weights):
-    classes = ("cardboard", "glass", "metal", "paper", "plastic", "trash")
-    write_classes(tmp_path / "trashnet/train", 15, classes, side=40)
-    write_classes(tmp_path / "trashnet/test", 10, classes, side=40, seed=1)
-    write_images(tmp_path / "flowers/daisy", chequered(10))
-    write_classes(tmp_path / "month", 5, classes, side=40, seed=2)
-    write_images(tmp_path / "month/batteries", chequered(25, seed=2))
-    write_parts(tmp_path / "parts")
-    photo().save(tmp_path / "photo.jpg")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pretrained, "DEFAULT", str(weights))
+    manual.enter_small_world(tmp_path, monkeypatch, weights)
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 @pytest.mark.usefixtures("small_trashnet")
-def test_the_walk(run, request):
-    for language, text in blocks("guide.md") + blocks("deployment.md"):
-        if language == "python":
-            exec(text, {})
-            continue
-        for line in text.splitlines():
-            program, *arguments = shlex.split(line)
-            if arguments[0] == "serve":
-                command = [sys.executable, "-m", "demur", *arguments, "--port", "0"]
-                server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-                request.addfinalizer(server.kill)
-                address = next(
-                    m[0] for row in server.stderr if (m := re.search(r"127[.\d]+:\d+", row))
-                )
-            elif program in ("cp", "mv"):
-                subprocess.run([program, *arguments], check=True)
-            elif program == "curl":
-                command = shlex.split(line.replace("127.0.0.1:8000", address))
-                reply = subprocess.check_output([*command, "--noproxy", "*"], timeout=60)
-            else:
-                code, _, err = run(*arguments)
-                assert code == 0, f"{line}\n{err}"
-    (served,) = json.loads(reply)["predictions"]
+def test_the_walk(run):
+    *_, reply = manual.follow(blocks("guide.md") + blocks("deployment.md"), run)
+    (served,) = reply["predictions"]
     assert served == pytest.approx(
         demur.load("trash.demur").predict("photo.jpg")[0].as_dict(), abs=0.01
     )
@@ -101,6 +68,11 @@ def test_the_manual_lists_every_score_recipe_and_experiment():
         ("papers.md", experiments),
     ):
         assert [name for name in names if f"`{name}`" not in (DOCS / page).read_text()] == []
+
+
+def test_the_manual_lists_every_environment_variable():
+    page = (DOCS / "python.md").read_text()
+    assert [name for name in environment.VARIABLES if f"`{name}`" not in page] == []
 
 
 def test_the_demo(run, tmp_path):

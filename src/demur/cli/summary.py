@@ -8,6 +8,10 @@ from demur.cli.printing import table
 
 Info = dict[str, Any]
 Rows = Iterator[tuple[str, str]]
+_ADJUSTMENTS = {
+    "wear": ("Forgives", "blur, dim light, noise and compression (--no-wear if they are faults)"),
+    "outliers": ("Taught to refuse", "images like those of --outliers"),
+}
 
 
 def show(info: Info) -> None:
@@ -30,32 +34,44 @@ def _making(info: Info) -> Rows:
     network = f"{' and '.join(info.get('backbones', [info['backbone']]))} at {_size(info)}"
     if "epochs" in info:
         network += f", width {info['width']:g}, {counted(info['epochs'], 'epoch')}"
-    images = info["images"]
-    held = f"{images['held_out']:,} ({images['tune']:,} tune, {images['calibrate']:,} calibrate)"
-    if info["approximate"] and not images["held_out"] and info["recipe"] != "wrapped":
-        held = f"none; all {images['calibrate']:,} calibrate, by cross-fitting"
     yield "Recipe", f"{info['recipe']}. {info['why']}".strip(". ")
     yield "Network", network
-    yield "Score", f"{info['score']}, {counted(info['views'], 'view')}"
-    yield "Fitted on", f"{images['fit']:,} images, in {duration(info['seconds'])}"
-    yield "Held out", held
+    if info.get("pretrained"):
+        licence = info.get("weights_licence") or "not stated; ask their publisher"
+        yield "Licence", f"of the pretrained weights in this file: {licence}"
+    views = f", from {info['views']} views of each image" if info["views"] > 1 else ""
+    yield "Score", f"{info['score']}{views}"
+    yield "Learnt from", f"{counted(info['images']['fit'], 'image')} in {duration(info['seconds'])}"
+    yield "Checked on", _checked_on(info)
+
+
+def _checked_on(info: Info) -> str:
+    images = info["images"]
+    if info["approximate"] and not images["held_out"] and info["recipe"] != "wrapped":
+        return f"{images['calibrate']:,} images, each judged by a model that was fitted without it"
+    return f"{counted(images['calibrate'], 'image')} that it did not learn from"
 
 
 def _quality(info: Info) -> Rows:
     if len(info["classes"]) > 1:
-        yield "Accuracy", f"{info['accuracy']:.1%} on images that it had not seen"
-        yield "ECE", f"{info['ece']:.1%} at temperature {info['temperature']:.3g}"
+        yield (
+            "Accuracy",
+            f"{info['accuracy']:.1%} on those; expect less from another camera, place or season",
+        )
+        yield "Confidence", f"is off by {info['ece'] * 100:.1f} points on average (ECE)"
 
 
 def _promises(info: Info) -> Rows:
+    rate = f"{info['false_alarm'] * 100:g}%"
+    promise = f"about {rate}" if info["approximate"] else f"on average at most {rate}"
+    if info["confidence"] is not None:
+        promise = f"with {info['confidence']:.0%} confidence, at most {rate}"
+    yield "False alarms", f"{promise} of known images will be called unknown"
     if isinstance(info["threshold"], dict):
         threshold = ", ".join(f"{name} {value:.4g}" for name, value in info["threshold"].items())
     else:
         threshold = f"{info['threshold']:.4g}"
-    promise = "approximately" if info["approximate"] else "on average"
-    if info["confidence"] is not None:
-        promise = f"with {info['confidence']:.0%} confidence"
-    yield "Threshold", f"{threshold}, for {info['false_alarm'] * 100:g}% false alarms {promise}"
+    yield "Threshold", f"unknown is a score above {threshold}"
     if bound := info["error_bound"]:
         most, confidence = bound["max_error"] * 100, bound["confidence"]
         yield "Wrong answers", f"at most {most:g}%, with {confidence:.0%} confidence"
@@ -67,15 +83,18 @@ def _promises(info: Info) -> Rows:
 def _notes(info: Info) -> Rows:
     if info["heat_maps"]:
         yield "Heat maps", "yes"
-    if info["adjustments"]:
-        yield "Adjusted for", " and ".join(info["adjustments"])
+    for adjustment in info["adjustments"]:
+        yield _ADJUSTMENTS.get(adjustment, ("Adjusted for", adjustment))
     if info["allowances"]:
-        yield "Own threshold", f"for {listing(list(info['allowances']))}"
+        yield "More lenient", f"with {listing(list(info['allowances']))}, whose images score high"
     if info.get("too_few"):
-        yield "Too few", f"images of {listing(info['too_few'])} for a rate of their own"
+        yield "Too few images", f"of {listing(info['too_few'])}, which may get more false alarms"
     if info.get("near_copies"):
-        yield "Near copies", f"{info['near_copies']:,} images, kept on one side of each split"
+        yield "Near copies", f"{info['near_copies']:,} images; none was checked against its copy"
+    if info.get("pictures"):
+        yield "Pictures", f"the file shows {info['pictures']:,} training images to whoever has it"
     if skipped := info["images"]["skipped"]:
-        yield "Skipped", f"{skipped} unreadable files"
+        yield "Skipped", counted(skipped, "unreadable file")
     if again := info.get("calibrated_on"):
-        yield "Recalibrated", f"on {again['images']:,} images of {again['data']}"
+        where = f" of {again['data']}" if again.get("data") else ""
+        yield "Recalibrated", f"on {counted(again['images'], 'image')}{where}"
