@@ -192,6 +192,13 @@ def test_every_form_of_a_network_gives_the_scores_of_its_logits(theirs, form, tm
     assert scores_of(loaded.predict(NEW[0])) == pytest.approx(scores_of(rows), abs=1e-4)
 
 
+def test_probabilities_alone_take_no_score_that_needs_logits(theirs):
+    network = Around(theirs, lambda z: (z / 3).softmax(1))
+    assert wrapped(network).info()["accuracy"] == 1
+    with pytest.raises(DemurError, match="energy is always 0"):
+        wrapped(network, score="energy-knn")
+
+
 def test_a_network_still_wrapped_for_several_processes(theirs):
     torch.distributed.init_process_group(
         "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1

@@ -9,12 +9,13 @@ from demur.base.keywords import DataKwargs, data_keywords
 from demur.base.messages import say
 from demur.base.scratch import sweep
 from demur.base.text import counted
+from demur.datasets.dataset import Dataset
 from demur.datasets.options import DataOptions
 from demur.datasets.resolve import Data
 from demur.datasets.unlabelled import prediction_inputs
 from demur.report.copies import write_heat_map
 from demur.report.predictions import PredictionReport
-from demur.runtime.predictor import Predictor
+from demur.runtime.predictor import Predictor, predicted_images
 from demur.runtime.verdicts import Prediction
 
 
@@ -27,8 +28,8 @@ class Predicting:
         heat_maps: Path | None,
         report: PathLike | None,
     ) -> None:
-        wants_heat = heat_maps is not None or (report is not None and "heat_map" in model.gives)
-        decider = model.decider if report is None else model.explainer
+        wants_heat = heat_maps is not None or (report is not None and "heat_map" in model._gives)
+        decider = model._decider if report is None else model._explainer
         self.decide = decider(false_alarm, cache, wants_heat)
         self.model, self.heat_maps, self.rate = model, heat_maps, false_alarm or model.false_alarm
         self.report = None if report is None else PredictionReport(report, model, self.rate)
@@ -44,8 +45,10 @@ class Predicting:
         self.pending = self._rows(datasets, top, show_progress)
         return self.pending
 
-    def _rows(self, inputs: Data, top: int | None, show_progress: bool) -> Iterator[Prediction]:
-        for answer in self.model.answers(inputs, self.decide, top, show_progress=show_progress):
+    def _rows(
+        self, datasets: Iterator[Dataset], top: int | None, show_progress: bool
+    ) -> Iterator[Prediction]:
+        for answer in predicted_images(self.model, datasets, self.decide, top, show_progress):
             row = answer.row
             if row.error is None:
                 self.counts.update(images=1, unknown=bool(row.unknown), unsure=bool(row.unsure))

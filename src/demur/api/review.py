@@ -27,6 +27,7 @@ from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model, as_model
 from demur.report import copies
 from demur.report.reviews import write_review
+from demur.runtime.predictor import predicted_images
 from demur.runtime.verdicts import Prediction
 
 
@@ -99,7 +100,9 @@ class _Unlabelled:
     def read(
         cls, model: Model, datasets: list[Dataset], false_alarm: float | None, cache: bool
     ) -> "_Unlabelled":
-        answers = model.answers(datasets, model.explainer(false_alarm, cache), show_progress=True)
+        answers = predicted_images(
+            model, datasets, model._explainer(false_alarm, cache), show_progress=True
+        )
         everywhere = ((dataset, index) for dataset in datasets for index in range(len(dataset)))
         rows, features, guesses, places, skipped = [], [], [], [], []
         for (row, _, columns), place in zip(answers, everywhere, strict=True):

@@ -16,7 +16,7 @@ from demur.base.errors import DemurError
 from demur.base.messages import warn
 from demur.base.scratch import scratch_in, sweep
 
-Kind = Literal["archives", "pixels", "features"]
+Kind = Literal["archives", "pixels", "features", "models"]
 ENTRIES_KEPT = 4  # of each kind: a run's training, known and unknown sets, and one to spare
 _OWNER_ONLY = 0o700
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from demur.base.text import printable
+from demur.base.text import counted, printable
 
 _DETECTION = {
     "auroc": "AUROC",
@@ -38,17 +38,20 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 def evaluation(figures: dict[str, Any]) -> None:
     line()
     accuracy = f"accuracy {figures['accuracy']:.1%}, ECE {figures['ece']:.1%}, "
+    alarms = "not measured, since these images set the threshold"
+    if figures["false_alarm_rate"] is not None:
+        alarms = f"{figures['false_alarm_rate']:.1%} (asked for {figures['false_alarm'] * 100:g}%)"
     line(
         f"On {figures['known_images']:,} known images: {'' if figures['one_class'] else accuracy}"
-        f"false alarms {figures['false_alarm_rate']:.1%} "
-        f"(asked for {figures['false_alarm'] * 100:g}%)."
+        f"false alarms {alarms}."
     )
-    if "error_rate" in figures:
+    _seen(figures)
+    if figures.get("error_rate") is not None:
         line(
             f"It answers {figures['answered']:.1%} and is unsure of {figures['unsure']:.1%}; "
             f"{figures['error_rate']:.1%} of its answers are wrong."
         )
-    if "coverage" in figures:
+    if figures.get("coverage") is not None:
         line(
             f"{figures['coverage']:.1%} of the label sets hold the true class; their mean size "
             f"is {figures['label_set_size']:.2f}."
@@ -67,6 +70,14 @@ def evaluation(figures: dict[str, Any]) -> None:
         line(f"All faulty images: AUROC {figures['auroc']:.1%}, caught {figures['caught']:.1%}.")
     if figures.get("pixel_auroc") is not None:
         line(f"Pixel AUROC of the heat maps against the masks: {figures['pixel_auroc']:.1%}.")
+
+
+def _seen(figures: dict[str, Any]) -> None:
+    seen = figures.get("seen", {})
+    if count := seen.get("trained_on"):
+        line(f"Left out, as training images or copies of them: {counted(count, 'image')}.")
+    if count := seen.get("set_threshold"):
+        line(f"Not counted in false alarms, as they set the threshold: {counted(count, 'image')}.")
 
 
 def review(figures: dict[str, Any], sorted_into: Path | None) -> None:
@@ -98,9 +109,11 @@ def review(figures: dict[str, Any], sorted_into: Path | None) -> None:
 
 def comparison(figures: dict[str, Any]) -> None:
     line(figures["verdict"])
+    _seen(figures)
+    level = figures.get("level", 0.95)
     line()
     table(
-        ["", "Images", "Old", "New", "Difference (95% interval)", ""],
+        ["", "Images", "Old", "New", f"Difference ({level * 100:.4g}% interval)", ""],
         [
             [
                 *(one["title"], f"{one['images']:,}", f"{one['old']:.1%}", f"{one['new']:.1%}"),
@@ -172,7 +185,8 @@ def export_check(path: Path, found: dict[str, Any]) -> None:
     if "verdicts_changed" in found:
         line(
             f"{start} 8 bits change {found['verdicts_changed']} verdicts: "
-            f"{found['unknown_after']} are unknown, where {found['unknown_before']} were."
+            f"{found['unknown_after']} are unknown, where {found['unknown_before']} were. "
+            f"Another runtime should score within {found['score_tolerance']:.2g} of this file."
         )
     else:
         line(

@@ -10,7 +10,7 @@ Info = dict[str, Any]
 Rows = Iterator[tuple[str, str]]
 _ADJUSTMENTS = {
     "wear": ("Forgives", "blur, dim light, noise and compression (--no-wear if they are faults)"),
-    "outliers": ("Taught to refuse", "images like those of --outliers"),
+    "rejects": ("Taught to refuse", "images like those of --outliers"),
 }
 
 
@@ -91,10 +91,11 @@ def _notes(info: Info) -> Rows:
         yield "Too few images", f"of {listing(info['too_few'])}, which may get more false alarms"
     if info.get("near_copies"):
         yield "Near copies", f"{info['near_copies']:,} images; none was checked against its copy"
-    if info.get("pictures"):
-        yield "Pictures", f"the file shows {info['pictures']:,} training images to whoever has it"
+    if info.get("private") is False:
+        yield "Shows", "pictures or paths of training images; `demur share` writes a copy without"
     if skipped := info["images"]["skipped"]:
         yield "Skipped", counted(skipped, "unreadable file")
     if again := info.get("calibrated_on"):
-        where = f" of {again['data']}" if again.get("data") else ""
-        yield "Recalibrated", f"on {counted(again['images'], 'image')}{where}"
+        seen = again.get("trained_on")
+        left_out = f", leaving out {seen:,} that it was trained on, or copies" if seen else ""
+        yield "Recalibrated", f"on {counted(again['images'], 'image')}{left_out}"

@@ -27,6 +27,7 @@ from demur.scores.registry import make_detector
 
 _RECORD = {"recipe": "wrapped", "why": "The network was trained elsewhere.", "pretrained": False}
 _USUAL_SCALINGS = ((IMAGENET_MEAN, IMAGENET_STD), ((0.5,), (0.5,)), ((0.0,), (1 / 255,)))
+_ON_ENERGY = ("energy", "react")
 _CLEAR_CHANGE = 0.2  # of a share of images; over twice its standard error on 30 of them
 
 
@@ -36,7 +37,13 @@ class WrappedStrategy:
     def __init__(self, network: nn.Module, spec: NetworkSpec, score: str) -> None:
         self.classifier, self.score = _wrapped(network, spec), score
         views = TestViews.of(spec.size)
-        needs = make_detector(score, views, [self.classifier]).needs  # before any decoding
+        detector = make_detector(score, views, [self.classifier])  # before any decoding
+        if self.classifier.reading.probabilities and any(map(detector.spec.has, _ON_ENERGY)):
+            raise DemurError(
+                f"The network gives only probabilities, whose energy is always 0, so the score "
+                f"'{score}' cannot work. Choose another score, or remove the final softmax."
+            )
+        needs = detector.needs
         looks_inside = any(part.layers or part.gram_orders for part in needs.flat())
         if looks_inside and self.classifier.reading.needs_two_images:
             raise DemurError(

@@ -15,7 +15,7 @@ from demur.base.messages import warn
 from demur.base.scratch import scratch_in, sweep
 from demur.images.decode import Preprocess, Source
 from demur.runtime import heat
-from demur.runtime.predictor import Answer
+from demur.runtime.predictor import PredictedImage
 
 _UNFIT_FOR_A_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.|[. ]$')
 _MOST_NAME_BYTES = 200
@@ -66,7 +66,7 @@ def copy_image(source: Source, path: str, preprocess: Preprocess, folder: Path) 
             preprocess.upright(source).save(copy, "PNG")
 
 
-def write_heat_map(answer: Answer, preprocess: Preprocess, folder: Path) -> None:
+def write_heat_map(answer: PredictedImage, preprocess: Preprocess, folder: Path) -> None:
     assert answer.source is not None and answer.heat_map is not None
     image = preprocess.upright(answer.source, _LONGEST_HEAT_SIDE)
     name = PurePath(answer.row.path + ("" if isinstance(answer.source, Path) else ".png"))

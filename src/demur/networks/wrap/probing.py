@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.base.errors import DemurError, first_line
-from demur.base.messages import say, warn
+from demur.base.messages import say
 from demur.networks.wrap.readings import Reading, entries_of, rows_of
 from demur.networks.wrap.wrapped import watching
 
@@ -119,10 +119,7 @@ def _before_activation(reading: Reading, values: Tensor, layers: dict[str, Tenso
                     say(f"The network ends in a {kind}, so its logits are taken from '{name}'.")
                     return replace(reading, logits_layer=name)
     if not is_binary and (values >= 0).all() and is_close(values.sum(1), torch.ones(len(values))):
-        warn(
-            "The network returns probabilities, and no layer gives their logits. Scores such as "
-            "energy are weaker for it: remove the final softmax."
-        )
+        say("The network returns probabilities, so their logarithms stand in for its logits.")
         return replace(reading, probabilities=True)
     return reading
 
