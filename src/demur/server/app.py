@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from importlib.resources import files as package_files
 from typing import Annotated, Any, TypeVar
 
 from fastapi import FastAPI, Query, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import JSONResponse
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 
@@ -20,19 +19,26 @@ from demur.server.access import Access, guard
 from demur.server.batcher import Batcher
 from demur.server.decoders import Decoders
 from demur.server.forms import REQUEST_BODY, uploaded_files
+from demur.server.html import add_page
 from demur.server.limits import Gate, Limits, Uploads, busy
 from demur.server.metrics import Metrics
 from demur.server.watch import Watch
 
 T = TypeVar("T")
 Row = dict[str, Any]
-_ABOUT_PICTURES = "Add `picture` to each row: a small data URI, with the heat map if there is one."
+_ABOUT_PICTURES = (
+    "Add `picture` to each row: a small data URI. Where that shows a heat map, `plain_picture` is "
+    "the same without it."
+)
+# FastAPI's own page at /docs would load its scripts from the internet.
 _PAGES = {"/": "predict.html", "/docs": "docs.html"}
 _CLIENT_LEFT = 499  # nobody reads it, but a response needs a status
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The server has a key, and the request lacks it."},
+    403: {"description": "A page of another site sent the request."},
     408: {"description": "The upload stalled."},
     413: {"description": "The body, an image or the number of images is above its limit."},
+    422: {"description": "The form has no field `files`."},
     503: {"description": "The queue is full, or memory ran out."},
 }
 
@@ -63,16 +69,18 @@ def create_app(
 
     async def answer(upload: UploadFile, size: int, with_picture: bool) -> Row:
         path = upload.filename or ""
+        pictures: Row = {"picture": None} if with_picture else {}
         try:
             pixels = await decoders.decode(upload, size)
             found = await asyncio.wrap_future(batcher.submit(path, pixels, with_picture))
             row = found.row
-            picture = await decoders.picture(upload, size, found.heat_map) if with_picture else None
+            if with_picture:
+                pictures = await decoders.pictures(upload, size, found.heat_map)
         except UnreadableImageError as error:
-            row, picture = unreadable_row(model, path, str(error)), None
+            row = unreadable_row(model, path, str(error))
         watch.see(row)
         figures.count(row)
-        return row.as_dict() | ({"picture": picture} if with_picture else {})
+        return row.as_dict() | pictures
 
     async def answer_all(files: list[UploadFile], with_pictures: bool) -> list[Row]:
         nonlocal admitted
@@ -128,21 +136,9 @@ def create_app(
         """The same figures and the counts of each answer, for Prometheus."""
         return figures.exposition(request.headers.get("accept", ""))
 
-    _add_pages(app)
-    return app
-
-
-def _add_pages(app: FastAPI) -> None:
-    """FastAPI's own page at /docs would load its scripts from the internet."""
-    folder = package_files("demur.server") / "pages"
-    style = (folder / "style.css").read_text(encoding="utf-8")
-
-    def add(route: str, name: str) -> None:
-        page = (folder / name).read_text(encoding="utf-8").replace("/* style.css */", style)
-        app.add_route(route, lambda request: HTMLResponse(page), include_in_schema=False)
-
     for route, name in _PAGES.items():
-        add(route, name)
+        add_page(app, route, name)
+    return app
 
 
 async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:

@@ -38,14 +38,18 @@ class Decoders:
     async def decode(self, upload: UploadFile, pixels: int) -> np.ndarray:
         return await self._in_turn(pixels, lambda: self.preprocess(_content(upload)))
 
-    async def picture(self, upload: UploadFile, pixels: int, heat_map: np.ndarray | None) -> str:
+    async def pictures(
+        self, upload: UploadFile, pixels: int, heat_map: np.ndarray | None
+    ) -> dict[str, str]:
         """Upright, in a format that any browser shows, under its heat map if it has one."""
 
-        def draw() -> str:
-            image = self.preprocess.upright(_content(upload), pictures.PAGE_SIDE)
+        def draw() -> dict[str, str]:
+            plain = self.preprocess.upright(_content(upload), pictures.PAGE_SIDE)
+            drawn = {"picture": plain}
             if heat_map is not None:
-                image = heat.laid_over(image, heat_map, self.preprocess)
-            return pictures.data_uri(pictures.encoded(image))
+                coloured = heat.laid_over(plain, heat_map, self.preprocess)
+                drawn = {"picture": coloured, "plain_picture": plain}
+            return {name: pictures.data_uri(pictures.encoded(one)) for name, one in drawn.items()}
 
         return await self._in_turn(pixels, draw)
 
