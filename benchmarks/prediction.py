@@ -12,8 +12,8 @@ from torch.nn.functional import normalize
 import demur
 from demur.augment.batching import to_float
 from demur.base.allocator import keep_freed_memory
-from demur.datasets.sources import open_unlabelled
 from demur.datasets.store import decode_all
+from demur.datasets.unlabelled import every_image
 
 
 def main():
@@ -26,7 +26,7 @@ def main():
     keep_freed_memory()
     model = demur.load(arguments.model, device="cpu")
     network, views = model.parts.networks[0], model.parts.detector.needs.views
-    everything = open_unlabelled(arguments.data)
+    everything = every_image(arguments.data)
     dataset = everything.subset(np.arange(arguments.images))
 
     def batches():

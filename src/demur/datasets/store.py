@@ -35,6 +35,7 @@ class DecodedImages:
     rows: np.ndarray
     keys: np.ndarray  # a hash of each image's pixels
     skipped: tuple[tuple[str, str], ...] = ()  # path and reason
+    near_duplicates: np.ndarray | None = None  # a number for each image, shared by near copies
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,8 +45,14 @@ class DecodedImages:
         return self.dataset.required_labels()
 
     def subset(self, indices: np.ndarray) -> "DecodedImages":
-        dataset = self.dataset.subset(indices)
-        return replace(self, dataset=dataset, rows=self.rows[indices], keys=self.keys[indices])
+        copies = self.near_duplicates
+        return replace(
+            self,
+            dataset=self.dataset.subset(indices),
+            rows=self.rows[indices],
+            keys=self.keys[indices],
+            near_duplicates=None if copies is None else copies[indices],
+        )
 
     def among(self, classes: Sequence[str]) -> "DecodedImages":
         """The images of these classes, labelled by position in that list."""

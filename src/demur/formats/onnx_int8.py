@@ -104,7 +104,7 @@ def known_images(state: ModelState, most: int) -> DecodedImages:
         images = decode_all(sample_of(_training_data(state), most), state.preprocess)
         was_fitted = state.was_fitted_on(images.keys)
     except DemurError as error:
-        if state.examples is None:
+        if state.examples is None or not state.examples.pictures:
             raise DemurError(f"--int8 needs real images; give --check-on DATA. {error}") from error
         warn(f"{error} Checking on the model's own small pictures; --check-on DATA is better.")
         images = decode_all(Dataset.of("pictures", state.examples.pictures), state.preprocess)
