@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import struct
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +17,18 @@ from hypothesis import strategies as st
 from support import encoded
 
 from demur import DemurError
-from demur.datasets.sources import open_inputs, open_labelled, open_unlabelled, open_validation
+from demur.base.options import TrainOptions
+from demur.datasets.labels import LONE, UNSURE
+from demur.datasets.resolve import DataOptions, resolve
+from demur.datasets.unlabelled import every_image, prediction_inputs
+from demur.fitting.inputs import open_known
 from demur.images.decode import Preprocess
 
 NAMES = ("cat", "dog", "owl")
 # Each image is one grey level, which says which image it is.
 SET = {
-    part: [(start + index, NAMES[index % 3]) for index in range(6)]
-    for part, start in (("train", 0), ("val", 50), ("test", 100))
+    split: [(start + index, NAMES[index % 3]) for index in range(6)]
+    for split, start in (("train", 0), ("val", 50), ("test", 100))
 }
 
 
@@ -40,8 +46,12 @@ def found(dataset):
     return sorted(zip(levels, (dataset.classes[label] for label in dataset.labels), strict=True))
 
 
+def trained(data, **options):
+    return resolve(data, DataOptions(**options)).labelled("train")
+
+
 def flat(folder, rows):
-    """Named from 0 in every part, so that a mix-up of parts shows."""
+    """Named from 0 in every split, so that a mix-up of splits shows."""
     for index, (level, _) in enumerate(rows):
         put(folder / f"{index}.png", grey(level))
     return [(index, label) for index, (_, label) in enumerate(rows)]
@@ -56,7 +66,7 @@ def doubled(root, name, rows):
     class_folders(root / name, name, rows)
 
 
-def parts_in_classes(root, name, rows):
+def splits_in_classes(root, name, rows):
     for level, label in rows:
         put(root / label / name / f"{level}.png", grey(level))
 
@@ -102,7 +112,7 @@ def split_column_over_class_folders(root, name, rows):
     appended(root / "list.csv", "path,label,split", lines)
 
 
-def one_table_for_part_folders(root, name, rows):
+def one_table_for_split_folders(root, name, rows):
     lines = [f"{name}/{index}.png,{label}" for index, label in flat(root / name, rows)]
     appended(root / "metadata.csv", "file_name,label", lines)
 
@@ -123,14 +133,14 @@ def parquet(root, name, rows):
 WRITERS = [
     class_folders,
     doubled,
-    parts_in_classes,
+    splits_in_classes,
     metadata_csv,
     metadata_jsonl,
     one_hot,
     ids,
     split_column,
     split_column_over_class_folders,
-    one_table_for_part_folders,
+    one_table_for_split_folders,
     parquet,
 ]
 SPELLINGS = [
@@ -152,26 +162,26 @@ SPELLINGS = [
     wrapper=st.sampled_from(["", "archive", "pets/pets"]),
     is_zipped=st.booleans(),
 )
-def test_each_part_of_a_layout_has_its_own_images_and_labels(
+def test_each_split_of_a_layout_has_its_own_images_and_labels(
     write, spellings, labels, has_val, wrapper, is_zipped
 ):
     expected = {
-        part: rows[:3] + [(level, labels.pop()) for level, _ in rows[3:]]
-        for part, rows in SET.items()
+        split: rows[:3] + [(level, labels.pop()) for level, _ in rows[3:]]
+        for split, rows in SET.items()
     }
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "set")
-        for part, name in zip(expected, spellings, strict=True):
-            if has_val or part != "val":
-                write(data / wrapper, name, expected[part])
+        for split, name in zip(expected, spellings, strict=True):
+            if has_val or split != "val":
+                write(data / wrapper, name, expected[split])
         put(data / "README.md", b"About")
         put(data / "__MACOSX/._x.png", b"")
         data = shutil.make_archive(data, "zip", data) if is_zipped else data
-        assert found(open_labelled(data, "train")) == expected["train"]
-        assert found(open_labelled(data, "test")) == expected["test"]
-        validation = open_validation(data)
+        assert found(resolve(data).labelled("train")) == expected["train"]
+        assert found(resolve(data).labelled("test")) == expected["test"]
+        validation = resolve(data).labelled("val") if "val" in resolve(data) else None
         assert (validation and found(validation)) == (expected["val"] if has_val else None)
-        assert sum(map(len, open_inputs(data))) == 12 + 6 * has_val
+        assert sum(map(len, prediction_inputs(data))) == 12 + 6 * has_val
 
 
 def test_one_table_beside_an_unlabelled_test_folder(tmp_path):
@@ -180,16 +190,16 @@ def test_one_table_beside_an_unlabelled_test_folder(tmp_path):
     flat(tmp_path / "test", SET["test"])
     flat(tmp_path / "train_masks", SET["val"])
     for data in (tmp_path, tmp_path / "labels.csv"):
-        assert found(open_labelled(data, "train")) == SET["train"]
+        assert found(resolve(data).labelled("train")) == SET["train"]
     with pytest.raises(DemurError, match="test has no labels"):
-        open_labelled(tmp_path, "test")
+        resolve(tmp_path).labelled("test")
 
 
 def test_a_missing_image_is_not_replaced_by_its_namesake(tmp_path):
     ids(tmp_path, "train", SET["train"])
     flat(tmp_path / "test_images", SET["test"])
     (tmp_path / "train_images/2.png").unlink()
-    assert not open_labelled(tmp_path, "train").source(2).exists()
+    assert not resolve(tmp_path).labelled("train").source(2).exists()
 
 
 def test_class_folders_or_the_table_beside_them(tmp_path, capsys):
@@ -198,31 +208,83 @@ def test_class_folders_or_the_table_beside_them(tmp_path, capsys):
 
     def listed(*labels):
         put(tmp_path / "list.csv", ["path,label", *map(",".join, zip(paths, labels, strict=True))])
-        return found(open_labelled(tmp_path, "train"))
+        return found(resolve(tmp_path).labelled("train"))
 
-    assert listed(*"012012") == SET["train"] and capsys.readouterr().err == ""
-    assert listed(*NAMES, "owl", "dog", "owl") == SET["train"]
-    assert "labels some images otherwise" in capsys.readouterr().err
-    with pytest.raises(DemurError, match=r"both class folders .* and other labels"):
-        listed(*"xxxyyy")
+    assert listed(*"012012") == SET["train"] and "Warning" not in capsys.readouterr().err
+    for labels in ([*NAMES, "owl", "dog", "owl"], ["dog", "cat", "owl"] * 2, list("xxxyyy")):
+        with pytest.raises(DemurError, match=r"class folders .* gives other labels"):
+            listed(*labels)
+        assert found(trained(tmp_path, layout="table")) == list(enumerate(labels))
+        assert found(trained(tmp_path, layout="classes")) == SET["train"]
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "train.csv", "list.csv"])
+def test_a_stale_table_hides_no_class_folder(tmp_path, capsys, name):
+    class_folders(tmp_path, "", SET["train"])
+    lines = [f"{label}/{level}.png,{label}" for level, label in SET["train"] if label != "owl"]
+    put(tmp_path / name, ["path,label", *lines])
+    assert found(trained(tmp_path)) == SET["train"]
+    put(tmp_path / name, ["path,label,group", *(f"{line},day" for line in lines)])
+    with pytest.raises(DemurError, match="does not list 2 images"):
+        trained(tmp_path)
+    assert trained(tmp_path, layout="table").classes == ("cat", "dog")
+    assert "Left out 2 images" in capsys.readouterr().err
+
+
+def test_a_table_gives_class_folders_their_groups(tmp_path):
+    class_folders(tmp_path, "", SET["train"])
+    lines = [f"{label}/{level}.png,{label},{level // 2}" for level, label in SET["train"]]
+    put(tmp_path / "list.csv", ["path,label,patient", *lines])
+    assert list(trained(tmp_path, group_column="patient").groups) == list("001122")
+
+
+def test_an_export_labels_images_in_folders_of_days(tmp_path):
+    for level, _ in SET["train"]:
+        put(tmp_path / f"day{level // 3}/{level}.png", grey(level))
+    lines = [f"day{level // 3}/{level}.png,{label}" for level, label in SET["train"]]
+    put(tmp_path / "metadata.csv", ["file_name,label", *lines])
+    assert found(trained(tmp_path)) == SET["train"]
+
+
+@pytest.mark.parametrize(
+    "content", ["Tag;Wetter\nMo;trüb".encode("cp1252"), b"id,label\n0,cat\n1,dog\n2,owl", b""]
+)
+def test_a_table_about_something_else_changes_nothing(tmp_path, content):
+    for name in NAMES:
+        flat(tmp_path / name, SET["train"])
+    put(tmp_path / "about.csv", content)
+    assert len(trained(tmp_path)) == 18
+
+
+def test_an_unreadable_list_of_images_is_not_passed_over(tmp_path):
+    class_folders(tmp_path, "", SET["train"])
+    put(tmp_path / "list.csv", "path,label,split\ncat/0.png,é,test".encode("cp1252"))
+    with pytest.raises(DemurError, match=r"encoding.*layout"):
+        trained(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("names", "cause"),
     [
-        (["train", "test1"], "splits, not classes"),
+        (["train", "test1"], "taken for splits"),
         (["images", "masks"], "segmentation"),
         (["JPEGImages", "SegmentationClass", "Annotations"], "segmentation"),
         (["leftImg8bit", "gtFine"], "segmentation"),
         (["train1/a", "train2/a", "test/a"], "could be the train split"),
         (["val/a", "test/a"], "no train/"),
+        (["cat", "dog", "test"], "could be a split or a class"),
+        (["train/a", "train/b", "new"], "could be a split or a class"),
+        (["cat/train", "cat/test", "dog"], "but not 'dog'"),
+        (["", "rejects"], "and more in one folder"),
+        (["2023/a", "2023/b", "2024/a"], "subfolders of the same names"),
+        (["x/train/a", "x/train/b", "x/test/a", "y/train/a", "y/train/b"], "of the same names"),
     ],
 )
 def test_folders_that_are_not_classes_stop_the_run(tmp_path, names, cause):
     for name in names:
         flat(tmp_path / name, SET["train"])
     with pytest.raises(DemurError, match=cause):
-        open_labelled(tmp_path, "train")
+        resolve(tmp_path).labelled("train")
 
 
 @pytest.mark.parametrize(
@@ -237,29 +299,94 @@ def test_images_beside_text_files_of_boxes_stop_the_run(tmp_path, folders, marks
         flat(tmp_path / name, SET["train"])
     put(tmp_path / marks, ["0 0.5 0.5 0.2 0.2"])
     with pytest.raises(DemurError, match="detection"):
-        open_labelled(tmp_path, "train")
+        resolve(tmp_path).labelled("train")
 
 
 def test_classes_may_be_named_after_photos_and_labels(tmp_path):
     for name in ("labels", "product photos"):
         flat(tmp_path / name, SET["train"])
-    assert open_labelled(tmp_path, "train").classes == ("labels", "product photos")
+    assert resolve(tmp_path).labelled("train").classes == ("labels", "product photos")
 
 
-def test_copies_of_the_set_are_noticed(tmp_path, capsys):
-    for name in ("colour", "grey"):
-        class_folders(tmp_path / "a", name, SET["train"])
-    open_labelled(tmp_path / "a", "train")
-    assert "splits or copies" in capsys.readouterr().err
+@pytest.mark.parametrize("split", ["", "train"])
+def test_the_user_says_whether_shared_subfolders_are_the_classes(tmp_path, split):
+    class_folders(tmp_path / split, "may", SET["train"])
+    class_folders(tmp_path / split, "june", SET["val"])
+    inside = "splits/" if split else ""
+    with pytest.raises(DemurError, match=f"{inside}batches.*{inside}classes"):
+        trained(tmp_path)
+    assert found(trained(tmp_path, layout=f"{inside}batches")) == SET["train"] + SET["val"]
+    assert trained(tmp_path, layout=f"{inside}classes").classes == ("june", "may")
+    assert set(trained(tmp_path, group_by_folder=True).groups) == set(NAMES)
+    for classes in (NAMES, ("june", "may")):
+        assert resolve(tmp_path, classes=classes).labelled("train").classes == classes
 
+
+def test_one_shared_subfolder_is_chance(tmp_path):
+    for name in ("cat/misc", "cat/manx", "dog/misc", "dog/pug"):
+        flat(tmp_path / name, SET["train"])
+    assert trained(tmp_path).classes == ("cat", "dog")
+
+
+def test_a_copy_of_the_set_inside_it_is_left_out(tmp_path, capsys):
     for name in ("", "pets"):
-        class_folders(tmp_path / "b", name, SET["train"])
-    assert found(open_labelled(tmp_path / "b", "train")) == SET["train"]
-    assert "it is a copy" in capsys.readouterr().err
+        class_folders(tmp_path, name, SET["train"])
+    assert found(trained(tmp_path)) == SET["train"]
+    assert "Left out 6 images" in capsys.readouterr().err
+    class_folders(tmp_path, "pets", SET["val"])
+    with pytest.raises(DemurError, match="with other images"):
+        trained(tmp_path)
 
-    shutil.copytree(tmp_path / "a/grey/cat", tmp_path / "a/grey/cat - Copy")
-    open_labelled(tmp_path / "a/grey", "train")
-    assert "copies of each other" in capsys.readouterr().err
+
+def test_splits_beside_the_class_folders(tmp_path):
+    for split, name in (("train", ""), ("val", "valid"), ("test", "test")):
+        class_folders(tmp_path, name, SET[split])
+    assert {split: found(resolve(tmp_path).labelled(split)) for split in SET} == SET
+
+
+def test_classes_may_be_called_as_splits_are(tmp_path):
+    for name in ("car", "train"):
+        flat(tmp_path / name, SET["train"])
+    assert trained(tmp_path).classes == ("car", "train")
+    flat(tmp_path / "test", SET["train"])
+    names = ("car", "test", "train")
+    assert trained(tmp_path, layout="classes").classes == names
+    assert resolve(tmp_path, classes=names).labelled("test").classes == names
+
+
+@pytest.mark.parametrize(
+    "name", ["no_label", "_unlabeled", "Unlabelled images", "to label", LONE, UNSURE]
+)
+def test_a_folder_of_unlabelled_images_is_left_out_and_counted(tmp_path, capsys, name):
+    class_folders(tmp_path, "", SET["train"])
+    flat(tmp_path / name, SET["val"][:4])
+    assert found(trained(tmp_path)) == SET["train"]
+    assert "Left out 4 images without a label" in capsys.readouterr().err
+    assert name in trained(tmp_path, unlabelled="").classes
+    assert name in resolve(tmp_path, classes=[name, *NAMES]).labelled("test").classes
+
+
+@pytest.mark.parametrize("inside", ["", "good"])
+def test_good_images_have_their_splits_inside_a_wrapper_too(tmp_path, inside):
+    for split, count in (("train", 5), ("val", 2)):
+        flat(tmp_path / "download/parts" / split / inside, SET[split][:count])
+    training, validation = open_known(tmp_path, TrainOptions(one_class=True))
+    assert found(training) == [(level, "good") for level in range(5)]
+    assert found(validation) == [(50, "good"), (51, "good")]
+
+
+def test_a_chosen_layout_that_is_not_there_is_refused(tmp_path):
+    class_folders(tmp_path, "", SET["train"])
+    for layout in ("table", "splits", "class-splits", "batches"):
+        with pytest.raises(DemurError, match="is not laid out as"):
+            trained(tmp_path, layout=layout)
+
+
+def test_endless_nesting_is_refused(tmp_path):
+    put(tmp_path.joinpath(*"d" * 150, "0.png"), grey(0))
+    for read in (trained, every_image):
+        with pytest.raises(DemurError, match="nested more than 128 deep"):
+            read(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -275,42 +402,43 @@ def test_masks_inside_class_folders_are_left_out(tmp_path, capsys, image, mask):
     for level, name in SET["train"]:
         put(tmp_path / name / image.format(level), grey(level))
         put(tmp_path / name / mask.format(level), grey(255))
-    assert found(open_labelled(tmp_path, "train")) == SET["train"]
-    (warning,) = capsys.readouterr().err.splitlines()
-    assert "Left out the masks" in warning
+    assert found(resolve(tmp_path).labelled("train")) == SET["train"]
+    assert "Left out 6 images as the masks" in capsys.readouterr().err
 
 
 def test_photos_of_masks_stay(tmp_path):
     names = ["bare/1.png", "worn/1_mask.png", "gear/gloves/1.png", "gear/masks/1.png"]
     for level, name in enumerate(names):
         put(tmp_path / name, grey(level))
-    assert len(open_labelled(tmp_path, "train")) == len(names)
+    assert len(resolve(tmp_path).labelled("train")) == len(names)
 
 
-def test_classes_that_sound_like_parts_stay_classes(tmp_path):
+def test_classes_that_sound_like_splits_stay_classes(tmp_path):
     for name in ("bullet_train/red", "test_tube/glass"):
         flat(tmp_path / name, SET["train"])
-    assert open_labelled(tmp_path, "train").classes == ("bullet_train", "test_tube")
+    assert resolve(tmp_path).labelled("train").classes == ("bullet_train", "test_tube")
 
 
 def test_a_lone_class_of_the_model_is_no_wrapper(tmp_path):
     class_folders(tmp_path, "pets", SET["train"])
-    assert open_labelled(tmp_path, "test", classes=["pets", "cars"]).classes == ("pets",)
+    assert resolve(tmp_path, classes=["pets", "cars"]).labelled("test").classes == ("pets",)
 
 
 def test_a_zip_names_its_files_and_is_unpacked_again_when_the_cache_lost_one(tmp_path):
     class_folders(tmp_path / "set", "", SET["train"])
     archive = shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set")
-    dataset = open_unlabelled(archive)
+    dataset = every_image(archive)
     assert dataset.path(0) == f"{archive}/cat/0.png"
     dataset.source(0).unlink()
-    assert found(open_labelled(archive, "train")) == SET["train"]
+    assert found(resolve(archive).labelled("train")) == SET["train"]
 
 
 def test_a_zip_is_read_whole_when_the_cache_is_deleted_after_it_was_opened(tmp_path):
     class_folders(tmp_path / "set", "", SET["train"])
-    dataset = open_labelled(shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set"), "train")
-    shutil.rmtree(dataset.archive.folder.parent)
+    dataset = resolve(shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set")).labelled(
+        "train"
+    )
+    shutil.rmtree(dataset.archive.folder.parent.parent)
     assert found(dataset) == SET["train"]
 
 
@@ -319,23 +447,56 @@ def test_a_zip_from_macos_keeps_its_class_names(tmp_path):
         archive.writestr("XXXXXX/0.png", grey(0))
         archive.writestr("dog/1.png", grey(1))
     path.write_bytes(path.read_bytes().replace(b"XXXXXX", "写真".encode()))
-    assert found(open_labelled(path, "train")) == [(0, "写真"), (1, "dog")]
+    assert found(resolve(path).labelled("train")) == [(0, "写真"), (1, "dog")]
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("Größe", "cp850"), ("брак", "cp866")])
+def test_a_zip_from_windows_needs_its_encoding_or_a_unicode_field(tmp_path, name, encoding):
+    raw = f"{name}/0.png".encode(encoding)
+    field = b"\1" + struct.pack("<I", zlib.crc32(raw)) + f"{name}/0.png".encode()
+
+    def packed(extra):
+        member = zipfile.ZipInfo("X" * len(raw))
+        member.extra = extra
+        with zipfile.ZipFile(path := tmp_path / "set.zip", "w") as archive:
+            archive.writestr(member, grey(0))
+        path.write_bytes(path.read_bytes().replace(b"X" * len(raw), raw))
+        return path
+
+    with pytest.raises(DemurError, match="encoding"):
+        trained(packed(b""))
+    assert trained(packed(b""), encoding=encoding).classes == (name,)
+    assert trained(packed(struct.pack("<HH", 0x7075, len(field)) + field)).classes == (name,)
+
+
+def test_a_zip_is_unpacked_no_further_than_its_images_and_for_its_owner(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEMUR_CACHE", str(cache := tmp_path / "cache"))
+    with zipfile.ZipFile(path := tmp_path / "set.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("cat/no extension", grey(0))
+        archive.writestr("backup.bin", bytes(40_000_000))
+    assert found(trained(path)) == [(0, "cat")]
+    assert sum(one.stat().st_size for one in cache.rglob("*") if one.is_file()) < 1000
+    assert (cache / "archives").stat().st_mode & 0o077 == 0
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("cat/1.png", bytes(40_000_000))
+    with pytest.raises(DemurError, match="100 times its size"):
+        trained(path)
 
 
 def test_an_unusable_zip_names_the_cause(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "set.zip", "w") as archive:
         archive.writestr("../a/0.png", grey(0))
     with pytest.raises(DemurError, match="lies outside it"):
-        open_labelled(path, "train")
+        resolve(path).labelled("train")
     path.write_bytes(path.read_bytes()[:40])
     with pytest.raises(DemurError, match="cut off"):
-        open_labelled(path, "train")
+        resolve(path).labelled("train")
 
 
 def test_listing_does_as_much_work_for_each_class_however_many_there_are(tmp_path, monkeypatch):
     for index in range(200):
         put(tmp_path / f"class{index}/{index}.png", b"")
-    calls, resolve = [], Path.resolve
-    monkeypatch.setattr(Path, "resolve", lambda path: calls.append(path) or resolve(path))
-    assert len(open_labelled(tmp_path, "train").classes) == 200
+    calls, real = [], Path.resolve
+    monkeypatch.setattr(Path, "resolve", lambda path: calls.append(path) or real(path))
+    assert len(resolve(tmp_path).labelled("train").classes) == 200
     assert len(calls) < 5 * 200

@@ -3,6 +3,7 @@
 import csv
 import io
 import tempfile
+import tracemalloc
 from pathlib import Path
 
 import openpyxl
@@ -11,18 +12,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from demur import DemurError
-from demur.base.text import reading_as
 from demur.datasets.dataset import Dataset
-from demur.datasets.sources import open_labelled, open_unlabelled, open_validation
+from demur.datasets.resolve import DataOptions, resolve
+from demur.datasets.unlabelled import every_image
 
 
 def labels_of(dataset):
     return [dataset.classes[label] for label in dataset.labels]
 
 
-def read(folder, content, part="train", name="list.csv"):
+def read(folder, content, split="train", name="list.csv", **options):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return open_labelled(folder / name, part)
+    return resolve(folder / name, DataOptions(**options)).labelled(split)
 
 
 def listing(labels):
@@ -84,26 +85,21 @@ def test_stray_quotes_never_lose_a_row_in_silence(notes, suffix, column):
 
 @pytest.mark.parametrize(
     ("encoding", "names"),
-    [
-        ("cp1251", ["кошка", "собака", "лошадь"]),
-        ("cp932", ["キズ", "汚れ", "正常"]),
-        ("cp1252", ["rayé", "cassé", "Größe"]),
-    ],
+    [("cp1251", ["да", "нет"]), ("cp932", ["キズ", "正常"]), ("cp1250", ["kočka", "kůň"])],
 )
-def test_a_guessed_encoding_is_named(tmp_path, capsys, encoding, names):
-    assert labels_of(read(tmp_path, listing(names * 4).encode(encoding))) == names * 4
-    assert f"encoding {encoding}, which gives '{names[0]}'" in capsys.readouterr().err
-
-
-def test_a_given_encoding_is_obeyed(tmp_path, capsys):
-    content = listing(["kočka", "kůň"]).encode("cp1250")
-    with reading_as("windows-1250"):
-        assert labels_of(read(tmp_path, content)) == ["kočka", "kůň"]
-    assert capsys.readouterr().err == ""
-    with pytest.raises(DemurError, match="is not utf-8 text"), reading_as("utf-8"):
+def test_text_that_is_not_unicode_is_read_only_in_a_named_encoding(tmp_path, encoding, names):
+    content = listing(names).encode(encoding)
+    with pytest.raises(DemurError, match=r"is not utf-8 text.*encoding"):
         read(tmp_path, content)
-    with pytest.raises(DemurError, match="Unknown encoding 'rot13'"), reading_as("rot13"):
-        pass
+    assert labels_of(read(tmp_path, content, encoding=encoding)) == names
+    for marked in ("utf-8-sig", "utf-16"):
+        assert labels_of(read(tmp_path, listing(names).encode(marked), encoding=encoding)) == names
+
+
+@pytest.mark.parametrize("option", [{"encoding": "rot13"}, {"layout": "tabel"}])
+def test_an_unknown_name_in_an_option_is_refused(option):
+    with pytest.raises(DemurError, match="Unknown"):
+        DataOptions(**option)
 
 
 @pytest.mark.parametrize(
@@ -129,10 +125,12 @@ def test_a_test_set_may_spell_the_classes_another_way():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (listing(["cat", "NA"]), "line 3: the label 'NA' marks a missing value"),
-        (listing(["cat", "#N/A"]), "missing value"),
-        ("file,cat,dog\na.png,1,0\nb.png,1,1\n", "line 3 has the labels 'cat', 'dog'"),
-        ("file,cat,dog\na.png,1,0\nb.png,0,0\n", "line 3: the label is empty"),
+        ("file,cat,dog\na.png,1,0\nb.png,1,1\n", "line 3: .* several labels, 'cat', 'dog'"),
+        ("path,label\na.png,cat\nb.png,cat\na.png,dog\n", "line 4: .* several labels"),
+        (listing(["cat", '"{""choices"": [""cat"", ""dog""]}"']), "line 3: .* several labels"),
+        (listing(["cat", "\"['cat', 'dog']\""]), "line 3: .* several labels"),
+        (listing(['"[{""x"": 1, ""rectanglelabels"": [""cat""]}]"']), "line 2: .* JSON"),
+        ("path,label,split\na,x,0\nb,y,1\n", "line 2: the split '0'.*split_column"),
         ("path,label,split\na.png,x,train\nb.png,y,tset\n", "line 3: the split 'tset'"),
     ],
 )
@@ -141,35 +139,113 @@ def test_an_ambiguous_row_is_named(tmp_path, content, cause):
         read(tmp_path, content)
 
 
-def test_a_split_column(tmp_path, capsys):
+def test_a_split_column(tmp_path):
     content = "path,label,Split\na,x,Train\nb,y,validation\nc,,TEST\n"
     assert labels_of(read(tmp_path, content)) == ["x"]
-    assert labels_of(open_validation(tmp_path / "list.csv")) == ["y"]
-    assert len(open_unlabelled(tmp_path / "list.csv")) == 3
-    assert len(read(tmp_path, "path,label,split\na,x,0\nb,y,1\n")) == 2
-    assert "every row is used" in capsys.readouterr().err
+    assert labels_of(resolve(tmp_path / "list.csv").labelled("val")) == ["y"]
+    assert len(every_image(tmp_path / "list.csv")) == 3
+    assert len(read(tmp_path, content, split_column="")) == 2
+    assert len(read(tmp_path, "path,label,dataset\na,x,web\nb,y,shop\n")) == 2
+    assert len(read(tmp_path, "path,label,use\na,x,train\nb,y,test\n", split_column="use")) == 1
 
 
 @pytest.mark.parametrize(
-    ("name", "is_doubted"),
-    [("is_valid", True), ("isTest", True), ("is_training_image", True), ("is_blurred", False)],
+    ("name", "trained"), [("isTest", "y"), ("is_training_image", "x"), ("is_blurred", "xy")]
 )
-def test_a_flag_that_may_be_a_split_is_named(tmp_path, capsys, name, is_doubted):
-    assert len(read(tmp_path, f"path,label,{name}\na,x,True\nb,y,False\n")) == 2
-    assert (f"'{name}' is not taken as a split" in capsys.readouterr().err) == is_doubted
+def test_a_flag_may_be_the_split(tmp_path, name, trained):
+    assert labels_of(read(tmp_path, f"path,label,{name}\na,x,True\nb,y,0\n")) == list(trained)
 
 
-@pytest.mark.parametrize(("labels", "is_doubted"), [([-1, 0, 1], True), ([-1, 1], False)])
-def test_minus_one_may_mean_no_label_where_classes_count_from_zero(
-    tmp_path, capsys, labels, is_doubted
-):
-    assert labels_of(read(tmp_path, listing(labels))) == list(map(str, labels))
-    assert ("'-1' counts as a class" in capsys.readouterr().err) == is_doubted
+def test_is_valid_has_two_meanings(tmp_path):
+    content = "path,label,is_valid\na,x,True\nb,y,False\n"
+    with pytest.raises(DemurError, match="split_column"):
+        read(tmp_path, content)
+    assert labels_of(read(tmp_path, content, "val", split_column="is_valid")) == ["x"]
+    assert labels_of(read(tmp_path, content, split_column="")) == ["x", "y"]
+
+
+def test_rows_without_a_label_are_left_out_and_counted(tmp_path, capsys):
+    content = listing(["cat", "", "NA", "#N/A", "Unlabeled", "[]", "dog"])
+    dataset = read(tmp_path, content)
+    assert [path.name for path in dataset.items] == ["0.png", "6.png"]
+    assert dataset.classes == ("cat", "dog")
+    assert "Left out 5 rows" in capsys.readouterr().err
+    assert labels_of(read(tmp_path, listing(["EU", "NA", ""]), unlabelled="")) == ["EU", "NA"]
+    assert labels_of(read(tmp_path, "file,cat,Unlabeled\na,1,0\nb,0,1\nc,0,0\n")) == ["cat"]
+
+
+@pytest.mark.parametrize("odd", ["-1", "None", "?"])
+def test_a_label_that_may_mean_none_needs_the_users_word(tmp_path, odd):
+    content = listing([odd, 0, 1, "NA"])
+    with pytest.raises(DemurError, match="could be a class") as caught:
+        read(tmp_path, content)
+    without, with_it = str(caught.value).split('"')[1::2]
+    assert labels_of(read(tmp_path, content, unlabelled=without)) == ["0", "1"]
+    assert labels_of(read(tmp_path, content, unlabelled=with_it)) == [odd, "0", "1"]
+
+
+def test_minus_one_and_one_are_two_classes(tmp_path):
+    assert labels_of(read(tmp_path, listing([-1, 1]))) == ["-1", "1"]
+
+
+def test_one_label_in_json_is_that_label(tmp_path):
+    cells = ['"{""choices"": [""cat""]}"', "['dog']", "[worn]"]
+    assert labels_of(read(tmp_path, listing(cells))) == ["cat", "dog", "[worn]"]
 
 
 def test_a_lone_other_column_is_the_label(tmp_path, capsys):
     assert labels_of(read(tmp_path, "id,has_cactus\na,1\nb,0\nc,1\nd,1\n")) == list("1011")
-    assert "'has_cactus' was taken" in capsys.readouterr().err
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.endswith("4 rows, labelled by 'has_cactus'.")
+
+
+def test_of_two_label_columns_the_user_chooses_unless_they_say_the_same(tmp_path):
+    content = "image,target,species\na,0,oak\nb,1,fir\nc,{},elm\n"
+    assert labels_of(read(tmp_path, content.format(2))) == ["oak", "fir", "elm"]
+    with pytest.raises(DemurError, match="'species', 'target' could be the label"):
+        read(tmp_path, content.format(0))
+    assert len(every_image(tmp_path / "list.csv")) == 3
+    assert labels_of(read(tmp_path, content.format(0), label_column="target")) == list("010")
+
+
+def test_columns_of_any_name_can_be_chosen(tmp_path):
+    content = "Prüfung\nBild;Größe;Tag;label\na;groß;Mo;x\nb;klein;Di;x\n"
+    chosen = {"path_column": "Bild", "label_column": "größe", "group_column": "Tag"}
+    dataset = read(tmp_path, content, **chosen)
+    assert (labels_of(dataset), list(dataset.groups)) == (["groß", "klein"], ["Mo", "Di"])
+    with pytest.raises(DemurError, match="no column 'Woche'"):
+        read(tmp_path, content, **chosen | {"group_column": "Woche"})
+
+
+@pytest.mark.parametrize(
+    "box", ["xmin,ymin,xmax,ymax", "x,y,w,h", "bbox_x,bbox_y,bbox_width,bbox_height", "bbox,a,b,c"]
+)
+def test_boxes_are_not_taken_for_labels_of_whole_images(tmp_path, box):
+    content = f"path,label,{box}\na,cat,0,0,5,5\nb,dog,2,2,5,5\n"
+    with pytest.raises(DemurError, match="labels boxes"):
+        read(tmp_path, content)
+    assert labels_of(read(tmp_path, content, layout="table")) == ["cat", "dog"]
+    assert len(read(tmp_path, "path,label,width,height\na,cat,5,5\n")) == 1
+
+
+def test_a_long_cell_is_read_and_the_hosts_limit_stays(tmp_path):
+    before = csv.field_size_limit()
+    assert len(read(tmp_path, f"path,label,outline\na,cat,{'7' * 2 * before}\nb,dog,\n")) == 2
+    assert csv.field_size_limit() == before
+
+
+def test_a_cell_in_a_sheets_last_column_widens_no_other_row(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["path", "label"]] + [[f"{index}.png", "cat"] for index in range(300)]:
+        book.active.append(row)
+    book.active["XFD1"], book.active["XFD7"] = "note", "x"
+    book.save(tmp_path / "list.xlsx")
+    tracemalloc.start()
+    try:
+        assert len(resolve(tmp_path / "list.xlsx").labelled("train")) == 300
+        assert tracemalloc.get_traced_memory()[1] < 10e6  # 16,384 cells a row would be 39 MB
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("cell", ["007", "7", "007.jpg", "a/007.jpg", "C:\\old\\img\\a\\007.jpg"])
@@ -201,11 +277,11 @@ def test_a_workbook(tmp_path):
     ):
         sheet.append(row)
     book.save(path := tmp_path / "list.xlsx")
-    assert labels_of(open_labelled(path, "train")) == ["1", "2", "1"]
+    assert labels_of(resolve(path).labelled("train")) == ["1", "2", "1"]
     book.copy_worksheet(sheet)
     book.save(path)
     with pytest.raises(DemurError, match="both list images"):
-        open_labelled(path, "train")
+        resolve(path).labelled("train")
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "parquet", "jsonl"])

@@ -1,17 +1,13 @@
 """How well heat maps find the marked pixels of faulty images."""
 
-from pathlib import Path
-
 import numpy as np
-from PIL import Image
 
-from demur.base.errors import DemurError, UnreadableImageError
 from demur.datasets.dataset import Dataset
-from demur.datasets.good_images import mask_of
-from demur.images.decode import Preprocess, decode
-from demur.images.depth import Levels
+from demur.datasets.ground_truth import masks_of
+from demur.images.decode import Preprocess
 from demur.runtime import heat
 
+__all__ = ["PixelCounts", "masks_of", "pixel_counts"]
 _EDGES = np.sinh(np.linspace(-5, 5, 4096))  # finest around the values of known images
 _LONGEST_SIDE = 1024
 
@@ -48,24 +44,7 @@ def pixel_counts(
     counts = PixelCounts()
     for row, mask in enumerate([None] * len(dataset) if is_good else masks_of(dataset)):
         if is_good or mask is not None:
-            image = preprocess.upright(dataset.source(row), _LONGEST_SIDE)
-            counts.add(maps[row], faulty_pixels(image, mask), preprocess)
+            size = preprocess.upright(dataset.source(row), _LONGEST_SIDE).size
+            is_faulty = mask.marked(size) if mask else np.zeros(size[::-1], bool)
+            counts.add(maps[row], is_faulty, preprocess)
     return counts
-
-
-def masks_of(dataset: Dataset) -> list[Path | None]:
-    sources = map(dataset.source, range(len(dataset)))
-    return [mask_of(source) if isinstance(source, Path) else None for source in sources]
-
-
-def faulty_pixels(image: Image.Image, mask: Path | None) -> np.ndarray:
-    """Of the upright image's shape. Without a mask, none."""
-    size = image.size
-    if mask is None:
-        return np.zeros(size[::-1], bool)
-    try:
-        marks = decode(mask, Levels()).resize(size, Image.Resampling.NEAREST)
-    except UnreadableImageError as error:
-        raise DemurError(f"Cannot read the mask {mask}: {error}.") from error
-    levels = np.asarray(marks).max(axis=2)
-    return levels > levels.max() / 2

@@ -1,27 +1,20 @@
 """Users' text, on the way in and on the way out."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
-
-from charset_normalizer import from_bytes
 
 from demur.base.errors import DemurError
 
 MAX_TEXT_BYTES = 2 * 1024**3
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-# With more candidates, a few labels among many ASCII paths are misread more often.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932"]
-_chosen_encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
 
 
-class Text(NamedTuple):
-    content: str
-    doubt: str | None  # a warning for the user, if the encoding was a guess
+class EncodingError(DemurError):
+    """The bytes are not text in the encoding that was tried."""
 
 
 def canonical(name: str) -> str:
@@ -46,7 +39,7 @@ def spreadsheet_safe(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def listing(names: list[str], most: int = 8) -> str:
+def listing(names: Sequence[str], most: int = 8) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(f"'{name}'" for name in names[:most]) + more
 
@@ -72,61 +65,30 @@ def check_encoding(encoding: str | None) -> None:
 
 @contextmanager
 def reading_as(encoding: str | None) -> Iterator[None]:
-    """Read text in this encoding instead of detecting one. None changes nothing."""
     check_encoding(encoding)
-    token = _chosen_encoding.set(encoding or _chosen_encoding.get())
+    yield
+
+
+def decode_text(
+    raw: bytes, encoding: str | None, name: str, usual: str = "cp1252, cp1251 or cp932"
+) -> str:
+    """Unicode, or else `encoding`. No other is guessed: a few short labels fit many."""
+    declared = json.detect_encoding(raw)  # "utf-8", unless the first bytes show another form
+    tried = encoding if encoding and declared == "utf-8" else declared
     try:
-        yield
-    finally:
-        _chosen_encoding.reset(token)
-
-
-def decode_text(raw: bytes, name: str) -> Text:
-    if chosen := _chosen_encoding.get():
-        try:
-            return Text(raw.decode(chosen).removeprefix("\ufeff"), None)
-        except UnicodeError as error:
-            raise DemurError(f"{name} is not {chosen} text ({error}). Check --encoding.") from error
-    matches = from_bytes(
-        raw,
-        cp_isolation=_ENCODINGS,
-        threshold=1,
-        language_threshold=0.5,
-        preemptive_behaviour=False,
-    )
-    # A few words of UTF-8 can rank below a code page, but nothing else is valid UTF-8 by chance.
-    utf8 = (one for one in matches if one.encoding == "utf_8" and "\0" not in str(one))
-    found = next(utf8, matches.best())
-    if found is None:
-        raise DemurError(f"Cannot tell the encoding of {name}. Give --encoding, or use UTF-8.")
-    content = str(found)
-    if found.encoding.startswith("utf") or content.isascii():
-        return Text(content, None)
-    words = dict.fromkeys(word for word in re.split(r"[,;|/\t\r\n]", content) if not word.isascii())
-    return Text(
-        content,
-        f"{name} is not Unicode. It was read in the encoding {found.encoding}, which gives "
-        f"{listing([word[:40] for word in words], 4)}. If that is garbled, give --encoding.",
-    )
-
-
-def text_of(path: Path) -> Text:
-    """Read a text file in the encodings and line ends that editors and spreadsheets save."""
-    try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise DemurError(f"{path} is larger than the limit of 2 GiB for a text file.")
-        content, doubt = decode_text(path.read_bytes(), str(path))
-    except OSError as error:
-        raise DemurError(f"Cannot read {path}: {error.strerror}.") from error
-    return Text(re.sub("\r\n?", "\n", content).rstrip("\x1a"), doubt)
+        return raw.decode(tried)
+    except UnicodeError as error:
+        raise EncodingError(
+            f"{name} is not {tried} text. Give its encoding with --encoding, such as {usual}."
+        ) from error
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """`text_of`, with any doubt shown at once."""
-    from demur.base.messages import warn  # messages imports this module
-
-    with reading_as(encoding):
-        content, doubt = text_of(path)
-    if doubt:
-        warn(doubt)
-    return content
+    """With any line ends."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise DemurError(f"{path} is larger than the limit of 2 GiB for a text file.")
+        content = decode_text(path.read_bytes(), encoding, str(path))
+    except OSError as error:
+        raise DemurError(f"Cannot read {path}: {error.strerror}.") from error
+    return re.sub("\r\n?", "\n", content).rstrip("\x1a")

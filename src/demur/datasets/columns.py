@@ -1,11 +1,15 @@
 """What a table's columns mean, by the names that people and labelling tools give them."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from demur.base.errors import DemurError
-from demur.datasets import part_names
+from demur.base.text import listing
+from demur.datasets.names import key_of
+from demur.datasets.options import DataOptions
 
-# For each role, spellings from the surest down. Two columns of one rank are ambiguous.
+# For each role, spellings from the surest down.
 _SPELLINGS = {
     "path": (
         "path",
@@ -17,18 +21,17 @@ _SPELLINGS = {
     ),
     "label": (
         "label",
-        "class classname category",
-        "labels labelname classlabel finelabel choice",
-        "target classid labelid categoryid",
-        "species breed diagnosis dx",
+        "class classname category labels labelname classlabel finelabel choice target classid "
+        "labelid categoryid species breed diagnosis dx",
     ),
     "group": ("group", "groupid"),
     "split": ("split", "subset partition set dataset usage splits phase"),
 }
-_RANKS = {
-    role: {key: rank for rank, keys in enumerate(ranks) for key in keys.split()}
-    for role, ranks in _SPELLINGS.items()
-}
+_BOX = re.compile("bbox(es)?|boxes|boundingbox(es)?")
+_BOX_COORDINATE = re.compile(
+    "(b?box|roi|rect)?((min|max|c|cent(er|re))?[xy](min|max|[012]|c|cent(er|re))?"
+    "|left|top|right|bottom|w|h|width|height)"
+)
 
 
 def text(cell: Any) -> str:
@@ -43,33 +46,42 @@ def text(cell: Any) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def key_of(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
+def matching(header: Sequence[str], role: str, options: DataOptions) -> list[int]:
+    """The column that the user named for this role, or else those with its surest spelling."""
+    chosen, keys = options.column(role), list(map(key_of, header))
+    if chosen is not None and chosen in header:
+        return [header.index(chosen)] if chosen else []
+    for spellings in _SPELLINGS[role] if chosen is None else [key_of(chosen)]:
+        if found := [index for index, key in enumerate(keys) if key in spellings.split()]:
+            return found
+    return []
 
 
-def may_flag_a_split(name: str) -> bool:
-    """Like fastai's `is_valid`, which elsewhere means a row that passed a check."""
-    key = key_of(name)
-    return key.startswith("is") and part_names.part_of(key.removeprefix("is")) is not None
-
-
-def header_rank(cells: list[str]) -> tuple[int, int] | None:
-    """How much a row looks like a header; None without a column of images."""
-    keys = set(map(key_of, cells))
-    roles = [role for role, ranks in _RANKS.items() if keys & ranks.keys()]
-    if "path" not in roles:
-        return None
-    # Splits and groups are not counted: a row of data may well hold the word "set" or "group".
-    return 1 + ("label" in roles), min(2, sum(map(bool, cells)))
-
-
-def find(table: str, header: list[str], role: str) -> int | None:
-    ranks = {index: _RANKS[role].get(key_of(name)) for index, name in enumerate(header)}
-    best = min((rank for rank in ranks.values() if rank is not None), default=None)
-    found = [index for index, rank in ranks.items() if rank == best and rank is not None]
-    if len(found) > 1 and not (role == "split" and best):
+def one_of(
+    found: Sequence[int], table: str, header: Sequence[str], role: str, options: DataOptions
+) -> int | None:
+    if len(found) > 1:
         raise DemurError(
-            f"{table}: both '{header[found[0]]}' and '{header[found[1]]}' could be the {role} "
-            f"column. Call exactly one '{role}'."
+            f"{table}: each of {listing([header[index] for index in found])} could be the {role} "
+            f"column. Choose with --{role}-column."
+        )
+    if not found and (chosen := options.column(role)):
+        raise DemurError(
+            f"{table} has no column '{chosen}' (--{role}-column); it has {listing(header, 20)}."
         )
     return found[0] if found else None
+
+
+def header_rank(cells: Sequence[str], options: DataOptions) -> tuple[int, int] | None:
+    """How much a row looks like a header; None without a column of images."""
+    if not matching(cells, "path", options):
+        return None
+    # Splits and groups are not counted: a row of data may well hold the word "set" or "group".
+    return 1 + bool(matching(cells, "label", options)), min(2, sum(map(bool, cells)))
+
+
+def of_boxes(header: Sequence[str]) -> list[str]:
+    """The columns that place a box in the image. `width` and `height` alone are its size."""
+    coordinates = [name for name in header if _BOX_COORDINATE.fullmatch(key_of(name))]
+    whole = [name for name in header if _BOX.fullmatch(key_of(name))]
+    return coordinates if len(coordinates) >= 4 else whole

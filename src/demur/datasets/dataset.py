@@ -3,15 +3,19 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from demur.base.errors import DemurError, NoLabelsError
 from demur.datasets.labels import encode, positions_among
-from demur.datasets.readers.archives import Archive
 from demur.images.decode import Source
+
+if TYPE_CHECKING:
+    from demur.datasets.readers.archives import Archive
+
+WHOLE = ""  # in place of a split's name, for data that has no splits
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +28,7 @@ class Dataset:
     groups: np.ndarray | None = None  # "" where a row has none
     origin: str | None = None  # the DATA that opens this set again
     is_ordered: bool = False  # the data itself declares the order of `classes`
-    archive: Archive | None = None  # so that files are named by their place in it
+    archive: "Archive | None" = None  # so that files are named by their place in it
 
     @classmethod
     def of(
@@ -80,11 +84,15 @@ class Dataset:
         labels = self.labels_among(kept)
         return replace(self, labels=labels, classes=kept).subset(np.flatnonzero(labels >= 0))
 
+    def as_one_class(self, name: str) -> "Dataset":
+        return replace(self, labels=np.zeros(len(self), np.int64), classes=(name,))
+
     def required_labels(self) -> np.ndarray:
         if self.labels is None:
             raise NoLabelsError(
                 f"{self.origin or self.name} has no labels. Put each class in its own folder, "
-                "or give a CSV with a label column or an .npz with `labels`."
+                "or give a table with a 'label' column (--path-column and --label-column name "
+                "others), or an .npz with `labels`."
             )
         return self.labels
 

@@ -11,6 +11,8 @@ import numpy as np
 from demur.base.errors import DemurError
 from demur.base.messages import warn
 from demur.base.text import canonical, listing, natural_key
+from demur.datasets.names import key_of
+from demur.datasets.options import DataOptions
 from demur.images.arrays import is_array, to_numpy
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?)0*([0-9]+)(?:[.,]0{1,2}|\.0{4,})?")
@@ -18,6 +20,22 @@ _INVISIBLE = re.compile("[\0\ufeff\u200b]")
 # Case is the meaning of a letter, an element or a genotype.
 _LONGEST_SYMBOL = 2
 LONE, UNSURE = "lone-strangers", "unsure"  # folders of `review --sort` that are no classes
+# What R, pandas, SQL and spreadsheets write for a missing value.
+MISSING = frozenset(
+    "NA N/A n/a #N/A <NA> NaN nan NAN null Null NULL \\N #REF! #VALUE! #NAME? #DIV/0!".split()  # noqa: SIM905
+)
+# Where people and labelling tools put what has no class yet.
+_NO_LABEL = re.compile(
+    "(no|without|missing|to)labels?|(un|not|tobe)(label+ed|sorted|annotated|categori[sz]ed)"
+    f"(images|photos|data)?|topredict|inference|{key_of(LONE)}|{key_of(UNSURE)}"
+)
+
+
+def is_unlabelled(name: str, options: DataOptions) -> bool:
+    """Whether a label or a folder's name says that its images have no class."""
+    if options.unlabelled is not None:
+        return not name or meaning(name) in map(meaning, options.unlabelled.split(","))
+    return not name or name in MISSING or bool(_NO_LABEL.fullmatch(key_of(name)))
 
 
 def tidy(text: str) -> str:

@@ -8,29 +8,24 @@ from pathlib import Path
 
 from demur.base.errors import DemurError
 from demur.base.text import canonical
-from demur.datasets import part_names
-from demur.datasets.masks import holds_masks
+from demur.datasets import names
 from demur.datasets.readers import folders
 from demur.images.image_files import SUFFIXES
 
 _DEEPEST_SEARCH = 4
 
 
-def locate(
-    table: str, folder: Path, cells: Sequence[str], part: str | None, may_search: bool = True
-) -> list[Path]:
-    """Paths relative to the folder; or, if most are not, names or ids of images below it.
+def locate(table: str, folder: Path | None, cells: Sequence[str], split: str) -> list[Path]:
+    """Paths relative to the folder; or, if none is, names or ids of images below it.
 
     The choice holds for all rows, so a missing file is reported and not replaced by a namesake.
+    A table in memory has no folder to search, and its paths are the process's.
     """
-    direct = [_as_written(folder, cell) for cell in cells]
-    written = [folder / cell.replace("\\", "/") for cell in cells]
-    count = sum(path is not None for path in direct)
-    if 2 * count <= len(cells) and may_search:
-        searched = _search(table, folder, cells, part)
-        if sum(path is not None for path in searched) > count:
-            direct = searched
-    return [found or path for found, path in zip(direct, written, strict=True)]
+    base = folder or Path()
+    found = [_as_written(base, cell) for cell in cells]
+    if folder and not any(found):
+        found = _search(table, folder, cells, split)
+    return [path or base / cell.replace("\\", "/") for path, cell in zip(found, cells, strict=True)]
 
 
 def _as_written(folder: Path, cell: str) -> Path | None:
@@ -42,17 +37,17 @@ def _as_written(folder: Path, cell: str) -> Path | None:
     return None if found is None or found.is_dir() else found
 
 
-def _search(table: str, folder: Path, cells: Sequence[str], part: str | None) -> list[Path | None]:
+def _search(table: str, folder: Path, cells: Sequence[str], split: str) -> list[Path | None]:
     index = _Index(folder)
     candidates = [index.matches(cell) for cell in cells]
 
     def is_own(path: Path) -> bool:
-        return part in map(part_names.part_of, path.relative_to(folder).parts[:-1])
+        return split in map(names.split_of, path.relative_to(folder).parts[:-1])
 
     # Ids often start again in test/, and masks are named after their images.
-    for is_wanted in (lambda path: not holds_masks(path.parent.name), is_own):
+    for is_wanted in (lambda path: not names.holds_masks(path.parent.name), is_own):
         narrowed = [list(filter(is_wanted, paths)) for paths in candidates]
-        if any(narrowed) and (is_wanted is not is_own or part):
+        if any(narrowed):
             candidates = narrowed
     for cell, paths in zip(cells, candidates, strict=True):
         if len(paths) > 1:

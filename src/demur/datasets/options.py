@@ -6,7 +6,8 @@ from typing import Any
 from demur.base.errors import unknown_name
 from demur.base.text import check_encoding
 
-LAYOUTS = ("table", "splits", "class-splits", "batches", "classes")
+LAYOUTS: tuple[str, ...] = ("table", "splits", "class-splits", "batches", "classes")
+LAYOUTS += ("splits/table", "splits/batches", "splits/classes")  # and what is inside each split
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class DataOptions:
         check_encoding(self.encoding)
         if self.layout is not None and self.layout not in LAYOUTS:
             raise unknown_name("layout", self.layout, LAYOUTS)
+
+    def column(self, role: str) -> str | None:
+        return getattr(self, f"{role}_column")
 
     @classmethod
     def of(cls, training: Any) -> "DataOptions":

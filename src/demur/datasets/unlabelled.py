@@ -1,32 +1,112 @@
 """DATA whose labels and splits do not matter: unknown sets, and what `predict` takes."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 
-from demur.base.text import reading_as
-from demur.datasets import sources
+from demur.base.errors import DemurError
+from demur.datasets import names, resolve
 from demur.datasets.dataset import Dataset
 from demur.datasets.options import DEFAULTS, DataOptions
+from demur.datasets.readers import benchmarks, folders, in_memory, tables
+from demur.datasets.readers.manifest import Manifest, read_rows
+from demur.datasets.readers.npz import read_npz
 from demur.datasets.resolve import Data, SplitName
-from demur.datasets.sources import long_name
-
-__all__ = ["every_image", "long_name", "named_sets", "prediction_inputs"]
+from demur.images import arrays
 
 
 def every_image(data: Data, options: DataOptions = DEFAULTS, split: SplitName = "test") -> Dataset:
-    with reading_as(options.encoding):
-        return sources.open_unlabelled(data, options.data_root, split)
+    """`split` matters only for a benchmark name."""
+    if isinstance(data, Dataset):
+        return data
+    if in_memory.is_images_and_labels(data):
+        data = data[0]
+    if resolve.is_split_dict(data):
+        raise DemurError(f"The data has the splits {', '.join(data)}; give one of them.")
+    if tables.is_table(data, options):
+        return _every_row([tables.table_of(data)], options)
+    if not in_memory.is_path(data):
+        return Dataset.of("images", in_memory.sources_of(data, options))
+    if resolve.is_benchmark(data):
+        return benchmarks.open_benchmark(data, split, options.data_root)
+    path = resolve.existing(data)
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        folder, archive = resolve.as_folder(path, options)
+        return resolve.named(_below(folder, options), path, archive)
+    if path.suffix.lower() == ".npz":
+        return read_npz(path, labelled=False)
+    if path.suffix.lower() in resolve.TABLE_SUFFIXES:
+        return _every_row([tables.read_table(path, options)], options)
+    return Dataset.of(path.stem, [path], origin=str(path.absolute()))
 
 
 def named_sets(sets: Data, options: DataOptions = DEFAULTS) -> dict[str, Dataset]:
-    with reading_as(options.encoding):
-        return sources.open_named(sets, options.data_root)
+    """One set, a list of paths, or a dict from names to sets."""
+    if isinstance(sets, Mapping):
+        return {str(name): every_image(data, options) for name, data in sets.items()}
+    is_list = isinstance(sets, list | tuple)
+    if not (is_list and all(isinstance(data, str | os.PathLike | Dataset) for data in sets)):
+        sets = [sets]
+    named: dict[str, Dataset] = {}
+    for data in sets:
+        dataset = every_image(data, options)
+        name = dataset.name if dataset.name not in named else str(data)
+        if name in named:
+            raise DemurError(f"The unknown set '{name}' is given twice.")
+        named[name] = dataset
+    return named
+
+
+def long_name(name: str, dataset: Dataset) -> str:
+    """A folder called `test` is better known as `flowers/test`."""
+    word = names.split_word(name)
+    if name != dataset.name or dataset.origin is None or not (word and word.is_plain):
+        return name
+    folders_above = [one.name for one in Path(dataset.origin).parents]
+    return f"{folders_above[0]}/{name}" if any(folders_above) else name
 
 
 def prediction_inputs(inputs: Data, options: DataOptions = DEFAULTS) -> Iterator[Dataset]:
-    found = sources.open_inputs(inputs, options.data_root)
-    while True:
-        with reading_as(options.encoding):
-            dataset = next(found, None)
-        if dataset is None:
-            return
-        yield dataset
+    """One image or DATA, or any iterable of them. Order is kept."""
+    if in_memory.is_one_image(inputs) or in_memory.is_pixels(inputs) or _is_set(inputs, options):
+        items: Iterable[Data] = [inputs]
+    elif in_memory.is_collection(inputs):
+        items = in_memory.images_of(inputs, options)
+    else:
+        raise DemurError(f"Cannot predict on a {type(inputs).__name__}; give images or paths.")
+    for position, item in enumerate(items):
+        name = f"input {position}"
+        if _is_set(item, options):
+            yield every_image(item, options)
+        elif arrays.is_array(item) and item.ndim == 4:
+            yield Dataset.of(name, arrays.as_batch(item, name))
+        else:
+            yield Dataset.of(name, [in_memory.source_of(item, name)])
+
+
+def _below(folder: Path, options: DataOptions) -> Dataset:
+    has_images = next(folders.image_files(folder), None) is not None
+    files = () if has_images else folders.files_below(folder)
+    if shards := [tables.read_table(path, options) for path in files if path.suffix == ".parquet"]:
+        return _every_row(shards, options)
+    return folders.read_unlabelled(folder, folder.name)
+
+
+def _every_row(shards: list[tables.Table], options: DataOptions) -> Dataset:
+    # --group-column speaks of the labelled data; these tables need not have it.
+    options = replace(options, group_column="")
+    manifests = [Manifest(table, options) for table in shards]
+    return read_rows([(one, one.rows) for one in manifests])
+
+
+def _is_set(data: Data, options: DataOptions) -> bool:
+    if in_memory.is_path(data):
+        is_file_of_set = Path(data).suffix.lower() in resolve.SET_SUFFIXES
+        return (
+            is_file_of_set
+            or resolve.is_benchmark(data)
+            or (os.path.lexists(data) and Path(data).is_dir())
+        )
+    is_table = tables.is_table(data, options)
+    return is_table or isinstance(data, Dataset) or resolve.is_split_dict(data)

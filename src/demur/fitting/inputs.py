@@ -1,7 +1,7 @@
 """Training data: opened, checked and decoded."""
 
 import time
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,19 +14,17 @@ from demur.base.options import TrainOptions
 from demur.base.text import listing
 from demur.calibration import splits
 from demur.calibration.conformal import images_needed
-from demur.calibration.splits import LEAST_TUNE, Split
-from demur.datasets import good_images
+from demur.calibration.splits import LEAST_TUNE, CrossFitSplit, Split
+from demur.datasets import checks
 from demur.datasets.dataset import Dataset
-from demur.datasets.labels import LONE, UNSURE
-from demur.datasets.readers.in_memory import is_path
-from demur.datasets.sources import Data, open_labelled, open_unlabelled, open_validation
+from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import DecodedImages, decode_all
+from demur.datasets.unlabelled import every_image
 from demur.fitting.risk_control import Promises
 from demur.images.decode import Preprocess
 from demur.training import distributed
 
-_FEW_IN_A_CLASS = 5
-_HEAVY_IMBALANCE = 20
+_GOOD = "good"  # the one class of images that come without a label
 _IF_ALL_GOOD = "To learn from good images alone, add --one-class."
 
 
@@ -93,38 +91,55 @@ class TrainingInputs:
         where += " (copies count once)" if distinct < len(held) else ""
         _check_enough(distinct, images_needed(rate), rate, where)
         self.promises.check(distinct, f"images{where}")
-        return Split(self.images, self.images, held)
+        return CrossFitSplit.of(self.images, self.validation)
 
 
 def open_data(data: Data, options: TrainOptions, outliers: Data = None) -> TrainingData:
-    started, by_folder = time.monotonic(), options.folds == "group"
+    started = time.monotonic()
     dataset, validation = open_known(data, options)
     _check_classes(dataset, options)
-    if by_folder and (dataset.groups is None or not any(dataset.groups)):
+    needs_groups = options.folds == "group" or options.group_column
+    if needs_groups and (dataset.groups is None or not any(dataset.groups)):
         raise DemurError(
-            "--folds group needs groups: a 'group' column in a CSV, `groups` in an .npz, or "
-            "subfolders inside the class folders."
+            f"{'--group-column' if options.group_column else '--folds group'} needs groups: a "
+            "column of a table, `groups` in an .npz, or with --folds group, subfolders inside the "
+            "class folders."
         )
     if outliers is not None:
-        outliers = open_unlabelled(outliers, options.data_root, "train")
+        outliers = every_image(outliers, DataOptions.of(options), "train")
     return TrainingData(dataset, validation, outliers, origin_of(data, dataset), started)
 
 
-def open_known(data: Data, options: TrainOptions) -> tuple[Dataset, Dataset | None]:
-    """The training images, and any in val/."""
-    root, by_folder = options.data_root, options.folds == "group"
-    if not options.one_class:
-        try:
-            return open_labelled(data, "train", root, by_folder), open_validation(data, by_folder)
-        except NoLabelsError as error:
-            raise NoLabelsError(f"{error} {_IF_ALL_GOOD}") from error
-    dataset = good_images.open_good(data, "train", root, by_folder)
-    if (held := good_images.part_of(data, "val")) is not None:
-        return dataset, good_images.open_for(dataset.classes[0], held, "val")
-    with suppress(NoLabelsError):
-        if is_path(data) and Path(data).is_file():  # a table with a split column
-            return dataset, open_validation(data)
-    return dataset, None
+def open_known(
+    data: Data, options: TrainOptions, classes: Sequence[str] = ()
+) -> tuple[Dataset, Dataset | None]:
+    """The training images, and any in val/. `classes` are those of a model trained on them."""
+    found = resolve(data, DataOptions.of(options), classes)
+    if options.one_class:
+        dataset = _good_images(found.read("train"), options.folds == "group")
+        found = replace(found, classes=dataset.classes)
+        return dataset, found.labelled("val") if "val" in found else None
+    try:
+        dataset = found.labelled("train")
+    except NoLabelsError as error:
+        raise NoLabelsError(f"{error} {_IF_ALL_GOOD}") from error
+    return dataset, found.labelled("val") if "val" in found else None
+
+
+def _good_images(dataset: Dataset, folders_are_groups: bool) -> Dataset:
+    if dataset.labels is None:
+        return dataset.as_one_class(_GOOD)
+    present = [dataset.classes[label] for label in np.unique(dataset.labels)]
+    if len(present) == 1:
+        return dataset.as_one_class(present[0])
+    if folders_are_groups:
+        groups = np.array(dataset.classes, dtype=object)[dataset.labels]
+        return replace(dataset, groups=groups).as_one_class(_GOOD)
+    raise DemurError(
+        f"--one-class takes good images alone, but {dataset.name} has the classes "
+        f"{listing(present)}. Give the folder of the good ones. If all are good, and these are "
+        "days or batches, add --folds group."
+    )
 
 
 def origin_of(data: Data, dataset: Dataset) -> str | None:
@@ -140,7 +155,8 @@ def decode_inputs(
         images, validation = _decode_known(data, preprocess)
         outliers = None if data.outliers is None else decode_all(data.outliers, preprocess)
     _check_classes(images.dataset, options)
-    _warn_of_odd_classes(images)
+    checks.refuse_copied_classes(images.dataset, images.keys)
+    checks.warn_of_small_classes(images.dataset)
     kinds = "of one class" if options.one_class else f"in {len(images.dataset.classes)} classes"
     say(f"{len(images):,} images {kinds}.")
     return TrainingInputs(
@@ -159,8 +175,8 @@ def _decode_known(
     if empty := [name for name in data.images.classes if name not in classes]:
         warn(f"Left out classes with no usable training image: {listing(empty)}.")
     if validation is not None:
-        if strangers := validation.dataset.classes_not_among(classes):
-            warn(f"Left out classes that are in val/ but not in train/: {listing(strangers)}.")
+        if absent := validation.dataset.classes_not_among(classes):
+            warn(f"Left out classes that are in val/ but not in train/: {listing(absent)}.")
         validation = validation.among(classes)
     return images.among(classes), validation
 
@@ -181,23 +197,4 @@ def _check_classes(dataset: Dataset, options: TrainOptions) -> None:
             f"Training needs at least two classes, but {dataset.name} has only one class "
             f"with images: {listing(present)}. Is this the folder that holds the class folders? "
             + _IF_ALL_GOOD
-        )
-
-
-def _warn_of_odd_classes(images: DecodedImages) -> None:
-    classes, counts = images.dataset.classes, np.bincount(images.labels)
-    if leftovers := [name for name in classes if name in (LONE, UNSURE)]:
-        warn(
-            f"Training on {listing(leftovers)} as a class. If `review --sort` made that folder, "
-            "move its images into their classes or delete it."
-        )
-    if thin := [name for name, n in zip(classes, counts, strict=True) if n < _FEW_IN_A_CLASS]:
-        warn(
-            f"Fewer than {_FEW_IN_A_CLASS} images in {listing(thin)}. Such a class is often "
-            "missed or called unknown; add images."
-        )
-    if counts.max() >= _HEAVY_IMBALANCE * counts.min():
-        warn(
-            f"The classes are heavily imbalanced: '{classes[counts.argmax()]}' has {counts.max()} "
-            f"images and '{classes[counts.argmin()]}' {counts.min()}. Add images of the rare ones."
         )

@@ -1,7 +1,6 @@
 """Benchmark sets by name, such as `cifar10:test`."""
 
 import difflib
-import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -9,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from demur.base import environment
 from demur.base.errors import DemurError, UnavailableError
 from demur.datasets.dataset import Dataset
 from demur.datasets.readers import benchmark_layouts
@@ -28,8 +28,8 @@ class Benchmark:
     title: str
     place: str  # what must exist under the data root
     source: str
-    read: Callable[[Path, str], Dataset]  # (place, part)
-    download: Callable[[Path, str], object] | None = None  # (root, part)
+    read: Callable[[Path, str], Dataset]  # (place, split)
+    download: Callable[[Path, str], object] | None = None  # (root, split)
 
 
 def _from_torchvision(title: str, kind: str, place: str, source: str, small: bool) -> Benchmark:
@@ -49,7 +49,7 @@ BENCHMARKS = {
         "CIFAR-100", "CIFAR100", "cifar-100-python", "cs.toronto.edu/~kriz/cifar.html", True
     ),
     "svhn": _from_torchvision(
-        "SVHN", "SVHN", "{part}_32x32.mat", "ufldl.stanford.edu/housenumbers", True
+        "SVHN", "SVHN", "{split}_32x32.mat", "ufldl.stanford.edu/housenumbers", True
     ),
     "mnist": _from_torchvision("MNIST", "MNIST", "MNIST", "the MNIST database", True),
     "textures": _from_torchvision(
@@ -104,7 +104,7 @@ BENCHMARKS = {
     **{
         f"openood-{known}": Benchmark(
             f"OpenOOD {known}",
-            f"benchmark_imglist/{known}/{{part}}_{known}.txt",
+            f"benchmark_imglist/{known}/{{split}}_{known}.txt",
             _OPENOOD,
             benchmark_layouts.read_image_list,
         )
@@ -133,42 +133,42 @@ def suggestion(text: str) -> str:
 
 
 def root_folder(data_root: str | None) -> Path:
-    if chosen := data_root or os.environ.get("DEMUR_DATA"):
+    if chosen := data_root or environment.path("DEMUR_DATA"):
         return Path(chosen)
     # Users put sets here by hand, so on every system it is the same place.
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur"
-    return Path(os.environ.get("DEMUR_CACHE") or usual) / "data"
+    usual = (environment.path("XDG_CACHE_HOME") or Path.home() / ".cache") / "demur"
+    return (environment.path("DEMUR_CACHE") or usual) / "data"
 
 
-def locate(name: str, part: str, data_root: str | None) -> Path:
+def locate(name: str, split: str, data_root: str | None) -> Path:
     """The set's place under the data root, fetched if it is small and absent."""
     benchmark, root = BENCHMARKS[name], root_folder(data_root)
-    place = root / benchmark.place.format(part=part)
+    place = root / benchmark.place.format(split=split)
     if not benchmark.place or place.exists():
         return place
     advice = f"Get it from {benchmark.source}, and put it at {place}"
-    if benchmark.download is None or os.environ.get("DEMUR_OFFLINE"):
+    if benchmark.download is None or environment.is_on("DEMUR_OFFLINE"):
         raise UnavailableError(f"{benchmark.title} is missing. {advice}")
     try:
         with redirect_stdout(sys.stderr):
-            benchmark.download(root, part)
+            benchmark.download(root, split)
     except (OSError, RuntimeError) as error:
         raise UnavailableError(f"{benchmark.title} could not be downloaded. {advice}") from error
     return place
 
 
-def open_benchmark(text: str, default_part: str, data_root: str | None) -> Dataset:
-    name, _, part = text.partition(":")
-    part = part or default_part
-    if part not in ("train", "test"):
-        raise DemurError(f"A benchmark's parts are {name}:train and {name}:test, not '{part}'.")
-    packed = root_folder(data_root) / f"{name}-{part}.npz"
+def open_benchmark(text: str, default_split: str, data_root: str | None) -> Dataset:
+    name, _, split = text.partition(":")
+    split = split or default_split
+    if split not in ("train", "test"):
+        raise DemurError(f"A benchmark's splits are {name}:train and {name}:test, not '{split}'.")
+    packed = root_folder(data_root) / f"{name}-{split}.npz"
     if packed.is_file():
         dataset = read_npz(packed, labelled=True)
     else:
-        place = locate(name, part, data_root)
+        place = locate(name, split, data_root)
         try:
-            dataset = BENCHMARKS[name].read(place, part)
+            dataset = BENCHMARKS[name].read(place, split)
         except (OSError, RuntimeError) as error:
             raise UnavailableError(f"{place} is incomplete or damaged: {error}") from error
-    return replace(dataset, name=text, origin=f"{name}:{part}")
+    return replace(dataset, name=text, origin=f"{name}:{split}")

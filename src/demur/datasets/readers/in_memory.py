@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from demur.base.errors import DemurError, NoLabelsError
+from demur.base.errors import DemurError
 from demur.datasets import columns
 from demur.datasets.dataset import Dataset
+from demur.datasets.options import DataOptions
 from demur.images import arrays
 from demur.images.decode import Source
 
@@ -44,13 +45,13 @@ def is_collection(data: Any) -> bool:
     return isinstance(data, Iterable) or (hasattr(data, "__getitem__") and hasattr(data, "__len__"))
 
 
-def sources_of(images: Any) -> Any:
+def sources_of(images: Any, options: DataOptions) -> Any:
     if is_pixels(images):
         return arrays.as_batch(images, "The array of images")
     if not is_collection(images) or is_path(images):
         raise DemurError(f"Expected images, not a {type(images).__name__}.")
     sources: list[Source] = []
-    for image, _ in examples(images):
+    for image in images_of(images, options):
         name = f"image {len(sources)}"
         found = arrays.as_batch(image, name) if _is_batch(image) else [source_of(image, name)]
         sources.extend(found)
@@ -69,19 +70,20 @@ def source_of(item: Any, name: str) -> Source:
     raise DemurError(f"{name} is a {type(item).__name__}, not a path, a PIL image or an array.")
 
 
-def read_examples(data: Any) -> Dataset:
-    """From whatever yields an image with its label, or a batch of each."""
-    images: list[Any] = []
+def images_of(data: Any, options: DataOptions) -> Iterator[Any]:
+    return (image for image, _ in _examples(data, replace(options, label_column="")))
+
+
+def read_examples(data: Any, options: DataOptions) -> Dataset:
+    """From whatever yields an image with its label, a batch of each, or images alone."""
+    examples = list(_examples(data, options))
+    sources = sources_of([image for image, _ in examples], options)
+    if all(label is None for _, label in examples):
+        return Dataset.of("images", sources)
     labels: list[Any] = []
-    for image, label in examples(data):
-        if label is None:
-            raise (DemurError if labels else NoLabelsError)(
-                f"Item {len(images)} of the data has no label. Give (images, labels), or a data "
-                "set that yields an image and its label."
-            )
-        images.append(image)
-        labels += list(label) if _is_batch(image) else [label]
-    dataset = Dataset.of("images", sources_of(images), labels)
+    for image, label in examples:
+        labels += list(label) if _is_batch(image) and label is not None else [label]
+    dataset = Dataset.of("images", sources, labels)
     # The names apply if the labels are their positions, which a target_transform undoes.
     base = _underlying(data)[0]
     base = _underlying(base.dataset)[0] if hasattr(base, "batch_size") else base
@@ -93,7 +95,7 @@ def read_examples(data: Any) -> Dataset:
     return replace(Dataset.of("images", dataset.items, labels, classes), is_ordered=True)
 
 
-def examples(data: Any) -> Iterator[tuple[Any, Any]]:
+def _examples(data: Any, options: DataOptions) -> Iterator[tuple[Any, Any]]:
     """Each image, or batch of images, with its label or None."""
     base, indices = _underlying(data)
     # torchvision's transforms prepare images for some other network; demur prepares its own.
@@ -107,7 +109,7 @@ def examples(data: Any) -> Iterator[tuple[Any, Any]]:
     if indices is None and not isinstance(base, Iterable):
         indices = range(len(base))
     for item in base if indices is None else (base[index] for index in indices):
-        yield _image_and_label(item)
+        yield _image_and_label(item, options)
 
 
 def _underlying(data: Any) -> tuple[Any, Iterable[int] | None]:
@@ -119,10 +121,13 @@ def _underlying(data: Any) -> tuple[Any, Iterable[int] | None]:
     return base, [int(index) if kept is None else kept[index] for index in data.indices]
 
 
-def _image_and_label(item: Any) -> tuple[Any, Any]:
+def _image_and_label(item: Any, options: DataOptions) -> tuple[Any, Any]:
     if isinstance(item, Mapping):
         keys, values = list(map(str, item)), list(item.values())
-        image, label = (columns.find("An item", keys, role) for role in ("path", "label"))
+        image, label = (
+            columns.one_of(columns.matching(keys, role, options), "An item", keys, role, options)
+            for role in ("path", "label")
+        )
         if image is not None:
             return values[image], None if label is None else values[label]
     if isinstance(item, np.ndarray) and not is_pixels(item) and item.size == 1:

@@ -1,119 +1,135 @@
 """Tables that list images, with their labels, groups and splits."""
 
+import ast
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from PIL import Image
 
-from demur.base.errors import DemurError, NoLabelsError
-from demur.base.messages import warn
-from demur.base.text import canonical, listing
-from demur.datasets import columns, part_names
-from demur.datasets.dataset import Dataset
-from demur.datasets.labels import meaning, tidy
+from demur.base.errors import DemurError
+from demur.base.messages import say, warn
+from demur.base.text import canonical, counted, listing
+from demur.datasets import columns, names
+from demur.datasets.dataset import WHOLE, Dataset
+from demur.datasets.labels import MISSING, is_unlabelled, meaning, tidy
 from demur.datasets.locating import locate
-from demur.datasets.readers.tables import Table
+from demur.datasets.options import DataOptions
+from demur.datasets.readers.tables import NoImageColumnError, Table
 from demur.datasets.spool import Spool
 from demur.images import arrays
 from demur.images.decode import Source
 
-WHOLE = ""  # in place of a part, for a set that has none
-# What R, pandas, SQL and spreadsheets write for a missing value.
-_MISSING = frozenset(
-    "NA N/A n/a #N/A <NA> NaN nan NAN null NULL \\N #REF! #VALUE! #NAME? #DIV/0!".split()  # noqa: SIM905
-)
-_PERHAPS_MISSING = ("None", "?", "-", "na", "Null", "unlabeled", "unlabelled", "Unlabeled")
 _BITS = {"0": False, "1": True, "false": False, "true": True}
 
 
 class Manifest:
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    """A column is looked at when it is first needed: `predict` has no quarrel with the labels."""
+
+    def __init__(self, table: Table, options: DataOptions) -> None:
+        self.table, self.options = table, options
+        self.rows = range(len(table.numbers))
+        self.named_split = table.path and names.split_of(table.path.stem)
         # Roboflow's other columns are all classes, whatever they are called.
-        self.is_one_hot = table.path is not None and table.path.name == "_classes.csv"
-        header = table.header[:1] if self.is_one_hot else table.header
-        found = {
-            role: columns.find(table.name, header, role)
-            for role in ("path", "label", "group", "split")
-        }
-        self.columns = {role: index for role, index in found.items() if index is not None}
-        if "path" not in self.columns:
-            raise DemurError(
-                f"{table.name} has no 'path' or 'image' column; it has {listing(table.header)}."
-            )
-        if not table.numbers:
-            raise DemurError(f"{table.name} lists no images.")
-        self.named_part = table.path and part_names.part_of(table.path.stem)
+        self._is_roboflow = table.path is not None and table.path.name == "_classes.csv"
+        if (column := self._one_of(self._matching("path"), "path")) is None:
+            raise NoImageColumnError(f"{table.name}, which has {listing(table.header)},", options)
+        self.path_column = column
 
     @cached_property
-    def has_labels(self) -> bool:
-        return any(self.labels)
+    def label_column(self) -> int | None:
+        """Several may only say the same, as `class_id` and `class_name` do."""
+        found = self._matching("label")
+        if len(found) > 1:
+            values = {index: texts for index in found if any(texts := self._texts(index))}
+            distinct = len(set(zip(*values.values(), strict=True)))
+            found = sorted(values, key=lambda index: "".join(values[index]).isdecimal())
+            if all(len(set(texts)) == distinct for texts in values.values()):
+                found = found[:1]
+        if len(self._other_columns) == 1 and not self._one_hot:
+            # As in `id,has_cactus`. Captions and measurements do not repeat.
+            distinct = len(set(self._texts(self._other_columns[0])))
+            found = self._other_columns if 2 <= distinct <= len(self.rows) / 2 else []
+        return self._one_of(found, "label")
+
+    @property
+    def has_named_labels(self) -> bool:
+        return bool(self._matching("label") or self._one_hot)
+
+    @cached_property
+    def group_column(self) -> int | None:
+        return self._one_of(self._matching("group"), "group")
+
+    @cached_property
+    def split_column(self) -> int | None:
+        """One such as `dataset` or `phase` counts only if it names a split somewhere."""
+        found = self._matching("split")
+        if self.options.split_column is None:
+            header = list(map(names.key_of, self.table.header))
+            found = [
+                index
+                for index in found
+                if header[index] == "split" or any(map(names.split_of, set(self._texts(index))))
+            ] or [index for index in range(len(header)) if self._flagged_split(index)]
+        return self._one_of(found, "split")
 
     @cached_property
     def classes(self) -> list[str] | None:
         """Their names in order, where the table declares them."""
-        if "label" in self.columns:
-            return self.table.class_names.get(self.table.header[self.columns["label"]])
-        return list(self._one_hot) or None
+        if self.label_column is None:
+            return list(self._one_hot) or None
+        declared = self.table.class_names.get(self.table.header[self.label_column])
+        return declared and list(map(tidy, declared))
 
     @cached_property
     def labels(self) -> list[list[str]]:
-        """For each row, all that it has: a usable row has one."""
-        rows = range(len(self.table.numbers))
-        if self._one_hot:
-            return [[name for name, bits in self._one_hot.items() if bits[row]] for row in rows]
-        index = self.columns.get("label", self._only_other_column)
-        if index is None:
-            return [[] for _ in rows]
-        return [self._labels_in(cell) for cell in self.table.cells[index]]
+        """For each row, all that it has."""
+        absent = {one for one in set().union(*self._written) if is_unlabelled(one, self.options)}
+        return [[label for label in labels if label not in absent] for labels in self._written]
 
     @cached_property
-    def rows_by_part(self) -> dict[str, list[int]]:
-        """By the split column, if it names several parts."""
-        rows = self._rows_by_split
-        if WHOLE in rows and len(rows) > 1:
-            row = rows[WHOLE][0]
+    def rows_by_split(self) -> dict[str, list[int]]:
+        """By the split column, if it tells rows apart."""
+        if (column := self.split_column) is None or len(set(self._texts(column))) < 2:
+            return {WHOLE: list(self.rows)}
+        name = self.table.header[column]
+        if self.options.split_column is None and names.key_of(name) == "isvalid":
             raise DemurError(
-                f"{self.table.place(row)}: the split '{self._texts('split')[row]}' is not train, "
-                "val or test."
+                f"{self.table.name}: '{name}' could mark the validation images, or those that "
+                f'passed a check. Give --split-column {name}, or --split-column "".'
             )
-        return rows
-
-    @cached_property
-    def _rows_by_split(self) -> dict[str, list[int]]:
-        """Rows of no known part are under WHOLE."""
-        values = self._texts("split")
-        parts = {value: part_names.part_of(value) for value in set(values)}
-        if len(parts) < 2:
-            return {WHOLE: list(range(len(self.table.numbers)))}
-        rows: dict[str, list[int]] = {}
-        for row, value in enumerate(values):
-            rows.setdefault(parts[value] or WHOLE, []).append(row)
-        return rows
+        if WHOLE in self._rows_by_split:
+            row = self._rows_by_split[WHOLE][0]
+            raise DemurError(
+                f"{self.table.place(row)}: the split '{self._texts(column)[row]}' is not train, "
+                f"val or test. If '{name}' is no split, give --split-column \"\"."
+            )
+        return self._rows_by_split
 
     @cached_property
     def paths(self) -> list[Path] | None:
         """None where the table holds the images themselves."""
-        cells = self.table.cells[self.columns["path"]]
+        cells = self.table.cells[self.path_column]
         if any(_is_image(_unwrapped(cell)) for cell in cells):
             return None
-        names = [columns.text(_unwrapped(cell)) for cell in cells]
-        folder = self.table.path.parent if self.table.path else Path()
+        written = [columns.text(_unwrapped(cell)) for cell in cells]
+        folder = self.table.path.parent if self.table.path else None
+        is_labelled = self.has_named_labels or self.label_column is not None
         found: dict[int, Path] = {}
-        for part, rows in self._rows_by_split.items():
-            own = part or self.named_part or ("train" if self.has_labels else "test")
-            may_search = self.table.path is not None
-            paths = locate(self.table.name, folder, [names[row] for row in rows], own, may_search)
+        for split, rows in self._rows_by_split.items():
+            own = split or self.named_split or ("train" if is_labelled else "test")
+            paths = locate(self.table.name, folder, [written[row] for row in rows], own)
             found |= zip(rows, paths, strict=True)
-        return [found[row] for row in range(len(names))]
+        return [found[row] for row in self.rows]
 
     def sources(self, rows: Sequence[int]) -> Iterator[Source]:
         wanted, table = set(rows), self.table
-        for row, cell in enumerate(map(_unwrapped, table.cells[self.columns["path"]])):
+        for row, cell in enumerate(map(_unwrapped, table.cells[self.path_column])):
             if row not in wanted:
                 continue
             if _is_image(cell):
@@ -126,139 +142,168 @@ class Manifest:
             else:
                 yield self.paths[row]
 
-    def label(self, row: int) -> str:
-        if not self.has_labels and "label" not in self.columns:
-            raise NoLabelsError(
-                f"{self.table.name} has no 'label' column; its header is: "
-                f"{', '.join(self.table.header)}."
-            )
-        found, place = self.labels[row], self.table.place(row)
-        if not found:
-            raise DemurError(f"{place}: the label is empty. Label that row, or remove it.")
-        if len(found) > 1:
-            raise DemurError(f"{place} has the labels {listing(found)}; an image takes one class.")
-        if found[0] in _MISSING and self.classes is None:
-            raise DemurError(
-                f"{place}: the label '{found[0]}' marks a missing value. Label that row or remove "
-                "it; if this is a class, give it another name."
-            )
-        return found[0]
-
     def groups(self, rows: Sequence[int]) -> list[str]:
-        values = self._texts("group") or [""] * len(self.table.numbers)
-        return ["" if values[row] in _MISSING else canonical(values[row]) for row in rows]
+        values = self._texts(self.group_column)
+        return ["" if values[row] in MISSING else canonical(values[row]) for row in rows]
 
-    def doubts(self, labelled: bool) -> Iterator[str]:
+    def check_labels(self, rows: Sequence[int]) -> None:
+        """Stop unless each of these rows gives its whole image one sure class."""
         table = self.table
-        if table.doubt:
-            yield table.doubt
-        if not labelled:
-            return
-        if "label" not in self.columns and not self._one_hot and self.has_labels:
-            name = table.header[self._only_other_column or 0]
-            yield f"{table.name} has no 'label' column, so '{name}' was taken for it."
-        splits = sorted(set(self._texts("split")))
-        if len(splits) > 1 and WHOLE in self.rows_by_part:
-            yield (
-                f"{table.name}: the column '{table.header[self.columns['split']]}' holds "
-                f"{listing(splits, 4)} and not train, val or test, so it is no split: every row "
-                "is used."
+        boxes = [] if self._one_hot else columns.of_boxes(table.header)
+        if boxes and not (self.options.layout or "").endswith("table"):
+            raise DemurError(
+                f"{table.name} labels boxes ({listing(boxes)}), but demur learns from whole "
+                "images. Crop the boxes out; or, if each image shows one thing, give "
+                "--layout table."
             )
-        if "label" in self.columns and "split" not in self.columns:
-            for name in filter(columns.may_flag_a_split, table.header):
-                yield (
-                    f"{table.name}: the column '{name}' is not taken as a split, so every row is "
-                    "used. For one, add a column 'split' with train, val or test."
+        by_image: dict[object, dict[str, str]] = {}
+        for row in rows:
+            labels = by_image.setdefault(self.paths[row] if self.paths else row, {})
+            labels |= {meaning(label): label for label in self.labels[row]}
+            if len(labels) > 1:
+                raise DemurError(
+                    f"{table.place(row)}: the image has several labels, "
+                    f"{listing(list(labels.values()))}, but takes one class."
                 )
+        written = set().union(*self._written) - {""}
+        doubtful = sorted(written & {"None", "?", "-", *["-1"] * ({"0", "1"} <= written)})
+        if doubtful and self.classes is None and self.options.unlabelled is None:
+            sure = sorted(one for one in written if is_unlabelled(one, self.options))
+            raise DemurError(
+                f"{table.name}: {listing(doubtful)} could be a class, or mean no label. Set "
+                f'--unlabelled to "{",".join(sure + doubtful)}" to leave those rows out, or to '
+                f'"{",".join(sure)}" to learn it.'
+            )
 
-    def _texts(self, role: str) -> list[str]:
-        cells = self.table.cells[self.columns[role]] if role in self.columns else ()
-        return [columns.text(cell).strip() for cell in cells]
+    def _matching(self, role: str) -> list[int]:
+        header = self.table.header[:1] if self._is_roboflow else self.table.header
+        return columns.matching(header, role, self.options)
 
-    def _labels_in(self, cell: Any) -> list[str]:
-        cell = cell.tolist() if hasattr(cell, "tolist") else cell
-        values = list(cell) if isinstance(cell, list | tuple) else [cell]
-        if len(values) > 1 and values.count(1) == 1 == len(values) - values.count(0):
-            values = [values.index(1)]
-        if (names := self.classes) is not None:  # -1 is Hugging Face's "no label"
-            return [tidy(names[value]) for value in values if value in range(len(names))]
-        return [text for value in values if (text := tidy(columns.text(value)))]
+    def _one_of(self, found: list[int], role: str) -> int | None:
+        return columns.one_of(found, self.table.name, self.table.header, role, self.options)
+
+    def _texts(self, column: int | None) -> list[str]:
+        if column is None:
+            return [""] * len(self.rows)
+        return [columns.text(cell).strip() for cell in self.table.cells[column]]
+
+    def _flagged_split(self, column: int) -> str | None:
+        """The split whose rows a column such as `is_test` marks."""
+        key = names.key_of(self.table.header[column])
+        is_flag = key.startswith("is") and not self._is_roboflow
+        return names.split_of(key.removeprefix("is")) if is_flag else None
 
     @cached_property
-    def _others(self) -> list[int]:
-        """Named columns without a role."""
-        header, taken = self.table.header, self.columns.values()
+    def _rows_by_split(self) -> dict[str, list[int]]:
+        """Rows of no known split are under WHOLE."""
+        values = self._texts(self.split_column)
+        splits = {value: names.split_of(value) for value in set(values)}
+        if self.split_column is not None and (flagged := self._flagged_split(self.split_column)):
+            sides = {True: flagged, False: "test" if flagged == "train" else "train", None: None}
+            splits = {value: sides[_bit(value)] for value in splits}
+        rows: dict[str, list[int]] = {}
+        for row, value in enumerate(values):
+            rows.setdefault(splits[value] or WHOLE, []).append(row)
+        return rows
+
+    @cached_property
+    def _written(self) -> list[list[str]]:
+        """Each row's labels, with any that mean no label."""
+        if self.label_column is not None:
+            return [self._labels_in(*one) for one in enumerate(self.table.cells[self.label_column])]
+        return [[name for name, bits in self._one_hot.items() if bits[row]] for row in self.rows]
+
+    @cached_property
+    def _other_columns(self) -> list[int]:
+        """Where no column is called a label, those that could hold one."""
+        if self._matching("label") or self.options.label_column is not None:
+            return []
+        taken = (self.path_column, self.split_column, *self._matching("group"))
         return [
             index
-            for index, name in enumerate(header)
+            for index, name in enumerate(self.table.header)
             if index not in taken and name and not name.startswith("Unnamed: ")
         ]
 
     @cached_property
     def _one_hot(self) -> dict[str, list[bool]]:
-        if "label" in self.columns:
-            return {}
         found = {}
-        for index in self._others:
-            bits = [
-                _BITS.get(meaning(columns.text(cell) or "0")) for cell in self.table.cells[index]
-            ]
-            if None not in bits:
+        for index in self._other_columns:
+            if None not in (bits := list(map(_bit, self._texts(index)))):
                 found[tidy(self.table.header[index])] = list(map(bool, bits))
-        return found if len(found) > 1 or self.is_one_hot else {}
+        return found if len(found) > 1 or self._is_roboflow else {}
 
-    @cached_property
-    def _only_other_column(self) -> int | None:
-        """As in `id,has_cactus`. Captions and measurements do not repeat."""
-        if len(self._others) != 1:
-            return None
-        values = [columns.text(cell) for cell in self.table.cells[self._others[0]]]
-        return self._others[0] if 2 <= len(set(values)) <= len(values) / 2 else None
+    def _labels_in(self, row: int, cell: Any) -> list[str]:
+        cell = _parsed(cell.tolist() if hasattr(cell, "tolist") else cell)
+        cell = cell.get("choices", cell) if isinstance(cell, Mapping) else cell  # Label Studio's
+        values = list(cell) if isinstance(cell, list | tuple | set) else [cell]
+        if any(isinstance(value, Mapping | list) for value in values):
+            raise DemurError(
+                f"{self.table.place(row)}: the label is JSON, as for boxes or outlines, and not "
+                "one class. Export a classification, or name another column with --label-column."
+            )
+        if len(values) > 1 and values.count(1) == 1 == len(values) - values.count(0):
+            values = [values.index(1)]
+        if (declared := self.classes) is not None:  # -1 is Hugging Face's "no label"
+            return [declared[int(value)] for value in values if value in range(len(declared))]
+        return [tidy(columns.text(value)) for value in values]
 
 
-class Rows(NamedTuple):
-    manifest: Manifest
-    rows: Sequence[int]
+Rows = Sequence[tuple[Manifest, Sequence[int]]]  # of a table, or of several shards
 
 
-def read_rows(chosen: Sequence[Rows], labelled: bool = True) -> Dataset:
-    """One set from the rows of a table, or of several shards."""
-    first = chosen[0].manifest
-    labels = [one.label(row) for one, rows in chosen for row in rows] if labelled else None
-    for doubt in (doubt for one, _ in chosen for doubt in one.doubts(labelled)):
-        warn(doubt)
-    groups = [group for one, rows in chosen for group in one.groups(rows)]
+def read_labelled(chosen: Rows, split: str) -> Dataset:
+    """Rows without a label are left out, unless none has one."""
+    first = chosen[0][0]
+    kept = [(one, [row for row in rows if one.labels[row]]) for one, rows in chosen]
+    labels = [one.labels[row][0] for one, rows in kept for row in rows]
+    if not labels:
+        return read_rows(chosen)
+    for one, rows in kept:
+        one.check_labels(rows)
+    name = first.table.name if len(chosen) == 1 else f"{first.table.name} and its other shards"
+    column = first.label_column
+    source = "a column for each class" if column is None else f"'{first.table.header[column]}'"
+    say(f"{name}: {counted(len(labels), f'{split} row'.strip())}, labelled by {source}.")
+    if count := sum(len(rows) for _, rows in chosen) - len(labels):
+        warn(f"Left out {counted(count, 'row')} of {name} without a label (see --unlabelled).")
+    return read_rows(kept, labels)
+
+
+def read_rows(chosen: Rows, labels: list[str] | None = None) -> Dataset:
+    first = chosen[0][0]
+    if not any(rows for _, rows in chosen):
+        raise DemurError(f"{first.table.name} lists no images.")
     sources = (source for one, rows in chosen for source in one.sources(rows))
-    items: Sequence[Source] = Spool(sources) if first.paths is None else list(sources)
-    if labels is not None:
-        _warn_of_odd_labels(first.table.name, labels, items if first.paths else ())
+    groups = None
+    if first.group_column is not None:
+        groups = [group for one, rows in chosen for group in one.groups(rows)]
+    classes = [
+        one for one in (labels and first.classes) or () if not is_unlabelled(one, first.options)
+    ]
     path = first.table.path
     dataset = Dataset.of(
         path.stem if path else "images",
-        items,
+        Spool(sources) if first.paths is None else list(sources),
         labels,
-        first.classes and list(map(tidy, first.classes)),
-        groups if "group" in first.columns else None,
+        classes or None,
+        groups,
         origin=str((path if len(chosen) == 1 else path.parent).absolute()) if path else None,
     )
-    return replace(dataset, is_ordered=first.classes is not None)
+    return replace(dataset, is_ordered=bool(classes))
 
 
-def all_rows(manifest: Manifest) -> Rows:
-    return Rows(manifest, range(len(manifest.table.numbers)))
+def _bit(text: str) -> bool | None:
+    return _BITS.get(meaning(text or "0"))
 
 
-def _warn_of_odd_labels(name: str, labels: list[str], paths: Sequence[Source]) -> None:
-    names = set(labels)
-    doubtful = {*_PERHAPS_MISSING, "-1"} if {"0", "1"} <= names else _PERHAPS_MISSING
-    if odd := sorted(names.intersection(doubtful)):
-        warn(f"{name}: {listing(odd)} counts as a class. If it means no label, remove those rows.")
-    first: dict[str, str] = {}
-    for path, label in zip(map(str, paths), labels, strict=False):
-        other = first.setdefault(path, label)
-        if other != label and meaning(other) != meaning(label):
-            warn(f"{name} gives some images several labels: {path} is '{other}' and '{label}'.")
-            return
+def _parsed(cell: Any) -> Any:
+    """A list or an object that was saved into a cell as JSON, or as pandas prints it."""
+    if isinstance(cell, str) and cell.startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(cell)
+    return cell
 
 
 def _unwrapped(cell: Any) -> Any:

@@ -1,0 +1,147 @@
+"""The layouts in which a folder's name is its images' class."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from demur.base.errors import DemurError
+from demur.base.messages import warn
+from demur.base.text import listing
+from demur.datasets import names
+from demur.datasets.dataset import WHOLE, Dataset
+from demur.datasets.layouts.place import Place, Readers, only
+from demur.datasets.readers import folders
+from demur.images.image_files import looks_like_image
+
+# As YOLO, Pascal VOC and Cityscapes name it. `product photos` beside `labels` may be a class.
+_IMAGE_FOLDER = re.compile(r"(jpe?g|png|rgb|left)?[ _-]?(images|imgs?)(8bit)?", re.IGNORECASE)
+
+
+def class_splits(place: Place) -> Readers | None:
+    """CLASS/SPLIT/image."""
+    insides = [place.at(path) for path in place.inner]
+    if not any(len(one.split_folders) > (place.chosen is None) for one in insides):
+        return None
+    if unsplit := [one.folder.name for one in insides if not one.split_folders]:
+        raise DemurError(
+            f"Some classes in {place.folder} have split folders, but not {listing(unsplit, 4)}. "
+            "Split them all, or give --layout classes to take every image."
+        )
+    place.report_the_rest(place.inner, "in no class folder")
+    for one in insides:
+        one.report_the_rest(one.named_as_splits, "in no split of their class")
+
+    def read(split: str) -> Dataset:
+        having = [one for one in insides if split in one.split_folders]
+        places = [(one.folder.name, only(one.split_folders[split], split)) for one in having]
+        if not place.chosen:
+            _refuse_batches(place, dict(places), "class-splits")
+        return folders.read_class_folders(place.folder, places, place.options.group_by_folder)
+
+    return {split: partial(read, split) for one in insides for split in one.split_folders}
+
+
+def batches(place: Place) -> Readers | None:
+    """BATCH/CLASS/image. Only the user or a model's classes can tell it from CLASS/GROUP/image."""
+    if not place.chosen and (not place.classes or any(map(place.is_class, place.inner))):
+        return None
+    insides = [place.at(path) for path in place.inner]
+    places = [(path.name, path) for one in insides for path in one.inner]
+    if not any(place.chosen or place.is_class(path) for _, path in places):
+        return None
+    place.report_the_rest(place.inner, "in no class folder")
+    for one in insides:
+        one.report_the_rest(one.inner, "in no class folder")
+    read = partial(folders.read_class_folders, place.folder, places, place.options.group_by_folder)
+    return {WHOLE: read}
+
+
+def classes(place: Place) -> Readers:
+    """CLASS/image; or, without subfolders, images that have no labels."""
+    return {WHOLE: partial(read_classes, place, place.inner)}
+
+
+def read_classes(place: Place, paths: Sequence[Path], beside: Sequence[Path] = ()) -> Dataset:
+    """`beside` are subfolders that another reader takes."""
+    if not paths:
+        return folders.read_unlabelled(place.folder, place.folder.name)
+    if place.chosen is None:
+        _refuse_other_shapes(place, paths)
+        paths = _without_nested_copy(place, paths)
+        _refuse_batches(place, {path.name: path for path in paths}, "classes")
+    place.report_the_rest([*paths, *beside], "in no class folder, or a copy of the set")
+    if empty := {*place.subfolders} - {*place.inner, *place.unlabelled}:
+        warn(f"No images in the folders {listing(sorted(one.name for one in empty))}.")
+    places = [(path.name, path) for path in paths]
+    return folders.read_class_folders(place.folder, places, place.options.group_by_folder)
+
+
+def _refuse_other_shapes(place: Place, paths: Sequence[Path]) -> None:
+    if any(map(place.is_class, paths)):
+        return
+    shown = [path.name for path in place.subfolders if folders.listed(path)]
+    if any(map(names.holds_masks, shown)) and any(map(_IMAGE_FOLDER.fullmatch, shown)):
+        raise DemurError(
+            f"{place.folder} holds {listing(shown)}: a set for segmentation or detection. "
+            f"Give a folder for each class, or a table of labels; or {place.option('classes')}."
+        )
+    loose = filter(looks_like_image, folders.files_in(place.folder))
+    if len(paths) == 1 and (image := next(loose, None)):
+        raise DemurError(
+            f"{place.folder} has images such as {image.name}, and more in one folder, "
+            f"{paths[0].name}/. Put those that you mean into one folder, or each class into its "
+            f"own; {place.option('classes')} takes {paths[0].name}/ alone."
+        )
+
+
+def _without_nested_copy(place: Place, paths: Sequence[Path]) -> list[Path]:
+    """Downloads often hold the whole set once more, in a folder beside the classes."""
+    siblings, kept = {path.name for path in paths}, []
+    for path in paths:
+        inner = {one.name for one in folders.subfolders(path) if not one.is_symlink()}
+        if len(inner & siblings - {path.name}) < 2 or place.is_class(path):
+            kept.append(path)
+        elif not all(
+            _is_twin(one, place.folder / one.relative_to(path)) for one in folders.image_files(path)
+        ):
+            raise DemurError(
+                f"{path} holds class folders like those beside it, with other images. Move them "
+                f"into the classes, or away; if it is a class, give {place.option('classes')}."
+            )
+    return kept
+
+
+def _is_twin(one: Path, other: Path) -> bool:
+    return one.is_file() and other.is_file() and one.stat().st_size == other.stat().st_size
+
+
+def _refuse_batches(place: Place, by_class: Mapping[str, Path], layout: str) -> None:
+    """2023/cat and 2024/cat have the same shape as cat/2023 and dog/2023."""
+    if place.options.group_by_folder or any(place.is_class(Path(name)) for name in by_class):
+        return
+    inner = {
+        name: {one.name for one in folders.subfolders(path) if not _says_no_class(one)}
+        for name, path in by_class.items()
+    }
+    counts = Counter(one for found in inner.values() for one in found)
+    alike = {
+        name: shared
+        for name, found in inner.items()
+        if (shared := {one for one in found if counts[one] > 1})
+    }
+    # One shared name is chance, as `misc` is, unless a folder holds nothing else.
+    is_telling = any(len(shared) > 1 or shared == inner[name] for name, shared in alike.items())
+    if is_telling and any(len(inner[name]) > 1 for name in alike):
+        raise DemurError(
+            f"{listing(list(alike), 4)} in {place.folder} have subfolders of the same names, "
+            f"{listing(sorted(set().union(*alike.values())), 4)}. If the subfolders are the "
+            f"classes, give {place.option('batches')}, or one of these folders as the data. If "
+            f"not, give {place.option(layout)}."
+        )
+
+
+def _says_no_class(folder: Path) -> bool:
+    name = folder.name
+    return folder.is_symlink() or names.is_container(name) or "mask" in name.casefold()
