@@ -1,4 +1,5 @@
 # From the source folder: docker build -f light/Dockerfile -t demur-light .
+# It needs a key: docker run -e DEMUR_KEY -p 127.0.0.1:8000:8000 -v "$PWD/m.onnx:/model.onnx" demur-light
 FROM python:3.12-slim
 COPY LICENSE /source/
 COPY light /source/light
