@@ -1,7 +1,8 @@
 const byId = (id) => document.getElementById(id);
 const [drop, results, filter] = ["drop", "results", "filter"].map(byId);
 const PATIENCE = 30_000; // ms, and a second more for each 200 kB
-const BORDERLINE = 3; // a p-value below this many times the false-alarm rate
+const BORDERLINE = 0.1; // a p-value less than this far above the false-alarm rate
+const HIDDEN_IN_A_FOLDER = /\/(\.|(thumbs\.db|desktop\.ini)$)/i;
 const KINDS = {
   known: "named", borderline: "borderline", unsure: "unsure", unknown: "unknown",
   error: "unreadable", failed: "not sent", waiting: "waiting",
@@ -69,7 +70,7 @@ function describe(row) {
   const [, likely] = steps.find(([least]) => row.confidence > least);
   const others = row.label_set?.slice(1).join(" or ");
   const choice = hasOneClass ? "" : `${likely} this class${others ? `, or else ${others}` : ""}. `;
-  if (row.p_value < BORDERLINE * model.false_alarm) {
+  if (row.p_value < model.false_alarm + BORDERLINE) {
     return ["borderline", `${row.label} (borderline)`, choice + unusual];
   }
   return ["known", row.label, `${choice}It looks like the known images.`];
@@ -164,7 +165,7 @@ async function sendWaiting() {
 }
 
 function add(files) {
-  const cards = files.filter(({ name }) => !/(^|\/)(\.|(thumbs\.db|desktop\.ini)$)/i.test(name)).map(({ file, name }) => {
+  const cards = files.filter(({ name }) => !HIDDEN_IN_A_FOLDER.test(name)).map(({ file, name }) => {
     const card = newCard(name);
     const enqueue = () => {
       show(card, ["waiting", "Waiting…"]);
