@@ -51,12 +51,14 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(
     def losses():
         return [json.loads(line)["loss"] for line in options["log"].read_text().splitlines()]
 
-    expected, expected_losses = demur.train(DATA, **options).predict(DATA[0]), losses()
-    (path := tmp_path / "m.demur").write_bytes(b"the earlier model")
+    earlier = demur.train(DATA, **options)
+    expected, expected_losses = earlier.predict(DATA[0]), losses()
+    earlier.save(path := tmp_path / "m.demur")
+    before = path.read_bytes()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt_at(patch, step)
         demur.train(DATA, path, **options)
-    assert path.read_bytes() == b"the earlier model"
+    assert path.read_bytes() == before
     with pytest.raises(DemurError, match="different learning_rate"):
         demur.train(DATA, path, resume=True, learning_rate=0.011, **options)
     resumed = demur.train(DATA, path, resume=True, **{**options, "quiet": False})
@@ -75,14 +77,14 @@ def test_streamed_batches_train_the_same_model_as_resident_ones(monkeypatch):
 
 
 def test_a_diverged_run_gives_advice_and_no_model(tmp_path):
-    with pytest.raises(DemurError, match=r"diverged.*--learning-rate"):
+    with pytest.raises(DemurError, match=r"diverged.*learning_rate="):
         demur.train(DATA, tmp_path / "m.demur", learning_rate=1e9, optimiser="sgd", **TINY)
     assert not (tmp_path / "m.demur").exists()
 
 
 def test_running_out_of_gpu_memory_names_the_option(monkeypatch):
     interrupt_at(monkeypatch, 0, torch.OutOfMemoryError)
-    with pytest.raises(DemurError, match="Lower --batch-size"):
+    with pytest.raises(DemurError, match="Lower batch_size="):
         demur.train(DATA, **TINY)
 
 
@@ -112,6 +114,7 @@ def torchrun(*arguments):
 def test_two_processes(tmp_path, weights):
     """Each launch costs seconds, so `two_processes.py` does several checks in one."""
     script = __file__.replace("test_faults", "two_processes")
+    frozen = demur.train(DATA, tmp_path / "before.demur", backbone=weights, cache=False)
     killed = torchrun(script, tmp_path, weights)
     assert f"-{signal.SIGKILL:d}" in killed.stderr, killed.stderr
     assert not (tmp_path / "resumed.demur").exists()
@@ -120,9 +123,8 @@ def test_two_processes(tmp_path, weights):
     assert np.abs(alone).max() > 0.01
     assert np.allclose(together, alone, atol=1e-6)
 
-    frozen = demur.train(DATA, backbone=weights, cache=False, quiet=True).predict(DATA[0])
     shared = demur.load(tmp_path / "frozen.demur").predict(DATA[0])
-    assert scores_of(shared) == pytest.approx(scores_of(frozen), abs=0.02)
+    assert scores_of(shared) == pytest.approx(scores_of(frozen.predict(DATA[0])), abs=0.02)
 
     flags = ["--recipe", "scratch", "--width", "0.05", "--epochs", "4", "--resume"]
     resumed = torchrun(

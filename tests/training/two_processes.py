@@ -34,6 +34,11 @@ def gradients(rows):
 
 
 alone = gradients(slice(0, 64))
+torch.distributed.init_process_group("gloo")  # as the user's own job would
+if torch.distributed.get_rank() == 0:  # the other does not make these calls
+    model = demur.load(folder / "before.demur")
+    assert demur.evaluate(model, tinted(20, seed=3))["accuracy"] > 0.9
+    demur.calibrate(model, tinted(20, seed=4))
 with distributed.joined(torch.device("cpu")):
     rank = distributed.rank()
     together = gradients(slice(32 * rank, 32 * rank + 32))

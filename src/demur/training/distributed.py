@@ -1,8 +1,9 @@
-"""Several processes under torchrun. With one process, everything here does nothing."""
+"""Several processes under torchrun. Outside `joined`, everything here does nothing: a process
+group of the caller's own is no sign that the other processes make the same call."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -10,14 +11,16 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from demur.base import environment
 from demur.base.errors import DemurError
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=6)  # the other processes wait while the first decodes or fits scores
+_is_joined = ContextVar("is_joined", default=False)
 
 
 def is_active() -> bool:
-    return dist.is_available() and dist.is_initialized()
+    return _is_joined.get()
 
 
 def rank() -> int:
@@ -31,20 +34,26 @@ def world_size() -> int:
 @contextmanager
 def joined(device: torch.device) -> Iterator[torch.device]:
     """Join the processes that torchrun started, and yield this one's device."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if environment.number("WORLD_SIZE", 1) == 1:
         yield device
         return
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+        device = torch.device("cuda", _local_rank())
         torch.cuda.set_device(device)
-    if is_active():
-        yield device
-        return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    starts_group = not dist.is_initialized()
+    if starts_group:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    before = _is_joined.set(True)
     try:
         yield device
     finally:
-        dist.destroy_process_group()
+        _is_joined.reset(before)
+        if starts_group:
+            dist.destroy_process_group()
+
+
+def _local_rank() -> int:
+    return int(environment.number("LOCAL_RANK", 0))
 
 
 def gathered(value: T) -> list[T]:
@@ -84,7 +93,7 @@ def mean(values: Tensor) -> Tensor:
 @contextmanager
 def first_on_each_machine_first() -> Iterator[None]:
     """One process fills a machine's caches; the others then find them full."""
-    waits = is_active() and os.environ.get("LOCAL_RANK", "0") != "0"
+    waits = is_active() and _local_rank() != 0
     if waits:
         dist.barrier()
     yield
