@@ -10,8 +10,8 @@ from demur.augment import operations
 from demur.augment.batching import Operation, chance, one_of, uniform
 from demur.augment.operations import ENHANCEMENTS, MOVES, TONE_CURVES, Graded
 
-RANDAUGMENT = (operations.identity, *ENHANCEMENTS, *TONE_CURVES, *MOVES)
-_AUGMIX = (*TONE_CURVES, *MOVES)
+_IN_PLACE = (operations.identity, *ENHANCEMENTS, *TONE_CURVES)
+RANDAUGMENT = (*_IN_PLACE, *MOVES)
 
 
 def _random_operation(images: Tensor, choices: Sequence[Graded], most: float) -> Tensor:
@@ -21,20 +21,21 @@ def _random_operation(images: Tensor, choices: Sequence[Graded], most: float) ->
     return one_of(images, [at_random_strength(operation) for operation in choices])[0]
 
 
-def randaugment(images: Tensor, count: int = 2) -> Tensor:
+def randaugment(images: Tensor, count: int = 2, warps: bool = True) -> Tensor:
     """Cubuk et al. 2019, with the operations and their strengths drawn for each image."""
     for _ in range(count):
-        images = _random_operation(images, RANDAUGMENT, 1.0)
+        images = _random_operation(images, RANDAUGMENT if warps else _IN_PLACE, 1.0)
     return images
 
 
-def augmix(images: Tensor, chains: int = 3, severity: float = 0.3) -> Tensor:
+def augmix(images: Tensor, chains: int = 3, severity: float = 0.3, warps: bool = True) -> Tensor:
     """Hendrycks et al. 2020: a Dirichlet blend of chains of 1 to 3 operations, then of x."""
+    choices = (*TONE_CURVES, *MOVES) if warps else TONE_CURVES
     weights = -torch.rand(chains, len(images), 1, 1, 1, device=images.device).clamp(1e-9).log()
-    chained = _random_operation(images.repeat(chains, 1, 1, 1), _AUGMIX, severity)
+    chained = _random_operation(images.repeat(chains, 1, 1, 1), choices, severity)
     depth = uniform(chained, 0, 3)
     for step in (1, 2):
-        chained = torch.where(depth >= step, _random_operation(chained, _AUGMIX, severity), chained)
+        chained = torch.where(depth >= step, _random_operation(chained, choices, severity), chained)
     blend = (chained.view(chains, *images.shape) * (weights / weights.sum(0))).sum(0)
     return torch.lerp(images, blend, uniform(images))
 

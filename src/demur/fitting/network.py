@@ -11,6 +11,7 @@ from demur.base.devices import use_bf16
 from demur.base.messages import say
 from demur.base.text import counted
 from demur.calibration.conformal import WORST_SCORE
+from demur.calibration.splits import Split
 from demur.datasets.store import DecodedImages
 from demur.features import runner
 from demur.fitting import budget
@@ -18,17 +19,28 @@ from demur.fitting.cosine_label import feature_similarity
 from demur.fitting.cross_fit import MOST_FITTED
 from demur.fitting.detectors import fit_detectors
 from demur.fitting.features import Extractor
+from demur.fitting.geometry import Geometry, choose_geometry
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.near_copies import Describe, with_near_copies_grouped
 from demur.fitting.plan import Plan
-from demur.fitting.stages import plan_specs, plan_stages, plan_width, with_epochs
+from demur.fitting.resuming import check_same_run, checkpoint_to_resume
+from demur.fitting.stages import (
+    learns_rotations,
+    plan_specs,
+    plan_stages,
+    plan_width,
+    with_epochs,
+    with_geometry,
+)
 from demur.fitting.strategy import FitResult
+from demur.formats import checkpoint
+from demur.formats.checkpoint import Checkpoint, Selection, TrainingPlan
 from demur.networks.network import Network, NetworkSpec
 from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
 from demur.training import distributed
 from demur.training.batches import BatchSource
-from demur.training.checkpoints import NOT_IN_FIRST_RELEASE, Checkpoints
+from demur.training.checkpoints import Checkpoints, TrainingState
 from demur.training.history import History
 from demur.training.loop import Loop, diverged
 from demur.training.recipes import RECIPES
@@ -43,9 +55,16 @@ class NetworkStrategy:
         self.plan = plan
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
-        if not self.plan.resumes_first_release:
-            inputs = with_near_copies_grouped(inputs, self._describer(inputs))
-        return _Run(self.plan, inputs).train()
+        options, resumed = inputs.options, checkpoint_to_resume(inputs.options)
+        if options.resume and resumed is None:
+            say("There is no checkpoint to resume; starting from the beginning.")
+        selection = Selection(inputs.preprocess.version, options.near_copies, True, options.seed)
+        selection = selection if resumed is None else resumed.selection
+        to_split = replace(options, near_copies=selection.near_copies, seed=selection.split_seed)
+        inputs = replace(inputs, options=to_split)
+        inputs = with_near_copies_grouped(inputs, self._describer(inputs))
+        split = inputs.held_out_split()
+        return _Run(self.plan, replace(inputs, options=options), split, selection, resumed).train()
 
     def _describer(self, inputs: TrainingInputs) -> Describe | None:
         """A pretrained backbone, before it is fine-tuned."""
@@ -56,12 +75,33 @@ class NetworkStrategy:
 
 
 class _Run:
-    def __init__(self, plan: Plan, inputs: TrainingInputs) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        inputs: TrainingInputs,
+        split: Split,
+        selection: Selection,
+        resumed: Checkpoint | None,
+    ) -> None:
         options, device, size = inputs.options, inputs.device, inputs.preprocess.shape[:2]
         self.plan, self.inputs, self.options, self.device = plan, inputs, options, device
-        self.split = inputs.held_out_split()
-        self.stages = plan_stages(plan, options, size, len(self.split.fit), device)
-        mean, std = _channel_statistics(self.split.fit)
+        self.split, self.selection, self.resumed = split, selection, resumed
+        # A resumed run may change the options that leave the trained weights as they are.
+        self.run = options.as_dict(without=("scoring", "machine", "output"))
+        self.run |= {"images": split.fit.fingerprint(), "processes": distributed.world_size()}
+        is_best = (options.recipe, plan.recipe) == ("best", "scratch-pair")
+        if resumed is None:
+            self.losses = self.run["losses"]
+            needs_rotations = not is_best and learns_rotations(self._recipes_stages())
+            self.geometry = choose_geometry(split.fit, plan.recipe, options, needs_rotations)
+        else:
+            check_same_run(resumed, self.run, options.checkpoint)
+            self.losses = resumed.plan.losses
+            self.geometry = Geometry(resumed.plan.flips, resumed.plan.turns, resumed.plan.warps)
+        if is_best and not self.geometry.turns:
+            self.plan = replace(plan, recipe="scratch")  # the pair's second network rotates
+        self.stages = with_geometry(self._recipes_stages(), self.geometry)
+        mean, std = _channel_statistics(split.fit)
         self.base = NetworkSpec(
             plan.backbone, len(inputs.classes), size, mean, std, head=options.head
         )
@@ -69,7 +109,7 @@ class _Run:
         self.views = TestViews.of(
             size, first.flips, first.crop != "black", options.views, first.transforms
         )
-        self.score = options.score or RECIPES[plan.recipe].score
+        self.score = options.score or RECIPES[self.plan.recipe].score
         self.make_step = partial(
             Step,
             bf16=use_bf16(options.precision, device),
@@ -80,25 +120,25 @@ class _Run:
 
     def train(self) -> FitResult:
         options = self.options
-        path = None if options.checkpoint is None else Path(options.checkpoint)
-        # A resumed run may change the options that leave the trained weights as they are.
-        run = options.as_dict(without=("scoring", "machine", "output"))
-        run |= {"images": self.split.fit.fingerprint(), "processes": distributed.world_size()}
-        if self.plan.resumes_first_release:
-            del run[NOT_IN_FIRST_RELEASE]
-        checkpoints = Checkpoints(path, run, options.resume)
-        schedule = checkpoints.plan = checkpoints.plan or self._schedule()
+        chosen = self._choose_schedule() if self.resumed is None else self.resumed.plan
         stages = [
-            replace(stage, batch_size=int(schedule["batch_size"]))
-            for stage in with_epochs(self.stages, int(schedule["epochs"]))
+            replace(stage, batch_size=chosen.batch_size)
+            for stage in with_epochs(self.stages, chosen.epochs)
         ]
+
+        def write(state: TrainingState) -> None:
+            whole = Checkpoint(self.run, self.selection, chosen, state)
+            checkpoint.write(Path(str(options.checkpoint)), whole)
+
+        saved = None if self.resumed is None else self.resumed.state
+        checkpoints = Checkpoints(write if options.checkpoint else None, saved)
         torch.manual_seed(options.seed)
-        networks = self._networks(schedule["width"])
+        networks = self._networks(chosen.width)
         make_detector(self.score, self.views, networks)  # refuses before training
         torch.manual_seed(options.seed + 1 + distributed.rank())
         say(
             f"Training on {len(self.split.fit):,} images for {counted(stages[0].epochs, 'epoch')} "
-            f"at width {schedule['width']:g}, on {self.device}."
+            f"at width {chosen.width:g}, on {self.device}."
         )
         source = BatchSource(self.split.fit, self.inputs.outliers, self.device, options.seed)
         history = History(options.log, options.tensorboard)
@@ -112,13 +152,20 @@ class _Run:
             raise diverged("its outputs are not finite")
         description = {
             **self.plan.as_record(),
-            **schedule,
+            "width": chosen.width,
+            "epochs": chosen.epochs,
+            "batch_size": chosen.batch_size,
+            **self.geometry._asdict(),
             "backbone": self.plan.backbone,
             "training_seconds": sum(epoch["seconds"] for epoch in history.epochs),
         }
         return FitResult(self.inputs, extractor, self.split, fitted, description)
 
-    def _schedule(self) -> dict[str, float]:
+    def _recipes_stages(self) -> list[Stage]:
+        options, size = replace(self.options, losses=self.losses), self.inputs.preprocess.shape[:2]
+        return plan_stages(self.plan, options, size, len(self.split.fit), self.device)
+
+    def _choose_schedule(self) -> TrainingPlan:
         options, first = self.options, self.stages[0]
         width, epochs = plan_width(self.plan, options, self.device), first.epochs
         if options.minutes is not None:
@@ -132,7 +179,7 @@ class _Run:
             passes += min(fit, MOST_FITTED) if detector.fits else 0
             deadline = self.inputs.started + options.minutes * 60
             width, epochs = budget.fit_schedule(self._trial_steps, widths, fit, passes, deadline)
-        return {"width": width, "epochs": epochs, "batch_size": first.batch_size}
+        return TrainingPlan(width, epochs, first.batch_size, self.losses, *self.geometry)
 
     def _trial_steps(self, width: float) -> list[Step]:
         def step(stage: Stage) -> Step:

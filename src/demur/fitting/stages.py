@@ -1,12 +1,14 @@
 """From a recipe, the user's options and the data, to the stages and networks that will train."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from demur.augment.transforms import ROTATIONS, TRANSFORMS
 from demur.base.errors import DemurError, look_up
 from demur.base.options import TrainOptions
+from demur.fitting.geometry import Geometry
 from demur.fitting.plan import Plan
 from demur.networks.backbones.resnet import LARGEST_SMALL_SIDE
 from demur.networks.network import NetworkSpec
@@ -32,10 +34,7 @@ def plan_stages(
     plan: Plan, options: TrainOptions, size: tuple[int, int], count: int, device: torch.device
 ) -> list[Stage]:
     first, *later = RECIPES[plan.recipe].stages
-    losses = _losses(first, options)
-    if plan.resumes_first_release:  # it goes on with the terms that it began with
-        losses.pop("shuffled", None)
-    first = replace(first, losses=losses)
+    first = replace(first, losses=_losses(first, options))
     epochs = options.epochs or _usual_epochs(plan, count * size[0] * size[1], device)
     batch_size = options.batch_size or _usual_batch_size(plan, size, count, device)
     stages = [
@@ -47,7 +46,11 @@ def plan_stages(
         )
         for index, stage in enumerate([first, *later])
     ]
-    _check_turns(stages, plan, options)
+    if options.turns is False and learns_rotations(stages):
+        raise DemurError(
+            f"The recipe '{plan.recipe}' learns from rotated images, which --no-turns forbids. "
+            "Choose another recipe, or other --transforms such as invert."
+        )
     return with_epochs(stages, epochs)
 
 
@@ -71,14 +74,14 @@ def _usual_batch_size(plan: Plan, size: tuple[int, int], count: int, device: tor
     return min(largest, max(32, count // 16))
 
 
-def _check_turns(stages: list[Stage], plan: Plan, options: TrainOptions) -> None:
+def learns_rotations(stages: list[Stage]) -> bool:
     transforms = any(stage.losses.keys() & TRANSFORM_TERMS for stage in stages)
-    rotates = set(stages[0].augmentation.transforms) & set(ROTATIONS)
-    if transforms and rotates and not options.turns:
-        raise DemurError(
-            f"The recipe '{plan.recipe}' learns from turned images, which --no-turns forbids. "
-            "Choose another recipe, or other --transforms such as invert."
-        )
+    return transforms and not set(stages[0].augmentation.transforms).isdisjoint(ROTATIONS)
+
+
+def with_geometry(stages: list[Stage], allowed: Geometry) -> list[Stage]:
+    off: dict[str, Any] = {name: False for name, is_on in allowed._asdict().items() if not is_on}
+    return [replace(stage, augmentation=replace(stage.augmentation, **off)) for stage in stages]
 
 
 def with_epochs(stages: list[Stage], epochs: int) -> list[Stage]:
@@ -144,8 +147,6 @@ def _augmentation(
     changed = replace(
         usual,
         crop=crop if options.crops else None,
-        flips=options.flips,
-        turns=options.turns,
         transforms=options.transforms or usual.transforms,
     )
     if not is_first:

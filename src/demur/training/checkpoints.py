@@ -1,6 +1,7 @@
-"""Checkpoints: weights, optimiser and generator state, and where the run stands."""
+"""What a stopped run needs in order to go on, and when it is worth saving."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,89 +10,68 @@ import torch
 from torch import Tensor, nn
 
 from demur.base import tensor_file
-from demur.base.errors import DemurError
-from demur.base.messages import say
 from demur.training import distributed
 from demur.training.optimisers import Optimisers
 
-FORMAT_VERSION = 1
-NOT_IN_FIRST_RELEASE = "near_copies"
 SECONDS_WITHIN_EPOCH = 120
 _MOST_TIME_SAVING = 0.03
 
 
-@dataclass(frozen=True)
-class Saved:
-    tensors: dict[str, Tensor]
-    header: dict[str, Any]
-
-    def part(self, prefix: str) -> dict[str, Tensor]:
-        start = f"{prefix}:"
-        return {k.removeprefix(start): v for k, v in self.tensors.items() if k.startswith(start)}
-
-    def restore_generator(self, device: torch.device) -> None:
-        states = self.part(f"generator-{device.type}")
-        if (state := states.get(str(distributed.rank()))) is not None:
-            _set_generator_state(state, device)
-
-
 def is_of_first_release(path: Path) -> bool:
-    """Release 0.1 did not look for near copies, and scaled deep images otherwise. A run that it
-    began must go on with the same images, and its later checkpoints keep this mark."""
     if not path.exists():
         return False
+    header = tensor_file.read(path, "checkpoint", 2)[1]
     return (
-        NOT_IN_FIRST_RELEASE not in tensor_file.read(path, "checkpoint", FORMAT_VERSION)[1]["run"]
+        "near_copies" not in header["run"] or header.get("selection", {}).get("image_version") == 1
     )
 
 
+@dataclass(frozen=True)
+class TrainingState:
+    tensors: dict[str, dict[str, Tensor]]  # by group and name
+    stage: int
+    step: int
+    history: list[dict[str, Any]]
+
+    def restore(self, optimisers: Optimisers) -> Tensor:
+        """Sets the optimisers and the random generator; returns the epoch's sums of losses."""
+        device = optimisers.device
+        optimisers.restore(self.tensors.get("optimiser", {}))
+        generators = self.tensors.get(f"generator-{device.type}", {})  # none from another device
+        if (state := generators.get(str(distributed.rank()))) is not None:
+            _set_generator_state(state, device)
+        return self.tensors["epoch"]["losses"].to(device)
+
+
 class Checkpoints:
-    """`run` identifies the data and settings; `plan` is what was chosen by timing the machine."""
+    """Hands the state to `write`, if there is one, as often as costs little of the run's time."""
 
-    def __init__(self, path: Path | None, run: dict[str, Any], resume: bool) -> None:
-        self.path, self.run = path, run
-        self.plan: dict[str, Any] = {}
+    def __init__(
+        self, write: Callable[[TrainingState], None] | None, saved: TrainingState | None = None
+    ) -> None:
+        self.write, self.saved = write, saved
         self.last_save, self.cost = time.monotonic(), 0.0
-        self.saved = distributed.from_first(self._read) if resume else None
-        if self.saved is not None:
-            self.plan = self.saved.header["plan"]
-
-    def _read(self) -> Saved | None:
-        if self.path is None or not self.path.exists():
-            say("There is no checkpoint to resume; starting from the beginning.")
-            return None
-        saved = Saved(*tensor_file.read(self.path, "checkpoint", FORMAT_VERSION))
-        # Only what the checkpoint knew of is compared, so later releases may add options.
-        changed = [key for key, value in saved.header["run"].items() if self.run.get(key) != value]
-        if changed:
-            raise DemurError(
-                f"{self.path} is from a run with different {', '.join(changed)}. "
-                "Repeat that run's command, or leave out --resume to start again."
-            )
-        return saved
 
     def is_due(self, ends_epoch: bool) -> bool:
-        if self.path is None:
+        if self.write is None:
             return False
         wait = max(self.cost / _MOST_TIME_SAVING, 0 if ends_epoch else SECONDS_WITHIN_EPOCH)
         return distributed.from_first(lambda: time.monotonic() - self.last_save >= wait)
 
     def save(
-        self, networks: nn.Module, optimisers: Optimisers, sums: Tensor, position: dict[str, Any]
+        self, networks: nn.Module, optimisers: Optimisers, sums: Tensor, **position: Any
     ) -> None:
-        assert self.path is not None
+        assert self.write is not None
         start, device = time.monotonic(), optimisers.device
         generators = distributed.gathered(_generator_state(device))
         if distributed.rank() == 0:
-            parts: dict[str, dict[Any, Tensor]] = {
+            tensors = {
                 "networks": networks.state_dict(),
                 "optimiser": optimisers.state(),
-                f"generator-{device.type}": dict(enumerate(generators)),
+                f"generator-{device.type}": {str(rank): one for rank, one in enumerate(generators)},
                 "epoch": {"losses": sums},
             }
-            tensors = {f"{name}:{k}": v for name, part in parts.items() for k, v in part.items()}
-            header = {"run": self.run, "plan": self.plan, **position}
-            tensor_file.write(self.path, "checkpoint", FORMAT_VERSION, tensors, header)
+            self.write(TrainingState(tensors, **position))
         self.last_save = time.monotonic()
         self.cost = self.last_save - start
 

@@ -38,10 +38,10 @@ class Loop:
     def run(self) -> None:
         saved, first_stage = self.checkpoints.saved, 0
         if saved is not None:
-            nn.ModuleList(self.networks).load_state_dict(saved.part("networks"))
-            self.history.epochs, first_stage = saved.header["history"], saved.header["stage"]
+            nn.ModuleList(self.networks).load_state_dict(saved.tensors["networks"])
+            self.history.epochs, first_stage = saved.history, saved.stage
             self.history.write()
-            say(f"Resuming stage {first_stage + 1} at step {saved.header['step']}.")
+            say(f"Resuming stage {first_stage + 1} at step {saved.step}.")
         for index in range(first_stage, len(self.stages)):
             self._run_stage(index, resumes=saved is not None and index == first_stage)
         for network in self.networks:
@@ -54,9 +54,7 @@ class Loop:
         step = self.make_step(self.networks[stage.network], stage)
         sums, done = torch.zeros(len(stage.losses), device=step.device), 0
         if resumes and saved is not None:
-            step.optimisers.restore(saved.part("optimiser"))
-            saved.restore_generator(step.device)
-            sums, done = saved.part("epoch")["losses"].to(step.device), saved.header["step"]
+            sums, done = saved.restore(step.optimisers), saved.step
         run_step = fastest_form(step)
         per_epoch = self.source.steps_per_epoch(stage.batch_size)
         total = stage.epochs * per_epoch
@@ -81,7 +79,7 @@ class Loop:
                     if self.checkpoints.is_due(ends_epoch):
                         position = {"stage": index, "step": done, "history": self.history.epochs}
                         everything = nn.ModuleList(self.networks)
-                        self.checkpoints.save(everything, step.optimisers, sums, position)
+                        self.checkpoints.save(everything, step.optimisers, sums, **position)
 
     def _record(
         self, index: int, epoch: int, losses: list[float], factor: float, seconds: float

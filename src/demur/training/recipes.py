@@ -21,7 +21,7 @@ _TUNED = Stage(_BOTH_PAPERS, MUON, 100, 512, Augmentation(crop="reflect"))
 def _paper(terms: tuple[str, ...], optimiser: Optimiser, score: str, puzzle: float = 0) -> Recipe:
     losses = dict.fromkeys(("cross-entropy", *terms), 1.0)
     stage = Stage(losses, optimiser, 200, 128, Augmentation(puzzle=puzzle))
-    return Recipe((stage,), "resnet34-cifar", score)
+    return Recipe((stage,), "resnet34-cifar", score, published=True)
 
 
 RECIPES: dict[str, Recipe] = {
@@ -33,7 +33,10 @@ RECIPES: dict[str, Recipe] = {
         ("consistency", "rotation", "rotated-consistency"), _CONSISTENCY_PAPER, "final"
     ),
     "logit-norm": Recipe(
-        (Stage({"logit-norm": 1.0}, _PUZZLE_PAPER, 200, 128),), "resnet34-cifar", "msp"
+        (Stage({"logit-norm": 1.0}, _PUZZLE_PAPER, 200, 128),),
+        "resnet34-cifar",
+        "msp",
+        published=True,
     ),
     "csi": Recipe(
         (
@@ -48,6 +51,7 @@ RECIPES: dict[str, Recipe] = {
         ),
         "resnet34-cifar",
         "csi-ens",
+        published=True,
     ),
     "scratch": Recipe((_TUNED,), "shallow", "energy-knn", adapts=True),
     "scratch-pair": Recipe(

@@ -21,8 +21,10 @@ class Augmentation:
 
     crop: str | None = "black"  # what padding shows: black or reflect; or inception
     least_area: float = 0.08  # of an Inception crop
+    # Each of these three is used only where the options and the data allow it too.
     flips: bool = True
-    turns: bool = True
+    turns: bool = True  # rotations by 90 degrees
+    warps: bool = True  # RandAugment's and AugMix's tilts, shears and shifts
     transforms: tuple[str, ...] = ROTATIONS
     augment: str | None = None
     puzzle: float = 0.0
@@ -51,3 +53,4 @@ class Recipe:
     backbone: str
     score: str
     adapts: bool = False  # whether length, width and batch follow the data and the machine
+    published: bool = False  # it augments as its paper does, whatever the data

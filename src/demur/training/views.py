@@ -56,8 +56,8 @@ class _Drawn:
     views: dict[tuple[str, int], Tensor]
 
 
-def _randaugment_and_cutout(images: Tensor) -> Tensor:
-    return crop_flip.cutout(randaugment(images))
+def _randaugment_and_cutout(images: Tensor, warps: bool) -> Tensor:
+    return crop_flip.cutout(randaugment(images, warps=warps))
 
 
 class ViewMaker:
@@ -76,7 +76,8 @@ class ViewMaker:
     ) -> None:
         self.settings, self.network, self.classes = settings, network, network.spec.classes
         self.transforms = [TRANSFORMS[name] for name in ("identity", *settings.transforms)]
-        self.strengthen: Operation = _randaugment_and_cutout  # the step may compile it
+        # The step may compile it.
+        self.strengthen: Operation = lambda images: _randaugment_and_cutout(images, settings.warps)
         self.puzzle = None
         if settings.puzzle:
             grids = None if settings.puzzle_grid is None else [settings.puzzle_grid]
@@ -126,7 +127,7 @@ class ViewMaker:
             result, soft = self.shuffle_finely(weak, one_hot(labels, max(2, self.classes)))
             drawn.targets = drawn.targets._replace(shuffled=soft)
         elif kind == "augmix":
-            result = augmix(self._view(drawn, "weak"))
+            result = augmix(self._view(drawn, "weak"), warps=self.settings.warps)
         elif kind == "strong":
             result = self.strengthen(self._weak(drawn.images))
         elif kind == "contrast":

@@ -1,0 +1,40 @@
+"""Going on from a checkpoint, with the images and the choices that its run began with."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from demur.base.errors import DemurError
+from demur.base.options import TrainOptions
+from demur.formats import checkpoint
+from demur.formats.checkpoint import Checkpoint
+from demur.images import versions
+from demur.training import distributed
+
+
+def checkpoint_to_resume(options: TrainOptions) -> Checkpoint | None:
+    if not (options.resume and options.checkpoint):
+        return None
+    path = Path(options.checkpoint)
+    return distributed.from_first(lambda: checkpoint.read(path) if path.exists() else None)
+
+
+def image_version(options: TrainOptions) -> int:
+    resumed = checkpoint_to_resume(options)
+    return versions.LATEST if resumed is None else resumed.selection.image_version
+
+
+def check_same_run(resumed: Checkpoint, run: dict[str, Any], path: str | None) -> None:
+    """An option may also name what the run had chosen itself. Only what the checkpoint knows of
+    is compared, so that later releases may add options."""
+    chosen = {**asdict(resumed.selection), **asdict(resumed.plan)}
+    changed = [
+        name
+        for name, asked in resumed.run.items()
+        if run.get(name) not in (asked, chosen.get(name, asked))
+    ]
+    if changed:
+        raise DemurError(
+            f"{path} is from a run with different {', '.join(changed)}. "
+            "Repeat that run's command, or leave out --resume to start again."
+        )
