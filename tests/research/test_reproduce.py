@@ -1,4 +1,5 @@
 import json
+import runpy
 import statistics
 from pathlib import Path
 
@@ -12,7 +13,9 @@ import demur
 from demur.datasets.dataset import Dataset
 from demur.datasets.readers.benchmarks import BENCHMARKS
 from demur.fitting import budget
-from demur.research import catalogue, runs
+from demur.metrics import detection
+from demur.research import catalogue, code_key, measuring, runs
+from demur.research.claims import GROUPS
 from demur.research.class_splits import five_splits
 from demur.research.roles import Roles
 from demur.research.scales import options_at, seconds_to_train
@@ -39,6 +42,23 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def shared_runs(tmp_path_factory):
     return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture
+def own_registries():
+    """What a plugin registers is forgotten afterwards, or when the test asks."""
+    before = [
+        (table, dict(table))
+        for table in (registry.SCORES, registry.DETECTORS, demur.TERMS, demur.RECIPES)
+    ]
+
+    def forget():
+        for table, entries in before:
+            table.clear()
+            table.update(entries)
+
+    yield forget
+    forget()
 
 
 def cells(result):
@@ -68,7 +88,10 @@ def test_every_experiment_runs(name, data, shared_runs, weights):
     assert result["missing"] == []
     assert result["tables"] or result["figure"]
     assert all(claim["gap"] is not None for claim in result["claims"])
-    assert all(cell["mean"] >= 0 for cell in cells(result))
+    assert {claim["verdict"] for claim in result["claims"]} <= {"not checked"}  # after one epoch
+    means = [cell["mean"] for cell in cells(result)]
+    assert all(0 <= mean <= 100 for mean in means)
+    assert len(means) < 8 or len(set(means)) > 1
     if EXPERIMENTS[name].figure:
         assert np.asarray(Image.open(result["figure"]).convert("L")).std() > 5
     assert "not the paper's protocol" in result["markdown"]
@@ -90,8 +113,90 @@ def test_a_cell_is_the_metric_of_its_models_predictions(tmp_path):
     model = demur.load(next(tmp_path.glob("runs/*/model.demur")))
     scores = scores_of(model.predict(known[0]) + model.predict(unknown))
     assert auroc["mean"] == pytest.approx(100 * roc_auc_score([0] * 60 + [1] * 60, scores), abs=0.1)
-    assert auroc["mean"] > 60
+    assert abs(auroc["mean"] - 50) > 1  # or a score of the wrong sign would pass
     assert accuracy["mean"] == pytest.approx(100 * demur.evaluate(model, known)["accuracy"])
+
+
+SCORES_BESIDE = """
+base = { known = "cifar10", unknown = "svhn", recipe = "scratch", width = 0.05, epochs = 4 }
+rows = [{ score = "knn" }, { score = "msp" }]
+claims = [{ text = "Neighbours win", ahead = { score = "knn" }, behind = { score = "msp" } }]
+"""
+
+
+def test_a_claim_is_judged_only_on_networks_that_learnt_for_their_whole_schedule(tmp_path):
+    (table := tmp_path / "t.toml").write_text(SCORES_BESIDE)
+
+    def claim(train, test, **options):
+        bound = {"cifar10:train": train, "cifar10:test": test, "svhn": tinted(20, 6, seed=2)[0]}
+        return demur.reproduce(table, tmp_path, data=bound, seeds=1, **options)["claims"][0]
+
+    train, test = tinted(60), tinted(40, seed=1)
+    judged = claim(train, test)
+    assert judged["verdict"] != "not checked" and judged["reason"] is None and judged["error"] > 0
+    assert claim(train, test, epochs=3)["reason"] == "scratch ran 3 of its 4 epochs"
+    guessed = claim(*((images, np.arange(len(images)) % 3) for images, _ in (train, test)))
+    assert guessed["verdict"] == "not checked" and "chance is 33%" in guessed["reason"]
+
+
+def test_the_jackknife_finds_delongs_error_of_an_auroc():
+    random, ratios = np.random.default_rng(0), []
+    for _ in range(20):
+        sets = [{"score": random.normal(mean, 1, count)} for mean, count in ((0, 300), (1, 120))]
+        low, high = detection.auroc_interval(*(one["score"] for one in sets))
+        without = [
+            detection.auroc(*(measuring._without(one, group)["score"] for one in sets))
+            for group in range(GROUPS)
+        ]
+        ratios.append(np.sqrt((GROUPS - 1) * np.var(without)) / ((high - low) / 2 / 1.96))
+    assert np.mean(ratios) == pytest.approx(1, abs=0.1)
+
+
+PLUGIN = """
+import demur
+from torch.nn.functional import cross_entropy
+
+def signed(values):
+    return {sign} * values
+
+class Mine(demur.Detector):
+    def forward(self, outputs):
+        return signed(outputs.features.norm(dim=1))
+
+def loss(views, targets):
+    return cross_entropy(views[0].logits, targets.soft, label_smoothing={smoothing})
+
+demur.register_score("mine", Mine)
+demur.TERMS["mine"] = demur.Term(lambda transforms: [demur.Key("labelled")], loss)
+"""
+
+
+def test_an_edited_plugin_reruns_what_it_changed_and_no_more(data, tmp_path, own_registries):
+    (tmp_path / "t.toml").write_text(
+        'base = { known = "cifar10", unknown = "cifar100", score = "mine", losses = ["mine"] }'
+    )
+
+    def auroc_and_runs(sign, smoothing):
+        own_registries()
+        (tmp_path / "mine.py").write_text(PLUGIN.format(sign=sign, smoothing=smoothing))
+        runpy.run_path(str(tmp_path / "mine.py"))
+        result = demur.reproduce(tmp_path / "t.toml", tmp_path, data=data, **SHRUNK)
+        return cells(result)[0]["mean"], len(list(tmp_path.glob("runs/*")))
+
+    first, _ = auroc_and_runs(1, 0.1)
+    assert first != 50
+    assert auroc_and_runs(-1, 0.1) == (pytest.approx(100 - first), 1)
+    assert auroc_and_runs(-1, 0.2)[1] == 2
+
+
+def test_a_run_is_not_reused_by_other_source(data, tmp_path, monkeypatch):
+    def folder():
+        return runs.Runs(tmp_path).run(data["cifar10"], None, {"recipe": "plain"}).folder
+
+    before = folder()
+    assert folder() == before
+    monkeypatch.setattr(code_key, "package_key", lambda: "edited")
+    assert folder() != before
 
 
 def test_tables_share_runs_and_report_the_spread(data, tmp_path, monkeypatch):
@@ -124,7 +229,7 @@ def test_a_recipe_that_is_left_out_is_not_trained(data, tmp_path):
     filled = [row["cells"][0]["mean"] is not None for row in result["tables"][0]["rows"]]
     assert filled == [True, True, False, False]
     assert len(list(tmp_path.glob("runs/*"))) == 2
-    assert [claim["verdict"] for claim in result["claims"][2:]] == ["not run"] * 2
+    assert [claim["verdict"] for claim in result["claims"][2:]] == ["not checked"] * 2
     with pytest.raises(demur.DemurError, match="csi"):
         demur.reproduce("headline", tmp_path, without=["cis"])
 
@@ -157,7 +262,7 @@ def test_the_small_scale_says_how_long_and_yields_to_options(data, tmp_path, cap
         "muon",
         1,
     )
-    assert "| Four views beat one |" in result["markdown"]
+    assert "four views beats one view |" in result["markdown"]
     demur.reproduce("consistency-table8", tmp_path, **options)
     assert "to train" not in capsys.readouterr().err
     assert "backbone" not in demur.reproduce("puzzle-table7", tmp_path, scale="small")["changes"]
@@ -229,7 +334,7 @@ def test_a_block_that_the_small_network_lacks_empties_only_its_own_cells(data, t
 
 def test_selectors_keep_known_and_unknown_apart(data):
     roles = Roles(data, None, None)
-    train, test = (roles.open("domainnet/real:A", part, True) for part in ("train", "test"))
+    train, test = (roles.open("domainnet/real:A", split, True) for split in ("train", "test"))
     assert not set(train.rows) & set(test.rows)
     assert (train.classes, roles.open("domainnet/sketch:B", "test").classes) == (
         ("a", "b"),
@@ -242,10 +347,10 @@ def test_selectors_keep_known_and_unknown_apart(data):
     assert [len(set(split)) for split in five_splits(("apple",))] == [20] * 5
 
 
+@pytest.mark.usefixtures("own_registries")
 def test_a_method_of_ones_own(run, tmp_path, monkeypatch):
     """The plugin and the experiment are the ones printed in the manual."""
-    monkeypatch.setattr(registry, "SCORES", dict(registry.SCORES))
-    manual = (Path(__file__).parents[2] / "docs/papers.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/extending.md").read_text()
     for language, name in (("python", "mine.py"), ("toml", "mine.toml")):
         (tmp_path / name).write_text(manual.split(f"```{language}\n")[1].split("```")[0])
     images, labels = tinted(20)

@@ -75,7 +75,10 @@ def read(path: Path) -> Experiment:
     try:
         claims = [Claim(**claim) for claim in declared.get("claims", [])]
     except TypeError as error:
-        raise DemurError(f"{path}: a claim takes text, ahead, behind, among and margin.") from error
+        raise DemurError(
+            f"{path}: a claim takes text, ahead and behind; and perhaps among, margin, or "
+            "baseline with factor."
+        ) from error
     if not isinstance(small := declared.get("small", {}), dict):
         raise DemurError(f"{path}: small must be a table of options, such as {{ epochs = 2 }}.")
     small_known = declared.get("small_known", [])

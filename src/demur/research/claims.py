@@ -1,70 +1,160 @@
 """What a paper concludes from a table, checked against our cells."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
+
+from demur.metrics.detection import share_interval
 
 Settings = dict[str, Any]
-HELD, NOT_HELD, WITHIN_SPREAD, NOT_RUN = "held", "not held", "within the spread", "not run"
+HELD, NOT_HELD, WITHIN_SPREAD, NOT_CHECKED = "held", "not held", "within the spread", "not checked"
+GROUPS = 20  # of test images, each left out in turn to find the sampling error
 _UNSET = {"metric": "auroc", "recipe": "plain", "score": "msp"}  # any other setting: false
 _LOWER_IS_BETTER = ("ece", "fpr_at_95", "cost")
+_CONFIDENCE = 0.95  # one-sided, as a claim is
 _SPREAD_OF_ONE_SEED = 1.0  # points; a single seed has no spread of its own
+_LEARNT = 0.25  # of the way from chance to no error
+
+
+class Training(NamedTuple):
+    """Whether a network can speak for its method."""
+
+    recipe: str
+    accuracy: float  # %, on the known test images
+    chance: float  # %, of naming their commonest class
+    images: int
+    epochs: int | None
+    declared_epochs: int | None
+
+    @property
+    def obstacle(self) -> str | None:
+        surely = 100 * share_interval(self.accuracy / 100 * self.images, self.images)[0]
+        if surely < self.chance + _LEARNT * (100 - self.chance):
+            return (
+                f"{self.recipe} is not shown to have learnt: {self.accuracy:.0f}% of "
+                f"{self.images:,} images are right, where chance is {self.chance:.0f}%"
+            )
+        if self.epochs and self.epochs < (self.declared_epochs or 0):
+            return f"{self.recipe} ran {self.epochs} of its {self.declared_epochs} epochs"
+        return None
+
+
+class Reading(NamedTuple):
+    """One seed's figure in one cell."""
+
+    value: float
+    jackknife: np.ndarray  # the figure without each group, which is the same in every cell
+    training: Training
 
 
 class Measured(NamedTuple):
     settings: Settings
     paper: float | None
-    values: Sequence[float | None]  # one for each seed
+    readings: Sequence[Reading | None]  # one for each seed
 
 
 @dataclass(frozen=True)
 class Claim:
     """The cells that match `ahead` are better than those that match `behind`, or at most `margin`
-    worse. A cell matches when it has these settings, or one of those listed."""
+    worse. With a `baseline`, they gain more than `factor` times as much over it. A cell matches
+    when it has these settings, or one of those listed."""
 
     text: str
     ahead: Settings
     behind: Settings
-    among: Settings = field(default_factory=dict)  # for both sides
+    among: Settings = field(default_factory=dict)  # for every side
     margin: float = 0
+    baseline: Settings | None = None
+    factor: float = 1
 
-    def check(self, cells: Sequence[Measured]) -> dict[str, Any]:
-        ours = self._sides([(cell.settings, cell.values) for cell in cells])
+    def __post_init__(self) -> None:
+        if (self.baseline is None) != (self.factor == 1):
+            raise TypeError("baseline and factor go together")
+
+    def check(self, cells: Sequence[Measured], name: Callable[[str], str] = str) -> dict[str, Any]:
+        """`name` gives a data set's name from its selector."""
+        ran = self._compared([cell for cell in cells if all(cell.readings)])
+        used = [cell for sides in ran for side in sides for cell in side]
         # The two leads compare only if they cover the same cells.
-        shared = cells if ours is None else [cell for cell in cells if None not in cell.values]
-        papers = self._sides([(cell.settings, [cell.paper]) for cell in shared])
-        found = {"text": self.text, "paper": None if papers is None else _gap(papers)}
-        if ours is None:
-            return {**found, "gap": None, "spread": None, "verdict": NOT_RUN}
-        spread = float(np.sqrt(ours.var(axis=1, ddof=1).sum())) if ours.shape[1] > 1 else None
-        lead = _gap(ours) + self.margin
-        verdict = HELD if lead > 0 else NOT_HELD
-        if abs(lead) <= (_SPREAD_OF_ONE_SEED if spread is None else spread):
-            verdict = WITHIN_SPREAD
-        return {**found, "gap": _gap(ours), "spread": spread, "verdict": verdict}
+        papers = self._compared([cell for cell in used or cells if cell.paper is not None])
+        found: dict[str, Any] = {"text": self.text, "margin": self.margin}
+        found["paper"] = float(self._terms(papers, lambda one: one.paper).sum()) if papers else None
+        if not ran:
+            found |= dict.fromkeys(("gap", "spread", "error", "reach"))
+            return {**found, "verdict": NOT_CHECKED, "reason": "one side or both were not run"}
+        values = self._terms(ran, lambda one: [reading.value for reading in one.readings])
+        without = self._terms(ran, lambda one: [reading.jackknife for reading in one.readings])
+        error = math.sqrt((GROUPS - 1) * without.sum(axis=0).mean(axis=0).var())
+        trainings = [reading.training for cell in used for reading in cell.readings if reading]
+        found["metric"] = used[0].settings.get("metric", "auroc")
+        found |= {role: _names(used, role, name) for role in ("known", "unknown")}
+        found["accuracy"] = min(one.accuracy for one in trainings)
+        reason = next(filter(None, (one.obstacle for one in trainings)), None)
+        return found | weigh(values, error, self.margin, reason)
 
-    def _sides(self, cells: list[tuple[Settings, Sequence[float | None]]]) -> np.ndarray | None:
-        """2 x seeds, higher for better: means over the sets on which both sides have figures."""
-        by_sets: dict[str, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
-        for settings, values in cells:
-            if None in values:
-                continue
-            sign = -1 if settings.get("metric") in _LOWER_IS_BETTER else 1
-            sets = repr([settings.get(key) for key in ("known", "unknown", "metric")])
-            for index, side in enumerate((self.ahead, self.behind)):
-                if _matches(settings, {"metric": "auroc", **self.among, **side}):
-                    by_sets[sets][index].append(sign * np.array(values))
-        paired = [
-            [np.mean(side, axis=0) for side in both] for both in by_sets.values() if all(both)
+    @property
+    def _weighted_sides(self) -> list[tuple[float, Settings]]:
+        sides = [(1.0, self.ahead), (-self.factor, self.behind)]
+        return sides if self.baseline is None else [*sides, (self.factor - 1, self.baseline)]
+
+    def _compared(self, cells: Sequence[Measured]) -> list[list[list[Measured]]]:
+        """For each pair of sets on which every side has figures, each side's cells."""
+        sides = [{"metric": "auroc", **self.among, **side} for _, side in self._weighted_sides]
+        by_sets: dict[str, list[Measured]] = defaultdict(list)
+        for cell in cells:
+            sets = [
+                cell.settings.get(key, _UNSET.get(key)) for key in ("known", "unknown", "metric")
+            ]
+            by_sets[repr(sets)].append(cell)
+        found = [
+            [[cell for cell in alike if _matches(cell.settings, side)] for side in sides]
+            for alike in by_sets.values()
         ]
-        return np.mean(paired, axis=0) if paired else None
+        return [one for one in found if all(one)]
+
+    def _terms(
+        self, compared: list[list[list[Measured]]], read: Callable[[Any], Any]
+    ) -> np.ndarray:
+        """Each side's weighted mean, higher for better. They add up to the lead."""
+
+        def mean(cells: list[Measured]) -> np.ndarray:
+            sign = -1 if cells[0].settings.get("metric") in _LOWER_IS_BETTER else 1
+            return sign * np.mean([read(cell) for cell in cells], axis=0)
+
+        means = np.mean([[mean(side) for side in sides] for sides in compared], axis=0)
+        return np.stack([w * one for (w, _), one in zip(self._weighted_sides, means, strict=True)])
 
 
-def _gap(sides: np.ndarray) -> float:
-    return float((sides[0] - sides[1]).mean())
+def weigh(terms: np.ndarray, error: float, margin: float, reason: str | None) -> dict[str, Any]:
+    """The verdict on a lead, from its sides x seeds and its standard error over test images.
+    `reach` is how far from nothing the seeds and the choice of images could carry it."""
+    gap, seeds = float(terms.sum(axis=0).mean()), terms.shape[1]
+    spread, by_seeds = None, _SPREAD_OF_ONE_SEED
+    if seeds > 1:
+        variances = terms.var(axis=1, ddof=1) + 1e-12
+        freedom = (seeds - 1) * variances.sum() ** 2 / (variances**2).sum()  # Welch's
+        spread = math.sqrt(variances.sum())
+        by_seeds = stats.t.ppf(_CONFIDENCE, freedom) * spread / math.sqrt(seeds)
+    reach = math.hypot(by_seeds, stats.t.ppf(_CONFIDENCE, GROUPS - 1) * error)
+    verdict = HELD if gap + margin > reach else NOT_HELD if gap + margin < -reach else WITHIN_SPREAD
+    found = {"gap": gap, "spread": spread, "error": error, "reach": reach}
+    return {**found, "verdict": NOT_CHECKED if reason else verdict, "reason": reason}
+
+
+def selectors(cell: Settings, role: str = "unknown") -> list[str]:
+    named = cell.get(role, [])
+    return [named] if isinstance(named, str) else list(named)
+
+
+def _names(cells: list[Measured], role: str, name: Callable[[str], str]) -> list[str]:
+    return list(
+        dict.fromkeys(name(one) for cell in cells for one in selectors(cell.settings, role))
+    )
 
 
 def _matches(settings: Settings, wanted: Settings) -> bool:

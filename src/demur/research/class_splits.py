@@ -22,4 +22,4 @@ def five_splits(classes: tuple[str, ...]) -> list[list[str]]:
     splits = [names.split() for names in _CIFAR100]
     if set(classes) <= {name for split in splits for name in split}:
         return splits
-    return [part.tolist() for part in np.array_split(np.array(classes), 5)]
+    return [names.tolist() for names in np.array_split(np.array(classes), 5)]

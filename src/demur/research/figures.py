@@ -19,7 +19,8 @@ from demur.images.decode import Preprocess
 from demur.metrics import detection
 from demur.report import charts
 from demur.research.catalogue import Panel, Settings
-from demur.research.measuring import Bench, correct, layer_of, selectors
+from demur.research.claims import selectors
+from demur.research.measuring import Bench, correct, layer_of
 from demur.research.runs import Run
 from demur.research.tables import label_of
 from demur.scores.odin import Odin

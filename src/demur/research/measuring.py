@@ -16,6 +16,7 @@ from demur.datasets.dataset import Dataset
 from demur.metrics import detection
 from demur.metrics.reliability import ece
 from demur.research.catalogue import Settings
+from demur.research.claims import GROUPS, Reading, Training, selectors
 from demur.research.roles import Roles
 from demur.research.runs import Arrays, Run, Runs
 from demur.training.recipes import RECIPES
@@ -46,11 +47,6 @@ _OF_BOTH: dict[str, Callable[[Arrays, Arrays], float]] = {
 }
 
 
-def selectors(cell: Settings) -> list[str]:
-    unknown = cell.get("unknown", [])
-    return [unknown] if isinstance(unknown, str) else list(unknown)
-
-
 @dataclass
 class Bench:
     """One experiment's data, runs and overrides."""
@@ -61,6 +57,7 @@ class Bench:
     first_seed: int = 0
     without: Sequence[str] = ()  # recipes whose cells stay empty
     only_known: Sequence[str] = ()  # if any, cells that train on another set stay empty
+    epochs: int | None = None  # what the experiment declares at this scale, if not each recipe's
     missing: dict[str, None] = field(default_factory=dict)
 
     def note_missing(self, error: DemurError) -> None:
@@ -79,9 +76,8 @@ class Bench:
             options.pop("similarity_size", None)  # so that other tables' runs are found
         if options["recipe"] in self.without:
             raise UnavailableError(f"The recipe '{options['recipe']}' was left out, as asked.")
-        if "epochs" in self.overrides and options["recipe"] == "csi":
-            longer = RECIPES["csi"].stages[0].epochs / PAPER_EPOCHS  # it keeps its longer schedule
-            options["epochs"] = round(options["epochs"] * longer)
+        if "epochs" in self.overrides:
+            options["epochs"] = _epochs_for(options["recipe"], options["epochs"])
         outliers = self.roles.open(cell["outliers"], "train") if "outliers" in cell else None
         return self.runs.run(self.roles.open(cell["known"], "train", True), outliers, options)
 
@@ -101,7 +97,7 @@ class Bench:
         known = self.roles.open(cell["known"], "test", True)
         return [known, *(self.roles.open(selector, "test") for selector in others)]
 
-    def measure(self, cells: Sequence[Settings], seed: int) -> list[float | None]:
+    def measure(self, cells: Sequence[Settings], seed: int) -> list[Reading | None]:
         """Cells that share a run are measured together, so that the run is loaded once."""
         groups: dict[tuple[Any, int | None], list[int]] = defaultdict(list)
         for index, cell in enumerate(cells):
@@ -116,7 +112,7 @@ class Bench:
                 self.note_missing(error)
             else:
                 groups[folder, cell.get("views")].append(index)
-        values: list[float | None] = [None] * len(cells)
+        values: list[Reading | None] = [None] * len(cells)
         for indices in groups.values():
             try:
                 found = self._of_one_run([cells[index] for index in indices], seed)
@@ -127,36 +123,70 @@ class Bench:
                     values[index] = value
         return values
 
-    def _of_one_run(self, cells: list[Settings], seed: int) -> list[float | None]:
+    def _of_one_run(self, cells: list[Settings], seed: int) -> list[Reading | None]:
         run, wanted = self.run_for(cells[0], seed), defaultdict(set)
+        wanted[self.sets_for(cells[0])[0]].add("msp")
         for cell in cells:
             for dataset in self.sets_for(cell) if _score_of(cell) else []:
                 wanted[dataset].add(_score_of(cell))
         scores = run.scores(wanted, cells[0].get("views"))
-        values: list[float | None] = []
+        values: list[Reading | None] = []
         for cell in cells:
             try:
-                values.append(self._value(cell, run, scores, seed))
+                values.append(self._reading(cell, run, scores, seed))
             except UnavailableError as error:  # such as a block that this network lacks
                 self.note_missing(error)
                 values.append(None)
         return values
 
-    def _value(
+    def _reading(
         self, cell: Settings, run: Run, scores: dict[tuple[Dataset, str], Arrays], seed: int
-    ) -> float:
+    ) -> Reading:
         metric, name = cell.get("metric", "auroc"), _score_of(cell)
+        known, *others = self.sets_for(cell)
+        training = self._training(run, scores[known, "msp"])
         if metric == "cost":
             usual = self.run_for({**cell, **cell.get("relative_to", {"recipe": "plain"})}, seed)
-            return _seconds(run) / _seconds(usual)
-        known, *others = self.sets_for(cell)
+            cost = _seconds(run) / _seconds(usual)
+            return Reading(cost, np.full(GROUPS, cost), training)
+        inputs: list[tuple[Arrays, ...]]
         if metric in _OF_KNOWN:
-            return 100 * _OF_KNOWN[metric](scores[known, name])
-        if name:
-            pairs = [(scores[known, name], scores[other, name]) for other in others]
+            inputs = [(scores[known, name],)]
+        elif name:
+            inputs = [(scores[known, name], scores[other, name]) for other in others]
         else:
-            pairs = [probe(run, known, other, cell.get("layer"), seed) for other in others]
-        return 100 * float(np.mean([_OF_BOTH[metric](*pair) for pair in pairs]))
+            inputs = [probe(run, known, other, cell.get("layer"), seed) for other in others]
+        measure: Callable[..., float] = _OF_KNOWN.get(metric) or _OF_BOTH[metric]
+        value, *jackknife = (
+            100
+            * float(np.mean([measure(*(_without(one, group) for one in sets)) for sets in inputs]))
+            for group in (None, *range(GROUPS))
+        )
+        return Reading(value, np.array(jackknife), training)
+
+    def _training(self, run: Run, known: Arrays) -> Training:
+        recipe, count = run.options["recipe"], len(known["labels"])
+        declared = self.epochs and _epochs_for(recipe, self.epochs)
+        if declared is None and recipe in RECIPES and not RECIPES[recipe].adapts:
+            declared = RECIPES[recipe].stages[0].epochs
+        commonest = int(np.unique(known["labels"], return_counts=True)[1].max())
+        accuracy, chance = 100 * _OF_KNOWN["accuracy"](known), 100 * commonest / count
+        return Training(recipe, accuracy, chance, count, run.model.info().get("epochs"), declared)
+
+
+def _epochs_for(recipe: str, epochs: int) -> int:
+    """CSI keeps its longer schedule beside the others."""
+    longer = RECIPES["csi"].stages[0].epochs / PAPER_EPOCHS if recipe == "csi" else 1
+    return round(epochs * longer)
+
+
+def _without(images: Arrays, group: int | None) -> Arrays:
+    """The groups depend on a set's size alone, so that every cell leaves out the same images."""
+    count = len(images["score"])
+    if group is None or count < 2:
+        return images
+    is_kept = np.random.default_rng(count).permutation(count) % GROUPS != group
+    return {name: values[is_kept] for name, values in images.items()}
 
 
 def _score_of(cell: Settings) -> str:

@@ -8,16 +8,18 @@ from typing import Any, Unpack
 import torch
 
 from demur.base.errors import DemurError, UnavailableError, look_up
-from demur.base.files import PathLike, check_writable, replacing, write_json, write_text
+from demur.base.files import PathLike, replacing, write_json, write_text
 from demur.base.host import sparing_the_host
 from demur.base.keywords import RunKwargs, listing_options
 from demur.base.messages import quiet, say
 from demur.base.options import TrainOptions
+from demur.base.outputs import check_outputs
 from demur.base.text import counted, duration
-from demur.datasets.sources import Data
+from demur.datasets.resolve import Data
 from demur.metrics.records import Figures
 from demur.report.charts import to_png
 from demur.research import catalogue, figures, tables
+from demur.research.code_key import package_key
 from demur.research.measuring import Bench
 from demur.research.roles import Roles
 from demur.research.runs import Runs
@@ -61,6 +63,7 @@ def reproduce(
     """
     declared = catalogue.find(str(experiment))
     overrides = options_at(scale, declared)
+    epochs = overrides.get("epochs", declared.panels[0].base.get("epochs"))
     if options.get("minutes") is not None:
         overrides.pop("epochs", None)
     overrides |= {name: value for name, value in options.items() if value is not None}
@@ -72,10 +75,15 @@ def reproduce(
     for recipe in without:
         look_up("recipe", recipe, RECIPES)
     stem = Path(output) / declared.name
-    check_writable(markdown := Path(f"{stem}.md"))
+    markdown, figure = Path(f"{stem}.md"), Path(f"{stem}.png")
+    is_repeat = Path(f"{stem}.json").exists()  # then the other two are an earlier run's
+    new = [] if is_repeat else [markdown, figure] if declared.figure else [markdown]
+    check_outputs(figures=f"{stem}.json", new=new)
     roles = Roles(data or {}, data_root, limit)
     only_known = declared.small_known if scale == "small" else []
-    bench = Bench(roles, Runs(Path(output) / "runs"), overrides, first_seed, without, only_known)
+    bench = Bench(
+        roles, Runs(Path(output) / "runs"), overrides, first_seed, without, only_known, epochs
+    )
     picture, has_tables = None, declared.figure in figures.WITH_TABLES
     checked = TrainOptions.gather(overrides).as_dict()  # paths and NumPy's numbers as JSON has them
     with quiet(checked["quiet"]):
@@ -84,7 +92,7 @@ def reproduce(
             _say_how_long(panels, bench, seeds)
         results, cells = tables.run_tables(panels, bench, seeds)
         if declared.figure is not None:
-            picture = _draw(declared, bench, results, Path(f"{stem}.png"))
+            picture = _draw(declared, bench, results, figure)
         changes = {k: checked.get(k, v) for k, v in overrides.items() if k not in _CHANGE_NOTHING}
         changes |= {"seeds": seeds} if has_tables and seeds < USUAL_SEEDS else {}
         asked = {"limit": limit, "first_seed": first_seed, "without": " ".join(without)}
@@ -94,12 +102,13 @@ def reproduce(
             experiment=declared.name,
             title=declared.title,
             scale=scale,
+            code=package_key(),
             seeds=seeds,
             changes=changes,
             substitutes=[bench.roles.name(role) for role in bound],
             notes=[*bench.roles.notes, *([] if bound else declared.notes)],
             missing=list(bench.missing),
-            claims=[claim.check(cells) for claim in declared.claims],
+            claims=[claim.check(cells, roles.name) for claim in declared.claims],
             tables=results,
             figure=picture,
         )

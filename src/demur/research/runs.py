@@ -1,9 +1,7 @@
 """Trained models and their scores, kept on disk so that tables resume and share them."""
 
-import hashlib
-import json
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,7 @@ import numpy as np
 import torch
 
 from demur.api.train import train
+from demur.augment.transforms import TRANSFORMS
 from demur.base.files import replacing
 from demur.base.messages import say
 from demur.base.options import TrainOptions
@@ -21,13 +20,17 @@ from demur.fitting.features import Extractor
 from demur.fitting.refit import fit_scores
 from demur.images.decode import AS_BENCHMARKS, Preprocess
 from demur.model.model import Model, load
+from demur.networks.network import BACKBONES
+from demur.research.code_key import code_key, key_of
 from demur.scores.detector import TestViews
-from demur.scores.registry import make_detector
+from demur.scores.registry import DETECTORS, make_detector, preset
+from demur.training.losses import TERMS
+from demur.training.recipes import RECIPES
 
 # No table depends on the threshold; a high rate lets small substitutes hold out few images.
 RATE = 0.25
 _STORES_KEPT = 6
-_NOT_PART_OF_A_RUN = (
+_CHANGE_NO_RUN = (
     "device",
     "quiet",
     "cache",
@@ -45,6 +48,8 @@ class Runs:
         self.folder = folder
         self._stores: dict[tuple[Dataset, Preprocess], DecodedImages] = {}
         self._fingerprints: dict[Dataset, str] = {}
+        # Taken once, since a plugin may change its own globals as it runs.
+        self._training_key, self.score_key = cache(_training_key), cache(_score_key)
 
     def store(self, dataset: Dataset, preprocess: Preprocess) -> DecodedImages:
         key = dataset, preprocess
@@ -61,12 +66,40 @@ class Runs:
         return self._fingerprints[dataset]
 
     def run(self, known: Dataset, outliers: Dataset | None, options: dict[str, Any]) -> "Run":
-        given, usual = TrainOptions.gather(options).as_dict(), TrainOptions().as_dict()
-        settings = {k: v for k, v in given.items() if v != usual[k] and k not in _NOT_PART_OF_A_RUN}
+        checked = TrainOptions.gather(options)
+        given, usual = checked.as_dict(), TrainOptions().as_dict()
+        settings = {k: v for k, v in given.items() if v != usual[k] and k not in _CHANGE_NO_RUN}
         data = [self.fingerprint(one) for one in (known, outliers) if one is not None]
-        return Run(
-            self, self.folder / _hash([settings, known.classes, data]), known, outliers, options
+        code = self._training_key(
+            checked.recipe, checked.losses, checked.backbone, checked.transforms
         )
+        folder = self.folder / key_of([settings, known.classes, data, code])
+        return Run(self, folder, known, outliers, options)
+
+
+def _training_key(
+    name: str,
+    losses: tuple[str, ...] | None,
+    backbone: str | None,
+    transforms: tuple[str, ...] | None,
+) -> str:
+    """Of all that a plugin can put into this run."""
+    recipe = RECIPES.get(name)
+    stages = recipe.stages if recipe else ()
+    terms = [term for stage in stages for term in stage.losses]
+    terms += [term.partition(":")[0] for term in losses or ()]
+    poses = transforms or [one for stage in stages for one in stage.augmentation.transforms]
+    return code_key(
+        recipe,
+        [TERMS.get(term) for term in terms],
+        BACKBONES.get(backbone or (recipe.backbone if recipe else "")),
+        [TRANSFORMS.get(pose) for pose in poses],
+    )
+
+
+def _score_key(name: str) -> str:
+    spec = preset(name)
+    return code_key(spec, [DETECTORS[term.detector] for term in spec.terms])
 
 
 class Run:
@@ -93,6 +126,8 @@ class Run:
         else:
             resume = Path(f"{path}.checkpoint").exists()
             settings = {"score": "msp", **self.options, "false_alarm": RATE, "resume": resume}
+            if (recipe := RECIPES.get(settings["recipe"])) and recipe.published:
+                settings.setdefault("flips", True)  # whatever a substitute's classes are
             train(self.known, path, outliers=self.outliers, **settings)
         return load(path, device=self.options.get("device", "auto"))
 
@@ -113,13 +148,13 @@ class Run:
     ) -> dict[tuple[Dataset, str], Arrays]:
         """Each score of each set, with the plain logits. All that is missing takes one pass."""
         paths = {
-            (dataset, name): self._path(dataset, name, views)
+            (dataset, name): self._path(dataset, self.runs.score_key(name), views)
             for dataset, names in wanted.items()
             for name in names
         }
         missing = [key for key, path in paths.items() if not path.exists()]
         if missing:
-            parts = replace(self.model.parts, views=self._setup(views))
+            parts = replace(self.model.parts, views=self._test_views(views))
             extractor = Extractor.of(self.model)
             names = sorted({name for _, name in missing})
             detectors = {name: make_detector(name, parts.views, parts.networks) for name in names}
@@ -149,7 +184,7 @@ class Run:
         with np.load(path) as stored:
             return [stored[str(index)] for index in range(len(stored))]
 
-    def _setup(self, views: int | None) -> TestViews:
+    def _test_views(self, views: int | None) -> TestViews:
         parts = self.model.parts
         if views is None:
             return parts.views
@@ -158,12 +193,8 @@ class Run:
             parts.networks[0].spec.size, flips, reflect, views, parts.views.transforms
         )
 
-    def _path(self, dataset: Dataset, name: str, views: int | None) -> Path:
-        return self.folder / f"{_hash([self.runs.fingerprint(dataset), name, views])}.npz"
-
-
-def _hash(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    def _path(self, dataset: Dataset, key: str, views: int | None) -> Path:
+        return self.folder / f"{key_of([self.runs.fingerprint(dataset), key, views])}.npz"
 
 
 def _save(path: Path, arrays: dict[str, np.ndarray | torch.Tensor]) -> None:

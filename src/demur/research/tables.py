@@ -9,11 +9,11 @@ import numpy as np
 
 from demur.base.text import printable
 from demur.research.catalogue import Panel, Settings
-from demur.research.claims import Measured
-from demur.research.measuring import Bench, selectors
+from demur.research.claims import Measured, Reading, selectors
+from demur.research.measuring import Bench
 from demur.research.roles import DOMAINS, Roles
 
-_TITLES = {
+METRIC_TITLES = {
     "auroc": "AUROC",
     "aupr": "AUPR",
     "tnr_at_tpr95": "TNR@TPR95",
@@ -32,7 +32,9 @@ def label_of(entry: Settings, roles: Roles) -> str:
         return ", ".join(roles.name(selector) for selector in selectors(entry))
     if "known" in entry:
         return roles.name(entry["known"])
-    return _TITLES.get(entry.get("metric", ""), str(entry.get("score", entry.get("recipe", ""))))
+    return METRIC_TITLES.get(
+        entry.get("metric", ""), str(entry.get("score", entry.get("recipe", "")))
+    )
 
 
 def with_own_domains(panel: Panel, roles: Roles) -> Panel:
@@ -49,6 +51,7 @@ class _Cell:
     settings: Settings
     paper: float | None
     values: list[float | None] = field(default_factory=list)  # one for each seed
+    readings: list[Reading | None] = field(default_factory=list)  # none in a column of means
 
     @property
     def is_mean(self) -> bool:
@@ -61,6 +64,7 @@ class _Cell:
             "values": found,
             "mean": float(np.mean(found)) if found else None,
             "spread": float(np.std(found, ddof=1)) if len(found) > 1 else None,
+            "networks": [reading.training._asdict() for reading in self.readings if reading],
         }
 
 
@@ -110,12 +114,13 @@ def run_tables(panels: list[Panel], bench: Bench, seeds: int) -> Results:
     rows = [row for table in tables for row in table.rows]
     measured = [cell for row in rows for cell in row if not cell.is_mean]
     for seed in range(seeds):
-        values = bench.measure([cell.settings for cell in measured], seed)
-        for cell, value in zip(measured, values, strict=True):
-            cell.values.append(value)
+        readings = bench.measure([cell.settings for cell in measured], seed)
+        for cell, reading in zip(measured, readings, strict=True):
+            cell.readings.append(reading)
+            cell.values.append(None if reading is None else reading.value)
         for row in rows:
             _add_means(row)
-    cells = [Measured(cell.settings, cell.paper, cell.values) for cell in measured]
+    cells = [Measured(cell.settings, cell.paper, cell.readings) for cell in measured]
     return Results([table.as_dict(bench.roles) for table in tables], cells)
 
 
@@ -143,9 +148,13 @@ def claims_to_markdown(claims: list[dict[str, Any]]) -> list[str]:
     lines = ["| The paper's claim | Our lead (the paper's) | Verdict |", "| --- | --- | --- |"]
     for claim in claims:
         paper = claim["paper"] and round(claim["paper"], 1)
-        lead = _cell_text({"mean": claim["gap"], "spread": claim["spread"], "paper": paper})
-        lines.append(f"| {escaped(claim['text'])} | {lead} | {claim['verdict']} |")
-    return [*lines, ""]
+        lead = _cell_text({"mean": claim["gap"], "spread": claim["reach"], "paper": paper})
+        lines.append(f"| {escaped(claim['text'])} | {lead} | {verdict_text(claim)} |")
+    return [*lines, "", "A lead's ± is how far the seeds and the test images could move it.", ""]
+
+
+def verdict_text(claim: dict[str, Any]) -> str:
+    return escaped(": ".join(filter(None, (claim["verdict"], claim["reason"]))))
 
 
 def _cell_text(cell: dict[str, Any]) -> str:
