@@ -16,7 +16,7 @@ from common import describe_machine, print_table
 from demur.base.allocator import keep_freed_memory
 from demur.base.options import TrainOptions
 from demur.datasets.dataset import Dataset
-from demur.datasets.sources import open_labelled
+from demur.datasets.resolve import resolve
 from demur.datasets.store import decode_all
 from demur.fitting.run import prepared
 from demur.images.corruptions import worn
@@ -86,7 +86,7 @@ def rare(train, test, arguments):
 
 
 def outliers(train, test, arguments):
-    foreign = arguments.foreign and open_labelled(arguments.foreign, "train")
+    foreign = arguments.foreign and resolve(arguments.foreign).labelled("train")
     count, rows = len(train.classes), []
     for label, name in enumerate(train.classes):
         random = np.random.default_rng(label)
@@ -130,7 +130,7 @@ def main():
     arguments = parser.parse_args()
     describe_machine()
     keep_freed_memory()
-    train, test = (open_labelled(arguments.data, part) for part in ("train", "test"))
+    train, test = (resolve(arguments.data).labelled(part) for part in ("train", "test"))
     for name in arguments.parts:
         parts[name](train, test, arguments)
 

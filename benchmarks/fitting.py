@@ -9,7 +9,7 @@ from common import describe_machine, print_table
 from demur.base.allocator import keep_freed_memory
 from demur.base.options import TrainOptions
 from demur.calibration.splits import sample_of
-from demur.datasets.sources import open_labelled
+from demur.datasets.resolve import resolve
 from demur.fitting.backbones import STRONGEST
 from demur.fitting.run import prepared
 
@@ -33,7 +33,7 @@ def main():
     describe_machine()
     keep_freed_memory()
     dataset, counts = (
-        open_labelled(arguments.data, "train"),
+        resolve(arguments.data).labelled("train"),
         (arguments.images, 10 * arguments.images),
     )
     rows = []

@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 import demur
 from demur.runtime.heat import laid_over
+from demur.runtime.predictor import predicted_images
 
 SIDE = 224
 random = np.random.default_rng(0)
@@ -30,7 +31,7 @@ def washer(fault=None):
 def main():
     model = demur.train([washer() for _ in range(60)], one_class=True)
     tested, sheet = [washer(), washer("crack"), washer("stain")], Image.new("RGB", (3 * SIDE, SIDE))
-    for place, answer in enumerate(model.answers(tested, model.decider(heat_maps=True))):
+    for place, answer in enumerate(predicted_images(model, tested, model._decider(heat_maps=True))):
         print(answer.row)
         sheet.paste(laid_over(tested[place], answer.heat_map, model.preprocess), (place * SIDE, 0))
     sheet.save(Path(__file__).parents[1] / "docs" / "heat-map.jpg", quality=88)

@@ -19,7 +19,7 @@ from demur.base.allocator import keep_freed_memory
 from demur.base.options import TrainOptions
 from demur.datasets.dataset import Dataset
 from demur.datasets.readers import folders
-from demur.datasets.sources import open_labelled
+from demur.datasets.resolve import resolve
 from demur.datasets.store import decode_all
 from demur.fitting.run import prepared
 from demur.metrics.detection import auroc, tnr_at_tpr95
@@ -37,8 +37,8 @@ RIVALS = {
 
 
 def train_and_test(data, every):
-    if folders.parts_of(Path(data)):
-        return open_labelled(data, "train"), open_labelled(data, "test")
+    if "train" in resolve(data):
+        return resolve(data).labelled("train"), resolve(data).labelled("test")
     paths = list(folders.image_files(Path(data)))[::every]
     pooled = Dataset.of(Path(data).name, paths, [path.parent.name for path in paths])
     return (pooled.subset(np.arange(start, len(pooled), 2)) for start in (0, 1))

@@ -8,7 +8,7 @@ from common import describe_machine, print_table
 
 import demur
 from demur.base.messages import quiet
-from demur.datasets.sources import open_labelled
+from demur.datasets.resolve import resolve
 
 FIGURES = ("error_rate", "answered", "coverage", "label_set_size")
 
@@ -20,7 +20,7 @@ def main():
     parser.add_argument("--splits", type=int, default=10)
     arguments = parser.parse_args()
     describe_machine()
-    parts = [open_labelled(arguments.data, part) for part in ("train", "test")]
+    parts = [resolve(arguments.data).labelled(part) for part in ("train", "test")]
     paths = np.array([part.source(row) for part in parts for row in range(len(part))])
     labels = np.array([part.classes[label] for part in parts for label in part.labels])
     order, rows = np.arange(len(paths)), []

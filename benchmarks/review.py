@@ -15,7 +15,7 @@ from common import describe_machine, print_table
 from demur.analysis.review.pool import Images
 from demur.analysis.review.unlabelled import review_pile
 from demur.base.options import TrainOptions
-from demur.datasets.sources import open_labelled
+from demur.datasets.resolve import resolve
 from demur.datasets.store import decode_all
 from demur.fitting.run import prepared
 from demur.model.reference import HeldOut
@@ -36,13 +36,13 @@ def one_pile(model, verdicts, is_new, count, random):
 
 
 def measure(data, draws):
-    train, test = (open_labelled(data, part) for part in ("train", "test"))
+    train, test = (resolve(data).labelled(part) for part in ("train", "test"))
     random, found = np.random.default_rng(0), {count: [] for count in NEW}
     with prepared(train, TrainOptions(quiet=True, pictures=False)) as (strategy, inputs):
         images = decode_all(test, inputs.preprocess)
         for name in train.classes:
             model = strategy.fit(inputs.without(name)).model
-            verdicts = Verdicts.joined(list(map(model.explainer(cache=True), images.batches(16))))
+            verdicts = Verdicts.joined(list(map(model._explainer(cache=True), images.batches(16))))
             is_new = images.labels == test.classes.index(name)
             for count in NEW:
                 piles = [one_pile(model, verdicts, is_new, count, random) for _ in range(draws)]

@@ -76,7 +76,7 @@ def test_too_few_images_are_told_how_many_it_takes(model, weights):
 def test_calibrate_adds_the_promises_and_without_labels_sets_the_threshold_alone(model):
     images, labels = tinted(30, seed=3)
     labelled = demur.calibrate(model, (images, labels, model.classes), max_error=0.1, coverage=0.9)
-    assert labelled.gives == ("unsure", "label_set")
+    assert labelled._gives == ("unsure", "label_set")
     unlabelled = demur.calibrate(model, images)
     assert unlabelled.threshold == labelled.threshold != model.threshold
     assert unlabelled.parts.temperature == model.parts.temperature

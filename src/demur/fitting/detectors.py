@@ -12,7 +12,7 @@ from torch import nn
 from demur.base.options import TrainOptions
 from demur.calibration import splits
 from demur.calibration.class_offsets import fit_allowance
-from demur.calibration.splits import Split, spread_sample
+from demur.calibration.splits import CrossFitSplit, Split, spread_sample
 from demur.calibration.temperature import fit_temperature
 from demur.datasets.store import DecodedImages
 from demur.features.outputs import Needs
@@ -63,7 +63,7 @@ def fit_detectors(
     outliers: DecodedImages | None = None,
 ) -> dict[str, FittedDetector]:
     cross_fit, held_out = None, {}
-    if split.is_cross_fitted:
+    if isinstance(split, CrossFitSplit):
         cross_fit = cross_fit_on(extractor, scores, views, split.fit, options, outliers)
         detectors = cross_fit.final.detectors
         held_out = {name: cross_fit.tune(name) for name in scores}
@@ -72,12 +72,14 @@ def fit_detectors(
         detectors = {name: make_detector(name, views) for name in scores}
         _fit(extractor, [detector for detector in detectors.values() if detector.fits], split)
         temperatures = _tune(extractor, detectors, split)
-    if split.calibrate is not split.fit:
+    if split.is_exact:
         held_out = extractor.evidence(detectors, split.calibrate)
     labels, rate, fitted = extractor.labels(split.calibrate.labels), options.false_alarm, {}
     for name, evidence in held_out.items():
         allowance = fit_allowance(*evidence, labels, temperatures[name], rate)
-        calibration = evidence.less(allowance).calibration()
+        calibration = Evidence(
+            *(one[split.counted] for one in evidence.less(allowance))
+        ).calibration()
         rule = DecisionRule(detectors[name], temperatures[name], calibration, rate, allowance)
         fitted[name] = FittedDetector(name, views, rule, evidence, cross_fit)
     return fitted

@@ -9,7 +9,7 @@ from torch import Tensor
 from demur.base.devices import exact_float32
 from demur.base.messages import say
 from demur.calibration.conformal import finite, images_needed
-from demur.calibration.splits import Split, spread_sample
+from demur.calibration.splits import CrossFitSplit, spread_sample
 from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor, FeatureMemory
@@ -63,11 +63,13 @@ class OneClassStrategy:
         logits = distances.new_zeros(len(held), 1)
         evidence = Evidence(finite(worst_mean(distances), logits), logits)
         detector = Ensemble(preset(SCORE), [bank.detector], views)
-        rule = DecisionRule(detector, 1.0, evidence.calibration(), options.false_alarm, None)
+        split = CrossFitSplit.of(fit, None if held is fit else held)
+        calibration = Evidence(*(column[split.counted] for column in evidence)).calibration()
+        rule = DecisionRule(detector, 1.0, calibration, options.false_alarm, None)
         return OneClassResult(
             inputs,
             Extractor([network]),
-            Split(fit, fit, held),
+            split,
             FittedDetector(SCORE, views, rule, evidence, None),
             {**self.plan.as_record(), "backbones": [self.plan.backbone]},
             HeatMaps.scaled(bank.detector, distances, options.false_alarm),

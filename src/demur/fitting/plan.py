@@ -3,24 +3,22 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import torch
 
-from demur.base.errors import DemurError, UnavailableError, unknown_name
+from demur.base.errors import DemurError, unknown_name
 from demur.base.messages import warn
 from demur.base.options import TrainOptions, names_in
 from demur.datasets.survey import ImageStats, survey
 from demur.fitting import backbones, budget
 from demur.fitting.inputs import TrainingData
+from demur.fitting.resuming import image_version
 from demur.images.decode import Preprocess
-from demur.images.depth import Levels
 from demur.networks.backbones import pretrained
 from demur.networks.backbones.pretrained import PHOTO_SIDE, TimmSource
 from demur.networks.backbones.resnet import LARGEST_SMALL_SIDE
 from demur.networks.network import BACKBONES
 from demur.training import distributed
-from demur.training.checkpoints import is_of_first_release
 from demur.training.recipes import RECIPES
 
 FROZEN = "frozen"
@@ -29,7 +27,6 @@ ONE_CLASS_SCRATCH = "scratch-rotation"
 _MOST_ONE_CLASS_SIDE = 2048
 _CPU = torch.device("cpu")
 _LEAST_SIDE = 16
-_LARGEST_FALLBACK_SIDE = 128
 _TRY_FROZEN = "Where pretrained weights are allowed, --recipe frozen often detects better."
 _TRY_SCRATCH = (
     "With thousands of images unlike everyday photos, --recipe scratch or fine-tune may detect "
@@ -43,7 +40,6 @@ class Plan:
     backbone: str
     sources: dict[str, TimmSource]  # by name; none for one of our own backbones
     why: str
-    resumes_first_release: bool = False
 
     @property
     def source(self) -> TimmSource | None:
@@ -66,17 +62,13 @@ def check_recipe(name: str) -> None:
 def make_plan(
     data: TrainingData, options: TrainOptions, device: torch.device
 ) -> tuple[Plan, Preprocess]:
-    checkpoint = Path(options.checkpoint) if options.resume and options.checkpoint else None
-    is_old = distributed.from_first(
-        lambda: checkpoint is not None and is_of_first_release(checkpoint)
-    )
-    stats = survey(data.images, Levels.enclosing if is_old else Levels.of)
+    version = image_version(options)
+    stats = survey(data.images, version)
     plan = distributed.agreed(
         lambda: choose(options, stats, len(data.images), device),
         gist=lambda plan: f"{plan.recipe} with {plan.backbone}",
     )
-    plan = replace(plan, resumes_first_release=is_old)
-    preprocess = replace(_preprocess(plan, options, stats), whole_tiffs=not is_old)
+    preprocess = replace(_preprocess(plan, options, stats), version=version)
     if plan.recipe == FROZEN and options.minutes and not (options.size or options.one_class):
         assert plan.source is not None
         count = budget.frozen_passes(len(data.images), options) + len(data.validation or ())
@@ -137,15 +129,8 @@ def choose(
     if is_small and (given := options.flags_given(*names_in("schedule", "method"), "outliers")):
         why = f"The images are small and {given[0]} asks for training a network. {_TRY_FROZEN}"
         return _trained(scratch, options, why)
-    try:
-        kind = "few" if is_small else "photo-sized"
-        return frozen(f"{size} are {kind}, so a pretrained backbone suits. {otherwise}".strip())
-    except UnavailableError as error:
-        if images.side > _LARGEST_FALLBACK_SIDE:
-            raise
-        warn(str(error))
-        why = f"There are no pretrained weights here, and {size} are small. {_TRY_FROZEN}"
-        return _trained(scratch, options, why)
+    kind = "few" if is_small else "photo-sized"
+    return frozen(f"{size} are {kind}, so a pretrained backbone suits. {otherwise}".strip())
 
 
 def _frozen(options: TrainOptions, count: int, device: torch.device, why: str) -> Plan:

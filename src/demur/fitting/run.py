@@ -12,8 +12,7 @@ from demur.base.devices import choose_device, explaining_out_of_memory
 from demur.base.files import PathLike
 from demur.base.messages import quiet, say
 from demur.base.options import TrainOptions
-from demur.base.text import reading_as
-from demur.datasets.sources import Data
+from demur.datasets.resolve import Data
 from demur.fitting.frozen import FrozenStrategy
 from demur.fitting.inputs import TrainingData, TrainingInputs, decode_inputs, open_data
 from demur.fitting.network import NetworkStrategy
@@ -45,11 +44,10 @@ def prepared(
     if options.score is not None:
         make_detector(options.score, TestViews.of((32, 32)))
     with quiet(options.quiet), _torch_set_for_training(options.device) as device:
-        with reading_as(options.encoding):
-            opened = open_data(data, options, outliers)
+        opened = open_data(data, options, outliers)
         plan, preprocess = make_plan(opened, options, device)
         inputs = decode_inputs(opened, preprocess, options, device)
-        say(f"Recipe {plan.recipe} with {plan.backbone}. {plan.why}".strip())
+        say(f"Recipe {plan.recipe} with {plan.backbone}, on {device}. {plan.why}".strip())
         yield strategy_for(plan, inputs), inputs
 
 

@@ -44,8 +44,10 @@ class Gram(Detector):
         self.finish()
 
     def tune(self, outputs: Outputs) -> None:
-        means = self.deviations(outputs).mean(dim=0)
-        self.register_buffer("usual", torch.where(means > 0, means, 1.0))
+        found = self.deviations(outputs)
+        # One more image, of deviation 1, keeps a layer that hardly overshoots from magnifying
+        # rounding.
+        self.register_buffer("usual", (found.sum(dim=0) + 1) / (len(found) + 1))
 
     def deviations(self, outputs: Outputs) -> Tensor:
         """Images x layers."""
