@@ -87,16 +87,15 @@ def wrap(
     settings = TrainOptions.gather({**given, "flips": flips, **data_keywords(options)})
     reading = DataOptions.of(settings)
     dataset = (in_data := resolve(data, reading)).labelled("train")
-    if held_out is not None:
-        held = resolve(held_out, reading).labelled("val")
-    else:
-        held = in_data.labelled("val") if "val" in in_data else None
-    if held is None and not unseen:
+    if held_out is None and "val" not in in_data and not unseen:
         raise DemurError(
             "A threshold that is set on images the network trained on raises too many false "
             "alarms. Give held_out=, known images that it has never seen; or, if it has not seen "
             "these, say unseen=True."
         )
+    held = None
+    if held_out is not None or "val" in in_data:
+        held = (in_data if held_out is None else resolve(held_out, reading)).labelled("val")
     found, published = survey(dataset), getattr(network, "pretrained_cfg", {})
     own = (found.height, found.width) if found.side <= PHOTO_SIDE else (PHOTO_SIDE, PHOTO_SIDE)
     fixed = getattr(getattr(network, "patch_embed", None), "img_size", None)
