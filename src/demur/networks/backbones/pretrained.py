@@ -159,6 +159,11 @@ def licence_of(name: str) -> str | None:
     return None
 
 
+def is_published(name: str) -> bool:
+    """Whether it is one of demur's named backbones."""
+    return _named_repository(name) is not None
+
+
 def _short(name: str) -> str:
     return name.removeprefix("hf-hub:").removeprefix("timm/")
 
