@@ -13,10 +13,11 @@ _ARGUMENTS = (
     *("output", "report", "scale", "seeds", "sort", "top", "unknown", "without"),
 )
 _VALUES = ("cpu", "cuda", "fast", "best", "frozen", "fine-tune", "scratch", "utf-8", "small", "all")
+_LAYOUTS = ("table", "splits", "class-splits", "batches", "classes")
 _FLAG = re.compile(
     r"`[^`]*`"  # a whole command stays as it is
     r"|(?<![^\s(])--(?P<no>no-)?(?P<name>[a-z][a-z0-9-]*)(?![\w/=-]|\.\w)"
-    r'(?P<gap> (?P<value>""|[\w-]+(?:\.\w+)*))?'
+    r'(?P<gap> (?P<value>""|[\w-]+(?:[./]\w+)*))?'
 )
 _is_command = False  # not a ContextVar, since it holds for the server's threads too
 
@@ -45,7 +46,9 @@ def _as_argument(flag: re.Match[str]) -> str:
         return flag[0]
     if value and re.fullmatch(r'""|[A-Z]+|[\d.]+', value):
         return f"{name}={value}"
-    if value and (value in values or re.search(r"\d", value)):
+    # A column may have any name, which then ends its clause.
+    is_column = name.endswith("_column") and flag.string[flag.end() :][:1] in ",.;)"
+    if value and (is_column or value.partition("/")[0] in values or re.search(r"\d", value)):
         return f'{name}="{value}"'
     return f"{name}={rest}"
 
@@ -58,5 +61,5 @@ def _vocabulary() -> tuple[set[str], set[str], set[str]]:
     return (
         {*_SWITCHES, *(option.name for option in options if kind_of(option) is bool)},
         {*_ARGUMENTS, *(option.name for option in options)},
-        {*_VALUES, *(value for option in options for value in option.metadata["among"])},
+        {*_VALUES, *_LAYOUTS, *(value for one in options for value in one.metadata["among"])},
     )
