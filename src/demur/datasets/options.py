@@ -35,8 +35,9 @@ class DataOptions:
     @classmethod
     def of(cls, training: Any) -> "DataOptions":
         """Those among a run's `TrainOptions`."""
-        shared = {one.name: getattr(training, one.name, one.default) for one in fields(cls)}
-        return cls(**shared | {"group_by_folder": training.folds == "group"})
+        shared = {one.name for one in fields(cls)} - {"group_by_folder"}
+        given = {name: getattr(training, name) for name in shared}
+        return cls(**given, group_by_folder=training.folds == "group")
 
 
 DEFAULTS = DataOptions()

@@ -18,8 +18,8 @@ NOISE_IMAGES = 10_000
 def torchvision_set(kind: str, root: Path, split: str, download: bool = False) -> Any:
     from torchvision import datasets
 
-    split = {"train": split == "train"} if kind.startswith(("CIFAR", "MNIST")) else {"split": split}
-    return getattr(datasets, kind)(str(root), download=download, **split)
+    which = {"train": split == "train"} if kind.startswith(("CIFAR", "MNIST")) else {"split": split}
+    return getattr(datasets, kind)(str(root), download=download, **which)
 
 
 def read_torchvision(kind: str, place: Path, split: str) -> Dataset:
