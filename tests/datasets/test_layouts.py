@@ -276,7 +276,8 @@ def test_an_unreadable_list_of_images_is_not_passed_over(tmp_path):
         (["train/a", "train/b", "new"], "could be a split or a class"),
         (["cat/train", "cat/test", "dog"], "but not 'dog'"),
         (["", "rejects"], "and more in one folder"),
-        (["2023/a", "2023/b", "2024/a"], "subfolders of the same names"),
+        (["cat", "dog", "more/Cat"], "like those beside it"),
+        (["2023/Cat", "2023/dog", "2024/cat"], "subfolders of the same names"),
         (["x/train/a", "x/train/b", "x/test/a", "y/train/a", "y/train/b"], "of the same names"),
     ],
 )

@@ -108,6 +108,7 @@ def test_an_unknown_name_in_an_option_is_refused(option):
         (["1", "1.0", "01", "10", "1.5"], ["1", "1", "1", "10", "1.5"]),
         (["Cat", "cat ", "cat", "cat", "dog"], ["cat"] * 4 + ["dog"]),
         (["big cat", "big  cat", "big\xa0cat", "big cat\0"], ["big cat"] * 4),
+        (["OK", "ok", "OK", "NG"], ["OK", "OK", "OK", "NG"]),
         (["A", "a", "1.1", "1.10"], ["A", "a", "1.1", "1.10"]),
     ],
 )
@@ -140,10 +141,10 @@ def test_an_ambiguous_row_is_named(tmp_path, content, cause):
 
 
 def test_a_split_column(tmp_path):
-    content = "path,label,Split\na,x,Train\nb,y,validation\nc,,TEST\n"
+    content = "path,label,Split\na,x,Train\nb,y,validation\nc,,TEST\nd,,\n"
     assert labels_of(read(tmp_path, content)) == ["x"]
     assert labels_of(resolve(tmp_path / "list.csv").labelled("val")) == ["y"]
-    assert len(every_image(tmp_path / "list.csv")) == 3
+    assert len(every_image(tmp_path / "list.csv")) == 4
     assert len(read(tmp_path, content, split_column="")) == 2
     assert len(read(tmp_path, "path,label,dataset\na,x,web\nb,y,shop\n")) == 2
     assert len(read(tmp_path, "path,label,use\na,x,train\nb,y,test\n", split_column="use")) == 1

@@ -18,7 +18,7 @@ from demur.images.arrays import is_array, to_numpy
 _WHOLE_NUMBER = re.compile(r"\+?(-?)0*([0-9]+)(?:[.,]0{1,2}|\.0{4,})?")
 _INVISIBLE = re.compile("[\0\ufeff\u200b]")
 # Case is the meaning of a letter, an element or a genotype.
-_LONGEST_SYMBOL = 2
+_LONGEST_SYMBOL, _SHORT_WORDS = 2, ("ok", "ng", "no")
 LONE, UNSURE = "lone-strangers", "unsure"  # folders of `review --sort` that are no classes
 # What R, pandas, SQL and spreadsheets write for a missing value.
 MISSING = frozenset(
@@ -48,7 +48,8 @@ def meaning(label: str) -> str:
     text = tidy(label)
     if number := _WHOLE_NUMBER.fullmatch(unicodedata.normalize("NFKC", text)):
         return number[1] + number[2]
-    return text if len(text) <= _LONGEST_SYMBOL else text.casefold()
+    is_symbol = len(text) <= _LONGEST_SYMBOL and text.casefold() not in _SHORT_WORDS
+    return text if is_symbol else text.casefold()
 
 
 def positions_among(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:

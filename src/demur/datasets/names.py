@@ -1,10 +1,9 @@
 """What the name of a folder, a file or a label says: a split, masks, or nothing of the class."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
-
-from demur.base.text import canonical
 
 _SPLIT_WORDS = {
     "train": ("train", "training", "trainval", "trn"),
@@ -30,7 +29,7 @@ class SplitWord(NamedTuple):
 
 def key_of(name: str) -> str:
     """The same for `File Name`, `file_name` and `fileName`."""
-    return "".join(filter(str.isalnum, canonical(name).casefold()))
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
 def split_word(name: str) -> SplitWord | None:
@@ -85,5 +84,5 @@ def holds_masks(name: str) -> bool:
 
 
 def _words_of(name: str) -> list[str]:
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return re.findall(r"[^\W\d_]+", spaced.casefold())

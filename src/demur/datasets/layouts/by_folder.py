@@ -11,6 +11,7 @@ from demur.base.messages import warn
 from demur.base.text import listing
 from demur.datasets import names
 from demur.datasets.dataset import WHOLE, Dataset
+from demur.datasets.labels import meaning
 from demur.datasets.layouts.place import Place, Readers, only
 from demur.datasets.readers import folders
 from demur.images.image_files import looks_like_image
@@ -98,10 +99,13 @@ def _refuse_other_shapes(place: Place, paths: Sequence[Path]) -> None:
 
 def _without_nested_copy(place: Place, paths: Sequence[Path]) -> list[Path]:
     """Downloads often hold the whole set once more, in a folder beside the classes."""
-    siblings, kept = {path.name for path in paths}, []
+    siblings, kept = {meaning(path.name) for path in paths}, []
     for path in paths:
-        inner = {one.name for one in folders.subfolders(path) if not one.is_symlink()}
-        if len(inner & siblings - {path.name}) < 2 or place.is_class(path):
+        inner = {meaning(one.name) for one in folders.subfolders(path) if not one.is_symlink()}
+        repeated = inner & siblings - {meaning(path.name)}
+        is_a_set = len(repeated) > 1 or (repeated and repeated == inner)
+        # Numbered subfolders of numbered classes are tracks or patients.
+        if not is_a_set or path.name.isdecimal() or place.is_class(path):
             kept.append(path)
         elif not all(
             _is_twin(one, place.folder / one.relative_to(path)) for one in folders.image_files(path)
@@ -122,7 +126,7 @@ def _refuse_batches(place: Place, by_class: Mapping[str, Path], layout: str) -> 
     if place.options.group_by_folder or any(place.is_class(Path(name)) for name in by_class):
         return
     inner = {
-        name: {one.name for one in folders.subfolders(path) if not _says_no_class(one)}
+        name: {meaning(one.name) for one in folders.subfolders(path) if not _says_no_class(one)}
         for name, path in by_class.items()
     }
     counts = Counter(one for found in inner.values() for one in found)

@@ -38,7 +38,7 @@ class Manifest:
         # Roboflow's other columns are all classes, whatever they are called.
         self._is_roboflow = table.path is not None and table.path.name == "_classes.csv"
         if (column := self._one_of(self._matching("path"), "path")) is None:
-            raise NoImageColumnError(f"{table.name}, which has {listing(table.header)},", options)
+            raise NoImageColumnError(table.name, options)
         self.path_column = column
 
     @cached_property
@@ -103,13 +103,17 @@ class Manifest:
                 f"{self.table.name}: '{name}' could mark the validation images, or those that "
                 f'passed a check. Give --split-column {name}, or --split-column "".'
             )
-        if WHOLE in self._rows_by_split:
-            row = self._rows_by_split[WHOLE][0]
-            raise DemurError(
-                f"{self.table.place(row)}: the split '{self._texts(column)[row]}' is not train, "
-                f"val or test. If '{name}' is no split, give --split-column \"\"."
-            )
-        return self._rows_by_split
+        has_labels = WHOLE in self._rows_by_split and any(self.labels)
+        by_split = dict(self._rows_by_split)
+        for row in (unsplit := by_split.pop(WHOLE, [])):
+            if self.labels[row] or not has_labels:
+                raise DemurError(
+                    f"{self.table.place(row)}: the split '{self._texts(column)[row]}' is not "
+                    f"train, val or test. If '{name}' is no split, give --split-column \"\"."
+                )
+        if unsplit:  # still to be labelled; training counts them, and leaves them out
+            by_split["train"] = by_split.get("train", []) + unsplit
+        return by_split
 
     @cached_property
     def paths(self) -> list[Path] | None:
