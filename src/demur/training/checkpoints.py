@@ -3,27 +3,16 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from demur.base import tensor_file
 from demur.training import distributed
 from demur.training.optimisers import Optimisers
 
 SECONDS_WITHIN_EPOCH = 120
 _MOST_TIME_SAVING = 0.03
-
-
-def is_of_first_release(path: Path) -> bool:
-    if not path.exists():
-        return False
-    header = tensor_file.read(path, "checkpoint", 2)[1]
-    return (
-        "near_copies" not in header["run"] or header.get("selection", {}).get("image_version") == 1
-    )
 
 
 @dataclass(frozen=True)
