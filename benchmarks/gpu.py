@@ -2,8 +2,9 @@
 
 Each call runs the next unfinished part and prints what is known so far; --all runs the rest, and
 --only runs the parts named, again if need be. A part that fails is recorded with its output, and
-the others go on. Nothing is downloaded. The papers' rows resume from their checkpoints on the next
-call if they overrun; a timed training cannot, and is recorded as failed.
+the others go on. The parts on photos need --photos. Nothing is downloaded. The papers' rows resume
+from their checkpoints on the next call if they overrun; a timed training cannot, and is recorded as
+failed. They are a short look: `demur reproduce` at its own scale is what judges the claims.
 """
 
 import argparse
@@ -54,14 +55,22 @@ class Part:
             raise PartFailedError(f"{output}\nThese tests need a GPU.")
         return {"output": output}
 
-    def training(self, *flags):
+    def photos(self, *flags):
+        """The default for photos, which needs its backbones' weights in the cache."""
+        if len(self.arguments.photos or ()) < 2:
+            raise PartFailedError("Give --photos KNOWN UNKNOWN.")
+        known, *unknown = self.arguments.photos
+        return self.training("--no-cache", *flags, sets=(known, known, unknown))
+
+    def training(self, *flags, sets=None):
         given = self.arguments
+        train, known, unknown = sets or (given.train, given.known, given.unknown)
         model, figures = given.output / "latest.demur", given.output / "latest.json"
         start = time.perf_counter()
-        output = self.run(*DEMUR, "train", given.train, "-o", model, *flags, *given.also)
+        output = self.run(*DEMUR, "train", train, "-o", model, *flags, *given.also)
         seconds = time.perf_counter() - start
-        unknown = [part for data in given.unknown for part in ("--unknown", data)]
-        self.run(*DEMUR, "evaluate", model, "--known", given.known, *unknown, "--json", figures)
+        unknown = [part for data in unknown for part in ("--unknown", data)]
+        self.run(*DEMUR, "evaluate", model, "--known", known, *unknown, "--json", figures)
         warnings = [line for line in output.splitlines() if line.startswith("Warning")]
         return {
             "seconds": seconds,
@@ -95,6 +104,7 @@ PARTS = {
     "captured-step": Part.captured_step,
     "auto": lambda part: part.training(),
     "papers": Part.papers,
+    "photos": Part.photos,
     "two-minutes": lambda part: part.training("--minutes", "2"),
     "best": lambda part: part.training("--recipe", "best"),
     "steps": lambda part: {"output": part.run(*STEPS)},
@@ -105,6 +115,8 @@ PARTS = {
         "output": part.run(*STEPS, "--compile", "--recipes", "scratch")
     },
     "best-puzzle": lambda part: part.training("--recipe", "best", "--puzzle", "0.15"),
+    "photos-fast": lambda part: part.photos("--recipe", "fast"),
+    "photos-best": lambda part: part.photos("--recipe", "best"),
     "pretrained": lambda part: part.training("--recipe", "frozen", "--no-cache"),
 }
 
@@ -149,6 +161,9 @@ def main():
     parser.add_argument("--train", default="cifar10:train")
     parser.add_argument("--known", default="cifar10:test")
     parser.add_argument("--unknown", nargs="+", default=["cifar100:test", "uniform-noise"])
+    parser.add_argument(
+        "--photos", nargs="+", metavar="DATA", help="photos in train/ and test/, then unknown sets"
+    )
     parser.add_argument("--all", action="store_true")
     parser.add_argument("--only", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--seconds", type=float, default=570, help="that a part may take")
@@ -160,7 +175,8 @@ def main():
     arguments.output.mkdir(parents=True, exist_ok=True)
     path = arguments.output / "results.json"
     results = json.loads(path.read_text()) if path.exists() else {}
-    left = [name for name in PARTS if name not in results]
+    possible = [name for name in PARTS if arguments.photos or not name.startswith("photos")]
+    left = [name for name in possible if name not in results]
     chosen = arguments.only or (left if arguments.all else left[:1])
     for name in chosen:
         print(f"Part {list(PARTS).index(name) + 1} of {len(PARTS)}: {name}", flush=True)

@@ -32,3 +32,13 @@ def test_empty_main_cells_are_a_failure(tmp_path):
     code, results = run_papers(tmp_path, "cifar100:test")
     assert code == 1 and results["papers"]["failed"]
     assert "CIFAR-100 is missing" in results["papers"]["output"]
+
+
+def test_the_photo_part_trains_and_evaluates_on_its_own_sets(tmp_path, photos, others, weights):
+    given = ["--only", "photos", "--photos", photos, others, "--also", "--backbone", weights]
+    done = subprocess.run(
+        [sys.executable, SCRIPT, "--output", tmp_path, *given], capture_output=True
+    )
+    found = json.loads((tmp_path / "results.json").read_text())["photos"]
+    assert done.returncode == 0, found["output"]
+    assert found["accuracy"] > 0.9 and found["unknown"]["others"]["auroc"] > 0.9
