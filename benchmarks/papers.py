@@ -1,12 +1,10 @@
-"""Run experiments at the small scale on CIFAR-10, and keep the results in docs/papers/.
+"""Make the results in docs/papers/, by their names, at the small scale.
 
-DATA holds cifar10-train.npz, cifar10-test.npz, cifar100-test.npz, tinyimagenet.npz and dtd.npz.
-`papers_page.py` then puts the results into docs/papers.md. With `--add`, the seeds that a kept
-result holds stay as they are, and only the further ones are run.
+DATA holds the sets that `RUNS` names: .npz files, folders of train/ and test/, and pacs-all/ with a
+folder for each domain. `papers_page.py` then puts the results into docs/papers.md.
 """
 
 import argparse
-import json
 import os
 import shutil
 from pathlib import Path
@@ -17,46 +15,79 @@ from PIL import Image, ImageDraw
 import demur
 from demur.base.allocator import keep_freed_memory
 from demur.base.files import write_json
-from demur.research import catalogue, tables
-from demur.research.measuring import Bench
-from demur.research.roles import Roles
-from demur.research.runs import Runs
 
-RESULTS = Path(__file__).parents[1] / "docs" / "papers"
+HERE = Path(__file__).parent
+CIFAR10 = {"cifar10:train": "cifar10-train.npz", "cifar10:test": "cifar10-test.npz"}
 USUAL = {
-    "cifar10:train": "cifar10-train",
-    "cifar10:test": "cifar10-test",
-    "cifar100:test": "cifar100-test",
-    "imagenet-fix": "tinyimagenet",
-    "textures": "dtd",
-    "svhn": "dtd",
+    **CIFAR10,
+    "cifar100:test": "cifar100-test.npz",
+    "imagenet-fix": "tinyimagenet.npz",
+    "textures": "dtd.npz",
+    "svhn": "dtd.npz",
 }
-# For tables that train on CIFAR-100 alone, the two sets change places.
-SWAPPED = {
-    "cifar100:train": "cifar10-train",
-    "cifar100:test": "cifar10-test",
-    "cifar10:test": "cifar100-test",
+CIFAR100 = {
+    "cifar100:train": "cifar100-train.npz",
+    "cifar100:test": "cifar100-test.npz",
+    "cifar10:test": "cifar10-test.npz",
+}
+CIFAR10_FOR_CIFAR100 = {
+    "cifar100:train": "cifar10-train.npz",
+    "cifar100:test": "cifar10-test.npz",
+    "cifar10:test": "cifar100-test.npz",
+}
+CIFAR10_FOR_BIRDS = {
+    "cub200:train": "cifar10-train.npz",
+    "cub200:test": "cifar10-test.npz",
+    "food101": "cifar100-test.npz",
+    "caltech256": "tinyimagenet.npz",
+}
+FLOWERS_FOR_BIRDS = {
+    "cub200": "flowers102",
+    "food101": "grocery",
+    "caltech256": "trashnet",
+    "mit67": "aerial",
+    "places365": "tomato",
+    "dogs": "hands",
 }
 # Bound whole, CIFAR-100's test set is divided into outliers to train on and unknowns to test.
-WITH_OUTLIERS = {
-    "cifar10:train": "cifar10-train",
-    "cifar10:test": "cifar10-test",
-    "cifar100": "cifar100-test",
-}
-OWN_ROLES = {
-    "consistency-table4": {
-        "cub200:train": "cifar10-train",
-        "cub200:test": "cifar10-test",
-        "food101": "cifar100-test",
-        "caltech256": "tinyimagenet",
+WITH_OUTLIERS = {**CIFAR10, "cifar100": "cifar100-test.npz"}
+PACS = {"domainnet": "pacs-all"}
+DRAWINGS = {}  # for figures that show their images, which must be ones that the project may ship
+
+_SHARED = {"first_seed": 2, "without": ["csi"]}
+# Each result that is not its experiment on the usual sets, with one seed.
+RUNS = {
+    "headline": {"seeds": 3},
+    "headline-18-epochs": {
+        "experiment": "headline",
+        "epochs": 18,
+        "without": ["consistency", "consistency-rotation"],
     },
-    "consistency-table7": SWAPPED,
-    "consistency-table8": SWAPPED,
-    "puzzle-figure4": WITH_OUTLIERS,
-    "puzzle-table2": WITH_OUTLIERS,
+    "consistency-table2": {"data": FLOWERS_FOR_BIRDS, "without": ["csi"]},
+    "consistency-table3": _SHARED,
+    "consistency-table4": {"data": CIFAR10_FOR_BIRDS},
+    "consistency-table5": _SHARED,
+    "consistency-table6": _SHARED,
+    "consistency-table7": {"data": CIFAR100},
+    "consistency-table8": {"data": CIFAR100},
+    **{
+        f"{name}-cifar10": {"experiment": name, "data": CIFAR10_FOR_CIFAR100, "epochs": 6}
+        for name in ("consistency-table7", "consistency-table8")
+    },
+    "puzzle-chance": {"experiment": HERE / "puzzle-chance.toml"},
+    "puzzle-figure2": {"data": DRAWINGS},
+    "puzzle-figure4": {"data": WITH_OUTLIERS},
+    "puzzle-figure5": {"data": DRAWINGS},
+    "puzzle-table1": {"data": PACS, "seeds": 3},
+    "puzzle-table2": {"data": WITH_OUTLIERS},
+    "puzzle-table6": {"data": PACS, "seeds": 3},
+    "puzzle-wider": {"experiment": HERE / "puzzle-wider.toml"},
+    "puzzle-wider-60-epochs": {
+        "experiment": HERE / "puzzle-wider.toml",
+        "epochs": 60,
+        "limit": 5000,
+    },
 }
-# These show their images, which must be ones that the project may ship.
-ON_DRAWINGS = ("puzzle-figure2", "puzzle-figure5")
 
 
 def drawings(folder):
@@ -73,80 +104,33 @@ def drawings(folder):
     return path
 
 
-class Continued(Bench):
-    """Answers for the seeds of an earlier result from its tables."""
-
-    def __init__(self, earlier, data, folder):
-        options = {name: value for name, value in earlier["changes"].items() if name != "seeds"}
-        first_seed, without = options.pop("first_seed", 0), options.pop("without", "").split()
-        roles, runs = Roles(data, None, options.pop("limit", None)), Runs(Path(folder) / "runs")
-        super().__init__(roles, runs, options, first_seed, without)
-        self.earlier = earlier
-
-    def measure(self, cells, seed):
-        if seed >= self.earlier["seeds"]:
-            return super().measure(cells, seed)
-        return [
-            cell["values"][seed] if cell["values"] else None
-            for table in self.earlier["tables"]
-            for row in table["rows"]
-            for column, cell in zip(table["columns"], row["cells"], strict=True)
-            if column != "Mean"
-        ]
-
-
-def with_more_seeds(declared, bench, seeds):
-    earlier = bench.earlier
-    found, cells = tables.run_tables(declared.panels, bench, seeds)
-    claims = [claim.check(cells) for claim in declared.claims]
-    changes = {**earlier["changes"], "seeds": seeds}
-    return {**earlier, "seeds": seeds, "changes": changes, "claims": claims, "tables": found}
-
-
-def afresh(experiment, data, arguments):
-    options = {"seeds": arguments.seeds, "scale": "small", "epochs": arguments.epochs}
-    options |= {"first_seed": arguments.first_seed, "without": arguments.without}
-    options |= {"limit": arguments.limit}
-    result = demur.reproduce(experiment, arguments.runs, data=data, **options)
+def make(name, data, runs, results, **changes):
+    options = {"experiment": name, "data": USUAL, "seeds": 1, **RUNS.get(name, {}), **changes}
+    bound = {role: data / one for role, one in options["data"].items()}
+    options["data"] = bound or {"cifar10": drawings(runs)}
+    result = demur.reproduce(output=runs, scale="small", **options)
     print(result.pop("markdown"), flush=True)
     del result["missing"]  # it names this machine's folders
-    return result
+    if result["figure"]:
+        shutil.copyfile(result["figure"], results / f"{name}.png")
+        result["figure"] = f"{name}.png"
+    write_json(results / f"{name}.json", result)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("experiments", nargs="+")
-    parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--without", nargs="+", default=[], metavar="RECIPE")
-    parser.add_argument("--add", action="store_true")
-    parser.add_argument("--epochs", type=int)
-    parser.add_argument("--limit", type=int)
-    parser.add_argument("--runs", default="demur-runs")
-    parser.add_argument("--results", type=Path, default=RESULTS)
-    arguments = parser.parse_args()
+    parser.add_argument("names", nargs="+")
+    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--runs", type=Path, default=Path("demur-runs"))
+    parser.add_argument("--results", type=Path, default=HERE.parent / "docs" / "papers")
+    given = parser.parse_args()
     os.environ["DEMUR_OFFLINE"] = "1"  # a set that is not bound leaves its cells empty
     keep_freed_memory()
-    Path(arguments.runs).mkdir(parents=True, exist_ok=True)
-    for experiment in arguments.experiments:
-        roles = OWN_ROLES.get(experiment, USUAL)
-        data = {role: arguments.data / f"{name}.npz" for role, name in roles.items()}
-        if experiment in ON_DRAWINGS:
-            data = {"cifar10": drawings(arguments.runs)}
-        declared = catalogue.find(experiment)
-        name = declared.name + (f"-{arguments.epochs}-epochs" if arguments.epochs else "")
-        kept = arguments.results / f"{name}.json"
-        if arguments.add:
-            earlier = json.loads(kept.read_text())
-            bench = Continued(earlier, data, arguments.runs)
-            result = with_more_seeds(declared, bench, arguments.seeds)
-        else:
-            result = afresh(experiment, data, arguments)
-            if result["figure"]:
-                shutil.copyfile(result["figure"], kept.with_suffix(".png"))
-                result["figure"] = f"{name}.png"
-        write_json(kept, result)
+    given.runs.mkdir(parents=True, exist_ok=True)
+    changes = {"seeds": given.seeds} if given.seeds else {}
+    for name in given.names:
+        make(name, given.data, given.runs, given.results, **changes)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Experiments as data. docs/papers.md describes the file format."""
+"""Experiments as data. docs/extending.md describes the file format."""
 
 import re
 from collections.abc import Mapping
