@@ -13,7 +13,7 @@ from demur.base.spelling import speaking_of_flags
         ("--false-alarm 0.1 or --encoding cp1252.", 'false_alarm=0.1 or encoding="cp1252".'),
         ('--label-column NAME, --group-column "".', 'label_column=NAME, group_column="".'),
         ("--layout splits/table to go on", 'layout="splits/table" to go on'),
-        ("--split-column set, --path-column and", 'split_column="set", path_column= and'),
+        ("--split-column set, --path-column and more", 'split_column="set", path_column= and more'),
         ("--one-class takes a folder.", "one_class=True takes a folder."),
         ("Run `demur review --sort out` with --json.", None),
         ("The class '--size' in a--size or my --size/a.png or b --seed.png", None),

@@ -47,7 +47,7 @@ def test_the_scikit_learn_example():
 
 def test_the_example_of_a_training_method(request):
     request.addfinalizer(lambda: (demur.TERMS.pop("smoothed"), RECIPES.pop("smoothed")))
-    exec(blocks("papers.md")[-1][1], {})
+    exec(blocks("extending.md")[-1][1], {})
     model = demur.train(tinted(20), recipe="smoothed", width=0.02, epochs=1, quiet=True)
     assert model.info()["recipe"] == "smoothed"
 
