@@ -14,18 +14,18 @@ def test_a_model_does_not_differ_from_itself(model, model_file, photos, others):
     assert found.figures.auroc.old == pytest.approx(measured.unknown.others.auroc)
 
 
-def test_classes_match_by_name_and_a_worse_model_is_called_so(weights, frozen_file, photos, capsys):
+def test_classes_match_by_name_and_a_worse_model_is_called_so(weights, frozen_file, photos):
     images, labels = tinted(30, seed=3)
     reordered = demur.train((images, 2 - labels, CLASSES[::-1]), backbone=weights)
     swapped = demur.train((images, labels, CLASSES[::-1]), backbone=weights)
     assert demur.compare(frozen_file, reordered, photos).figures.accuracy.difference == 0
 
     found = demur.compare(frozen_file, swapped, photos)
-    assert found.outcome == "worse" and found.figures.accuracy.interval[1] < -0.5
+    assert found.outcome == "worse" and found.figures.accuracy.interval[1] < -0.4
     assert found.changed[0]["old"] == found.changed[0]["truth"] != found.changed[0]["new"]
     assert demur.compare(swapped, frozen_file, photos).outcome == "better"
-    demur.compare(frozen_file, reordered, photos / "train")
-    assert "The old model was trained on 180 of these" in capsys.readouterr().err
+    with pytest.raises(DemurError, match="trained on all the known images"):
+        demur.compare(frozen_file, reordered, photos / "train")
 
 
 def test_a_trade_is_called_mixed(model, photos):

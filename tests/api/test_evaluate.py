@@ -51,17 +51,12 @@ def test_all_scores(model, frozen_file, photos, others):
         assert scores["mahalanobis"]["others"]["auroc"] > 0.95
 
 
-def test_training_data_that_moved_is_asked_for(tmp_path, others):
+def test_training_data_that_moved_is_asked_for(tmp_path, photos, others):
     model = demur.train(write_classes(tmp_path / "a", 20), **{**TINY, "epochs": 1})
     moved = (tmp_path / "a").rename(tmp_path / "b")
     with pytest.raises(DemurError, match="give fit="):
-        demur.evaluate(model, moved, others, score="knn")
-    assert list(demur.evaluate(model, moved, others, score="knn", fit=moved)["scores"]) == ["knn"]
-
-
-def test_testing_on_training_images_is_noticed(model, photos, capsys):
-    demur.evaluate(model, photos / "train")
-    assert "144 of the known images were trained on" in capsys.readouterr().err
+        demur.evaluate(model, photos, others, score="knn")
+    assert list(demur.evaluate(model, photos, others, score="knn", fit=moved)["scores"]) == ["knn"]
 
 
 def dimmed(per_class, seed):

@@ -82,7 +82,7 @@ def test_a_large_set_is_decoded_once_into_a_mapped_file(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "MAX_BYTES_IN_MEMORY", 0)
     decode_all(dataset, preprocess)
     with monkeypatch.context() as patch:
-        patch.setattr(Preprocess, "__call__", lambda *_: pytest.fail("decoded again"))
+        patch.setattr(store, "_decode_into", lambda *_: pytest.fail("decoded again"))
         again = decode_all(dataset, preprocess)
     assert isinstance(again.pixels, np.memmap)
     assert np.array_equal(again.take(slice(None)), expected.pixels)

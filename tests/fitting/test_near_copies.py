@@ -10,7 +10,7 @@ from support import TINY, write_images
 
 import demur
 from demur.base.options import TrainOptions
-from demur.fitting import near_copies
+from demur.features import near_duplicates, neighbours
 from demur.fitting.run import prepared
 from demur.networks.backbones.timm_backbone import TimmBackbone
 
@@ -36,25 +36,25 @@ def with_versions(images, labels, mirror=False):
 def test_planted_groups_are_found_exactly(seed, size):
     random = np.random.default_rng(seed)
     planted = random.permutation(np.arange(40).repeat(size))
-    points = random.normal(size=(40, 64))[planted] + random.normal(0, 0.2, (len(planted), 64))
-    group = near_copies.search(torch.from_numpy(points).float(), planted % 2).group
+    points = random.normal(size=(40, 256))[planted] + random.normal(0, 0.2, (len(planted), 256))
+    group = near_duplicates.search(torch.from_numpy(points).float(), planted % 2).group
     assert np.array_equal(group[:, None] == group, planted[:, None] == planted)
 
 
-def test_a_burst_takes_in_a_shot_that_is_too_far_for_a_lone_image():
+def test_a_group_takes_in_a_shot_that_is_too_far_for_a_lone_image():
     points, cosine = torch.eye(400), 0.55  # a distance of 0.45, where all the others are 1
     points[[2, 4]] = points[0].clone()
     for shot, scene in ((6, 0), (10, 8)):
         points[shot] = cosine * points[scene] + (1 - cosine**2) ** 0.5 * points[shot]
-    group = near_copies.search(points, np.arange(400) % 2).group
+    group = near_duplicates.search(points, np.arange(400) % 2).group
     assert np.flatnonzero(np.bincount(group)[group] > 1).tolist() == [0, 2, 4, 6]
 
 
 def test_a_large_set_is_searched_in_blocks_and_loses_few_pairs(monkeypatch):
-    monkeypatch.setattr(near_copies, "_LARGEST_BLOCK", 100)
+    monkeypatch.setattr(neighbours, "_LARGEST_BLOCK", 100)
     points = torch.randn(600, 64).repeat(2, 1) + 0.15 * torch.randn(1200, 64)
-    assert max(map(len, near_copies._blocks(points[:, None]))) <= 100
-    group = near_copies.search(points, np.arange(1200) % 3).group
+    assert max(map(len, neighbours.blocks(points))) <= 100
+    group = near_duplicates.search(points, np.arange(1200) % 3).group
     assert np.mean(group[:600] == group[600:]) > 0.97
     assert np.bincount(group).max() == 2
 
@@ -62,12 +62,12 @@ def test_a_large_set_is_searched_in_blocks_and_loses_few_pairs(monkeypatch):
 def test_a_style_that_all_classes_share_joins_nothing():
     points = torch.randn(180, 64)
     points[:18] = 0.4 * points[:18] + torch.randn(64)
-    assert np.bincount(near_copies.search(points, np.arange(180) % 3).group).max() == 1
+    assert np.bincount(near_duplicates.search(points, np.arange(180) % 3).group).max() == 1
 
 
-def test_a_class_with_two_looks_is_not_two_bursts():
+def test_a_class_with_two_looks_is_not_two_groups():
     looks = 10 * torch.randn(4, 64)[np.arange(200) % 4]
-    group = near_copies.search(looks + torch.randn(200, 64), np.arange(200) % 2).group
+    group = near_duplicates.search(looks + torch.randn(200, 64), np.arange(200) % 2).group
     assert np.bincount(group).max() <= 2
 
 
@@ -96,7 +96,7 @@ def test_copies_no_longer_break_the_rate_of_a_frozen_backbone(weights):
 def test_images_that_vary_in_few_ways_are_not_taken_for_copies():
     points = torch.randn(600, 3) @ torch.randn(3, 64) + 0.01 * torch.randn(600, 64)
     points += 20 * torch.randn(2, 64)[np.arange(600) % 2]
-    copies = near_copies.search(points, np.arange(600) % 2).copies
+    copies = near_duplicates.search(points, np.arange(600) % 2).copies
     assert len(copies.first) < 25
 
 
@@ -104,7 +104,9 @@ def test_from_scratch_no_copy_of_a_held_out_image_is_trained_on():
     data = with_versions(*scenes(90), mirror=True)
     with prepared(data, TrainOptions(**{**TINY, "epochs": 1})) as (strategy, inputs):
         split = strategy.fit(inputs).split
-    fit, tune, calibrate = (set(part.dataset.rows % 90) for part in vars(split).values())
+    fit, tune, calibrate = (
+        set(part.dataset.rows % 90) for part in (split.fit, split.tune, split.calibrate)
+    )
     assert calibrate and not (fit & calibrate or fit & tune or tune & calibrate)
 
 

@@ -130,7 +130,7 @@ def test_the_further_parts_of_version_2_open_whole(name):
     hottest = [one.max() for one in model.heat_maps(images)]
     assert hottest == pytest.approx(expected["hottest"], rel=1e-2, abs=1e-2)
     if name.endswith(".demur"):
-        assert model.examples.pictures and demur.review(model, images).images == 5
+        assert model.parts.examples.pictures and demur.review(model, images).images == 5
 
 
 def rewritten(source, target, change):

@@ -7,6 +7,13 @@ import numpy as np
 from demur.metrics import detection
 
 Measure = dict[str, Any]
+_DECIDING = {
+    "named_rightly": "naming known images",
+    "named_wrongly": "avoiding wrong names",
+    "shared_named_rightly": "naming the classes that both know",
+    "caught": "catching unknown images",
+}
+_WRONG_VERDICTS = 0.05  # how often equal models may be called different
 
 
 class Answers(NamedTuple):
@@ -24,18 +31,35 @@ class Answers(NamedTuple):
         return self.answered & (self.guess != truth)
 
 
-def measures(
-    old: Answers, new: Answers, truth: np.ndarray, is_shared: np.ndarray
-) -> dict[str, Measure]:
-    """`truth` is -1 for an image that neither model should name; `is_shared` marks the images
-    whose class both know."""
+class Cases(NamedTuple):
+    """What is true of each image."""
+
+    truth: np.ndarray  # -1 for an image that neither model should name
+    is_shared: np.ndarray  # both models know its class
+    is_fresh: np.ndarray  # it set neither model's threshold
+    group: np.ndarray  # shared by near copies, and by rows of one group
+
+    @property
+    def level(self) -> float:
+        """Of each interval. Any of several can decide, so they share the risk (Bonferroni)."""
+        has_shared = self.is_shared.any() and ((self.truth >= 0) != self.is_shared).any()
+        return 1 - _WRONG_VERDICTS / (2 + int(has_shared) + int((self.truth < 0).any()))
+
+    def count(self, among: np.ndarray) -> float:
+        return detection.effective_count(self.group[among])
+
+
+def measures(old: Answers, new: Answers, cases: Cases) -> dict[str, Measure]:
+    truth, is_shared = cases.truth, cases.is_shared
     is_known, is_new, both = truth >= 0, truth < 0, (old, new)
 
     def share(
         title: str, outcomes: list[np.ndarray], among: np.ndarray, more_is_better: bool = True
     ) -> Measure:
         before, after = (outcome[among] for outcome in outcomes)
-        interval = detection.share_difference_interval(before, after)
+        interval = detection.share_difference_interval(
+            before, after, cases.count(among), cases.level
+        )
         return _measure(title, len(before), before.mean(), after.mean(), interval, more_is_better)
 
     right, wrong = [one.names(truth) for one in both], [one.misnames(truth) for one in both]
@@ -50,13 +74,15 @@ def measures(
         found["accuracy"] = share(
             "Best guess right", [one.guess == truth for one in both], is_shared
         )
-        found["false_alarms"] = share("False alarms", unknown, is_shared, more_is_better=False)
+    if (is_tested := is_shared & cases.is_fresh).any():
+        found["false_alarms"] = share("False alarms", unknown, is_tested, more_is_better=False)
     if is_new.any():
         found["caught"] = share("Unknown images caught", unknown, is_new)
     if is_new.any() and is_shared.any():
         scores = [(one.score[is_shared], one.score[is_new]) for one in both]
         before, after = (detection.auroc(*pair) for pair in scores)
-        interval = detection.auroc_difference_interval(*scores)
+        counts = cases.count(is_shared), cases.count(is_new)
+        interval = detection.auroc_difference_interval(scores[0], scores[1], counts, cases.level)
         found["auroc"] = _measure("AUROC", (is_shared | is_new).sum(), before, after, interval)
     return found
 
@@ -86,15 +112,9 @@ def _measure(
 def conclusion(found: dict[str, Measure]) -> tuple[str, str]:
     """A word and a sentence, from the answers that a user gets. More figures would only give
     chance more ways to decide."""
-    deciding = {
-        "named_rightly": "naming known images",
-        "named_wrongly": "avoiding wrong names",
-        "shared_named_rightly": "naming the classes that both know",
-        "caught": "catching unknown images",
-    }
     better, worse = (
         " and at ".join(
-            words for key, words in deciding.items() if found.get(key, {}).get("outcome") == way
+            words for key, words in _DECIDING.items() if found.get(key, {}).get("outcome") == way
         )
         for way in ("better", "worse")
     )

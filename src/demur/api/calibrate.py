@@ -14,16 +14,22 @@ from demur.base.options import check_rate
 from demur.base.text import listing
 from demur.calibration.abstention import USUAL_CONFIDENCE
 from demur.calibration.conformal import images_needed
+from demur.calibration.splits import counted_rows, independent_rows
 from demur.calibration.temperature import fit_temperature
 from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import DecodedImages, decode_all
+from demur.features.near_duplicates import merged
 from demur.fitting.features import Extractor
-from demur.fitting.near_copies import with_copies_grouped
+from demur.fitting.fingerprints import with_fingerprints
+from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model, as_model
+from demur.model.rule import Evidence
+from demur.model.seen import SeenImages, Traces
+from demur.model.sources import recalled
 from demur.model.state import ModelState
 
 
@@ -42,6 +48,8 @@ def calibrate(
 ) -> Model:
     """A new Model, calibrated on known images that the old one was not trained on.
 
+    Training images and copies of them are left out, and near copies count once.
+
     Args:
         model: a Model, or its file.
         data: DATA of known images; of a folder with train/ and val/, the latter. Without labels,
@@ -54,30 +62,34 @@ def calibrate(
         max_error, coverage: as for `train`; by default the model's.
     """
     model = as_model(model)
-    state = model.parts
+    state = with_fingerprints(recalled(model.parts))
     promises = _promises(state, false_alarm, max_error, coverage, confidence)
     dataset = resolve(data, DataOptions(**data_keywords(options)), state.classes).read("val")
-    rate, images = promises.false_alarm, _usable(decode_all(dataset, state.preprocess), state)
-    is_labelled = images.dataset.labels is not None
-    if len(images) < (needed := images_needed(rate, confidence)):
-        raise DemurError(
-            f"A false-alarm rate of {rate:g} needs at least {needed} calibration images, and "
-            f"{images.dataset.name} has {len(images)} that can serve. Add images or raise the rate."
-        )
-    if is_labelled:
-        promises.check(len(images))
-    else:
-        _check_without_labels(model, asks_for_promises=bool(max_error or coverage))
+    images, traces, trained_on = _unseen(decode_all(dataset, state.preprocess), state)
+    rate, is_labelled = promises.false_alarm, images.dataset.labels is not None
+    _check_enough(len(images), images, promises, confidence, trained_on)
 
     extractor = Extractor.of(model)
     evidence, descriptions, distances = extractor.observed(state.detector, images, state.heat)
-    calibration = evidence.less(state.rule.allowance).calibration(
-        bool(per_class), confidence and float(confidence)
-    )
+    guesses = evidence.logits.argmax(dim=1).cpu().numpy()
+    group = state.fitted_on.copies_among(traces)
+    if state.options.near_copies:
+        is_pretrained = state.networks[0].spec.frozen and not state.is_one_class
+        group = merged(group, groups_in(images, guesses, descriptions if is_pretrained else None))
+    images = grouped(images, group)
+    rows = counted_rows(images) if confidence is None else independent_rows(images)
+    _check_enough(len(rows), images, promises, confidence, trained_on)
+    if len(rows) < len(images):
+        say(f"Near copies and groups count once, so {len(images):,} images count as {len(rows):,}.")
+    if not is_labelled:
+        say("The images have no labels, so they set the threshold alone. All must be known ones.")
+
+    counted = Evidence(*(column[rows] for column in evidence.less(state.rule.allowance)))
+    calibration = counted.calibration(bool(per_class), confidence and float(confidence))
     calibration.check(rate, state.classes)
     rule, record = (
         state.rule.changed(calibration=calibration, false_alarm=rate),
-        _record(state, images),
+        _record(state, images, trained_on),
     )
     if is_labelled:
         # The temperature moves neither scores nor classes, so the same images can set both.
@@ -85,14 +97,19 @@ def calibrate(
         rule = rule.changed(temperature=temperature)
     verdicts = rule.decide(evidence)
     if is_labelled:
-        is_pretrained = state.networks[0].spec.frozen and not state.is_one_class
-        images = with_copies_grouped(images, descriptions if is_pretrained else None)
         rule = promises.added_to(rule, verdicts, images)
         figures = known_figures(verdicts, images.labels)
         record |= {"accuracy": figures["accuracy"], "ece": figures["ece"]}
 
-    held_out = held_out_of(images, verdicts, lambda rows: descriptions[rows])
-    changed = replace(state, rule=rule, approximate=False, record=record, held_out=held_out)
+    changed = replace(
+        state,
+        rule=rule,
+        approximate=False,
+        record=record,
+        calibrated_on=SeenImages.from_traces(traces, images.labels if is_labelled else guesses),
+        is_private=state.examples is None or not state.examples.pictures,
+        held_out=held_out_of(images, verdicts, lambda some: descriptions[some]),
+    )
     if state.heat is not None and distances is not None:
         changed = replace(changed, heat=HeatMaps.scaled(state.heat.patches, distances, rate))
     calibrated = Model(changed)
@@ -122,32 +139,52 @@ def _promises(
     )
 
 
-def _check_without_labels(model: Model, asks_for_promises: bool) -> None:
-    if asks_for_promises:
-        raise DemurError("--max-error and --coverage need labelled images, and these have none.")
-    say("The images have no labels, so they set the threshold alone. All must be known ones.")
-    if {"unsure", "label_set"} & set(model.gives):
-        warn("--max-error and --coverage stay as they were set, and may not hold on these images.")
-
-
-def _usable(images: DecodedImages, state: ModelState) -> DecodedImages:
+def _unseen(images: DecodedImages, state: ModelState) -> tuple[DecodedImages, Traces, int]:
+    """The images that can serve, their traces, and how many were left out as training images."""
     origin = images.dataset.origin
     if images.dataset.labels is not None:
-        if strangers := images.dataset.classes_not_among(state.classes):
-            warn(f"Left out classes that the model lacks: {listing(strangers)}.")
+        if others := images.dataset.classes_not_among(state.classes):
+            warn(f"Left out classes that the model lacks: {listing(others)}.")
         images = images.among(state.classes)
-    was_fitted = state.was_fitted_on(images.keys)
-    if was_fitted.any():
-        warn(f"Left out {was_fitted.sum()} training images: they would set the threshold too low.")
-    first_copies = np.unique(images.keys, return_index=True)[1]
-    images = images.subset(np.intersect1d(first_copies, np.flatnonzero(~was_fitted)))
-    return replace(images, dataset=replace(images.dataset, origin=origin))
+    traces = Traces.of(images)
+    is_seen = state.fitted_on.recognises(traces, images.dataset.labels)
+    if is_seen.any():
+        say(f"Left out {is_seen.sum():,} training images, or copies of them.")
+    rows = np.flatnonzero(~is_seen)
+    images = images.subset(rows)
+    images = replace(images, dataset=replace(images.dataset, origin=origin))
+    return images, traces.rows(rows), int(is_seen.sum())
 
 
-def _record(state: ModelState, images: DecodedImages) -> dict[str, object]:
+def _check_enough(
+    count: int, images: DecodedImages, promises: Promises, confidence: float | None, trained_on: int
+) -> None:
+    if count < (needed := images_needed(promises.false_alarm, confidence)):
+        why = f" {trained_on:,} more are training images, or copies of them." if trained_on else ""
+        if count < len(images):
+            why += f" Its {len(images):,} images are near copies, or share groups."
+        raise DemurError(
+            f"A false-alarm rate of {promises.false_alarm:g} needs at least {needed} distinct "
+            f"calibration images, and {images.dataset.name} has {count} that can serve.{why} "
+            "Add images or raise the rate."
+        )
+    if promises.needs and images.dataset.labels is None:
+        raise DemurError(
+            "--max-error and --coverage need labelled images, and these have none. A model that "
+            "has either must set it again with its threshold."
+        )
+    promises.check(count)
+
+
+def _record(state: ModelState, images: DecodedImages, trained_on: int) -> dict[str, object]:
     counts, source = state.record["images"], images.dataset.origin or images.dataset.name
     return {
         **state.record,
         "images": {**counts, "calibrate": len(images), "held_out": counts["tune"] + len(images)},
-        "calibrated_on": {"data": source, "images": len(images), "skipped": len(images.skipped)},
+        "calibrated_on": {
+            "data": source,
+            "images": len(images),
+            "skipped": len(images.skipped),
+            "trained_on": trained_on,
+        },
     }

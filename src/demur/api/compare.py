@@ -1,17 +1,18 @@
 """Whether a retrained model is better or worse."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
+import torch
 
-from demur.analysis.compare import Answers, conclusion, measures
+from demur.analysis.compare import Answers, Cases, conclusion, measures
 from demur.api.load import load
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.keywords import DataKwargs, data_keywords, listing_options
-from demur.base.messages import warn
+from demur.base.messages import say, warn
 from demur.base.progress import progress
 from demur.base.text import listing
 from demur.datasets.dataset import Dataset
@@ -20,8 +21,11 @@ from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import pixel_keys
 from demur.datasets.streaming import decoded_batches
 from demur.datasets.unlabelled import named_sets
+from demur.features import near_duplicates
+from demur.fitting.fingerprints import with_fingerprints
 from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model
+from demur.model.seen import Traces
 from demur.runtime.predictor import Predictor
 
 
@@ -35,6 +39,8 @@ def compare(
     **options: Unpack[DataKwargs],
 ) -> Figures:
     """Run both models on the same images, and say what differs by more than chance.
+
+    Images that either model was trained on, and copies of them, are left out.
 
     Args:
         old, new: models, or their files; exported ones too. Their classes may differ.
@@ -55,10 +61,20 @@ def compare(
     truth[: len(known_set)] = known_set.labels_among(classes)
 
     errors: dict[int, str] = {}
-    before = _answers(old, "old", sets, classes, errors)
-    after = _answers(new, "new", sets, classes, errors)
-    rows = np.setdiff1d(np.arange(len(paths)), list(errors))
-    before, after = (Answers(*(column[rows] for column in one)) for one in (before, after))
+    runs = (
+        _run(old, "old", sets, classes, truth, errors),
+        _run(new, "new", sets, classes, truth, errors),
+    )
+    is_trained_on = runs[0].is_trained_on | runs[1].is_trained_on
+    if trained_on := int(is_trained_on.sum()):
+        if is_trained_on[truth >= 0].all():
+            raise DemurError(
+                "The models were trained on all the known images, or on copies of them. Give "
+                "images that neither has seen."
+            )
+        say(f"Left out {trained_on:,} images that a model was trained on, or copies of them.")
+    rows = np.setdiff1d(np.flatnonzero(~is_trained_on), list(errors))
+    before, after = (Answers(*(column[rows] for column in run.answers)) for run in runs)
     if (truth := truth[rows]).max(initial=-1) < 0:
         raise DemurError(
             f"{known_set.name} has no readable image of the models' classes ({listing(classes)}). "
@@ -68,12 +84,18 @@ def compare(
         warn(f"Left out {len(errors):,} files that cannot be read.")
 
     shared = positions_among(new.classes, classes)[~is_added]
-    found = measures(before, after, truth, np.isin(truth, shared))
+    is_fresh = ~(runs[0].set_threshold | runs[1].set_threshold)[rows]
+    copies = near_duplicates.search(runs[1].thumbnails[rows], truth + 1).group
+    group = near_duplicates.merged(copies, runs[1].keys[rows], _given_groups(sets)[rows])
+    cases = Cases(truth, np.isin(truth, shared), is_fresh, group)
+    found = measures(before, after, cases)
     outcome, verdict = conclusion(found)
     return Figures(
         verdict=verdict,
         outcome=outcome,
         images=len(rows),
+        seen={"trained_on": trained_on, "set_threshold": int((~is_fresh).sum())},
+        level=cases.level,
         figures=found,
         added_classes=classes[len(old.classes) :],
         dropped_classes=[name for index, name in enumerate(old.classes) if index not in shared],
@@ -82,28 +104,63 @@ def compare(
     )
 
 
-def _answers(
-    model: Predictor, which: str, sets: list[Dataset], classes: list[str], errors: dict[int, str]
-) -> Answers:
-    """A row for every image, unreadable ones too; those are added to `errors`."""
-    total, decide = sum(map(len, sets)), model.decider()
+class _Run(NamedTuple):
+    """One model on all the images, with a row for the unreadable ones too."""
+
+    answers: Answers
+    keys: np.ndarray
+    thumbnails: torch.Tensor
+    is_trained_on: np.ndarray
+    set_threshold: np.ndarray
+
+
+def _run(
+    model: Predictor,
+    which: str,
+    sets: list[Dataset],
+    classes: list[str],
+    truth: np.ndarray,
+    errors: dict[int, str],
+) -> _Run:
+    """Unreadable images are added to `errors`."""
+    total, decide = len(truth), model._decider()
     found = Answers(*(np.zeros(total, kind) for kind in (int, bool, bool, float)))
-    positions, start, trained_on = positions_among(model.classes, classes), 0, 0
+    positions, start = positions_among(model.classes, classes), 0
+    read, traced, small = list[int](), [], []
     with progress(f"The {which} model", total) as advance:
-        for batch in decoded_batches(sets, model.preprocess, model.batch_size):
+        for batch in decoded_batches(sets, model.preprocess, model._batch_size):
             errors |= {row: error for row, error in enumerate(batch.errors, start) if error}
             if rows := [row for row, error in enumerate(batch.errors, start) if not error]:
                 verdicts = decide(batch.pixels)
                 found.guess[rows], found.score[rows] = positions[verdicts.guess], verdicts.score
                 found.answered[rows], found.unknown[rows] = verdicts.answered, verdicts.unknown
-                if isinstance(model, Model):
-                    keys = np.array(pixel_keys(batch.pixels))
-                    trained_on += model.parts.was_fitted_on(keys).sum()
+                read += rows
+                traced.append(Traces.of_batch(pixel_keys(batch.pixels), batch.pixels))
+                small.append(near_duplicates.thumbnails(batch.pixels))
             start += len(batch.paths)
             advance(len(batch.paths))
-    if trained_on:
-        warn(f"The {which} model was trained on {trained_on} of these images, which flatters it.")
-    return found
+    if not read:
+        raise DemurError(f"None of the images can be read: {next(iter(errors.values()), '')}.")
+    traces, thumbnails = Traces.joined(traced), torch.zeros(total, *small[0].shape[1:])
+    run = _Run(found, np.zeros(total, np.int64), thumbnails, *np.zeros((2, total), bool))
+    run.keys[read], run.thumbnails[read] = traces.keys, torch.cat(small)
+    if isinstance(model, Model):
+        state = with_fingerprints(model.parts)
+        labels = np.append(positions_among(classes, model.classes), -1)[truth[read]]
+        run.is_trained_on[read] = state.fitted_on.recognises(traces, labels)
+        run.set_threshold[read] = state.calibrated_on.recognises(traces, labels)
+    else:
+        say(f"The {which} model is an export, which cannot recognise its training images.")
+    return run
+
+
+def _given_groups(sets: list[Dataset]) -> np.ndarray:
+    """A name for each image, shared by the rows of one group."""
+    names = []
+    for number, dataset in enumerate(sets):
+        groups = [""] * len(dataset) if dataset.groups is None else dataset.groups
+        names += [f"{number} {one}" if one else f"{number}/{row}" for row, one in enumerate(groups)]
+    return np.array(names)
 
 
 def _changed(

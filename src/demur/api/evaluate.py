@@ -5,20 +5,22 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from demur.analysis.pixels import PixelCounts, masks_of, pixel_counts
+from demur.analysis.pixels import PixelCounts, pixel_counts
 from demur.base.devices import explaining_out_of_memory
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.keywords import DataKwargs, data_keywords, listing_options
-from demur.base.messages import warn
+from demur.base.messages import say, warn
 from demur.base.outputs import check_outputs
 from demur.base.text import listing
+from demur.datasets.ground_truth import masks_of
 from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import DecodedImages, decode_all
 from demur.datasets.unlabelled import named_sets
 from demur.fitting import refit
 from demur.fitting.features import Extractor, Judgements
+from demur.fitting.fingerprints import with_fingerprints
 from demur.metrics.records import (
     Figures,
     known_figures,
@@ -28,6 +30,7 @@ from demur.metrics.records import (
 )
 from demur.model.model import Model, as_model
 from demur.model.rule import DecisionRule
+from demur.model.seen import OUTLIER, SeenImages, Traces
 from demur.runtime.verdicts import Verdicts
 
 _FEWER = "Ask for fewer scores at once"
@@ -48,6 +51,9 @@ def evaluate(
 ) -> Figures:
     """Measure accuracy, calibration and detection.
 
+    Training images, and copies of them, are left out. Images that set the model's threshold do not
+    count towards its false alarms, wrong answers or coverage.
+
     Args:
         model: a Model, or its file.
         known: labelled DATA of the model's classes; of a folder with train/ and test/, the latter.
@@ -62,7 +68,7 @@ def evaluate(
         The figures of `demur evaluate --json`.
     """
     model = as_model(model)
-    state = model.parts
+    state = with_fingerprints(model.parts)
     own, rule = state.score, state.rule.at_rate(false_alarm, state.classes)
     check_outputs(report=report)
     names = refit.names_for(state, score)
@@ -75,11 +81,12 @@ def evaluate(
             f"the model's ({listing(model.classes)}). Classes match by name."
         )
 
-    extractor, rules = Extractor.of(model), {own: rule}
+    extractor, rules, flattered = Extractor.of(model), {own: rule}, list[str]()
     with explaining_out_of_memory(f"{_FEWER}, or use --device cpu.", on_cpu=f"{_FEWER}."):
         if others := [name for name in names if name != own]:
             training = refit.training_images(state, fit, reading.data_root)
             rules |= refit.fit_scores(state, extractor, others, training, rule.false_alarm)
+            flattered = refit.calibrated_on_seen(state, others, training, rule.false_alarm)
         everything = decode_all(known_set, state.preprocess)
         sets = {name: decode_all(one, state.preprocess) for name, one in unknown_sets.items()}
         skipped = skipped_files(s for one in (everything, *sets.values()) for s in one.skipped)
@@ -90,6 +97,14 @@ def evaluate(
             )
             if not len(everything):
                 raise DemurError("None of the good images can be read.")
+        listed = len(everything) + sum(map(len, sets.values()))
+        labels = everything.dataset.labels_among(state.classes)
+        everything = _unseen(state.fitted_on, everything, labels, "known images")
+        sets = {
+            name: _unseen(state.fitted_on, one, np.full(len(one), OUTLIER), f"images of '{name}'")
+            for name, one in sets.items()
+        }
+        trained_on = listed - len(everything) - sum(map(len, sets.values()))
         on_all = _judge(model, extractor, rules, everything)
         on_unknown = {name: _judge(model, extractor, rules, one) for name, one in sets.items()}
 
@@ -97,25 +112,32 @@ def evaluate(
     known_images = everything.among(state.classes)
     if not is_known.any():
         raise DemurError("None of the known images of the model's classes can be read.")
-    if seen := state.was_fitted_on(everything.keys).sum():
-        warn(f"{seen} of the known images were trained on, which flatters every figure.")
+    is_fresh = ~state.calibrated_on.recognises(Traces.of(known_images), known_images.labels)
+    if flattered:
+        say(f"For {listing(flattered)}, the known images set the threshold behind `caught`.")
 
     def detection(name: str) -> dict[str, Any]:
-        on_known, labels = on_all[name].rows(is_known), known_images.labels
-        return {key: unknown_figures(on_known, labels, by[name]) for key, by in on_unknown.items()}
+        on_known, found = on_all[name].rows(is_known), {}
+        for key, by in on_unknown.items():
+            found[key] = unknown_figures(on_known, known_images.labels, by[name])
+            if name in flattered:
+                threshold = np.quantile(on_known.score, 1 - rule.false_alarm, method="higher")
+                found[key]["caught"] = float((by[name].score > threshold).mean())
+        return found
 
     judged_known = known_images, on_all[own].rows(is_known)
     judged = {name: (images, on_unknown[name][own]) for name, images in sets.items()}
     figures = Figures(
-        **known_figures(judged_known[1], known_images.labels),
-        **promise_figures(judged_known[1], known_images.labels),
+        **known_figures(judged_known[1], known_images.labels)
+        | promise_figures(judged_known[1], known_images.labels, is_fresh),
         score=own,
         false_alarm=rule.false_alarm,
         one_class=state.is_one_class,
         known_images=len(known_images),
+        seen={"trained_on": trained_on, "set_threshold": int((~is_fresh).sum())},
         unknown=detection(own),
         scores={name: detection(name) for name in names},
-        classes_not_in_model=_strangers(everything, is_known, on_all[own].unknown),
+        classes_not_in_model=_classes_not_in_model(everything, is_known, on_all[own].unknown),
         skipped=skipped,
     )
     if state.is_one_class and judged:
@@ -129,9 +151,35 @@ def evaluate(
 
         sources, pixel_auroc = (fit, reading.data_root), figures.get("pixel_auroc")
         report_evaluation(
-            report, model, extractor, judged_known, judged, rule, sources, pixel_auroc
+            report,
+            model,
+            extractor,
+            judged_known,
+            judged,
+            rule,
+            sources,
+            pixel_auroc,
+            is_fresh,
+            trained_on,
         )
     return figures
+
+
+def _unseen(
+    seen: SeenImages, images: DecodedImages, labels: np.ndarray, what: str
+) -> DecodedImages:
+    is_seen = seen.recognises(Traces.of(images), labels)
+    if not is_seen.any():
+        return images
+    is_wanted = labels >= 0 if (labels >= 0).any() else np.ones(len(labels), bool)
+    if is_seen[is_wanted].all():
+        raise DemurError(
+            f"The model was trained on all the {what}, or on copies of them. Give images that it "
+            "has not seen."
+        )
+    example = images.dataset.path(int(is_seen.argmax()))
+    say(f"Left out {is_seen.sum():,} {what} that are training images or copies, such as {example}.")
+    return images.subset(np.flatnonzero(~is_seen))
 
 
 def _judge(
@@ -168,7 +216,7 @@ def _add_pixel_figures(
     figures["pixel_auroc"] = sum(by_set.values(), good).auroc
 
 
-def _strangers(
+def _classes_not_in_model(
     images: DecodedImages, is_known: np.ndarray, unknown: np.ndarray
 ) -> dict[str, dict[str, float]]:
     found = {}

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from demur.base.errors import DemurError
 from demur.base.messages import warn
+from demur.base.text import listing
 from demur.datasets.dataset import Dataset
 from demur.datasets.store import DecodedImages
+from demur.features import near_duplicates
 
 FOLDS = 5
 LEAST_TUNE = 5
@@ -21,49 +21,84 @@ SEED_OFFSET = 0x5A3F1E
 
 
 @dataclass(frozen=True)
-class Split:
+class HeldOutSplit:
+    """Three sets that share no image, so that the false-alarm rate is a guarantee."""
+
     fit: DecodedImages  # the network and the neighbour bank
     tune: DecodedImages  # fusion scales and temperature
     calibrate: DecodedImages  # p-values only
 
     @property
-    def is_cross_fitted(self) -> bool:
-        """The same images fit and tune, each scored by a fold that left it out."""
-        return self.tune is self.fit
+    def held_out(self) -> list[DecodedImages]:
+        return [self.tune, self.calibrate]
 
     @property
     def is_exact(self) -> bool:
-        return self.calibrate is not self.fit
+        return True
 
     @property
     def counted(self) -> np.ndarray:
-        """The rows of `calibrate` that a promise rests on."""
-        return np.arange(len(self.calibrate))
+        return counted_rows(self.calibrate)
 
 
-class HeldOutSplit(Split):
-    """Three sets that share no image, so that the false-alarm rate is a guarantee."""
+@dataclass(frozen=True)
+class CrossFitSplit:
+    """The same images fit and tune, each scored by a fold that left it out. Without `validation`
+    they calibrate too, and the false-alarm rate is approximate."""
 
-
-class CrossFitSplit(Split):
-    """The same images fit and tune, each scored by a fold that left it out."""
+    fit: DecodedImages
+    validation: DecodedImages | None = None
 
     @classmethod
     def of(cls, fit: DecodedImages, validation: DecodedImages | None = None) -> "CrossFitSplit":
-        return cls(fit, fit, fit if validation is None else validation)
+        return cls(fit, validation)
+
+    @property
+    def calibrate(self) -> DecodedImages:
+        return self.fit if self.validation is None else self.validation
+
+    @property
+    def held_out(self) -> list[DecodedImages]:
+        return [] if self.validation is None else [self.validation]
+
+    @property
+    def is_exact(self) -> bool:
+        return self.validation is not None
+
+    @property
+    def counted(self) -> np.ndarray:
+        return counted_rows(self.calibrate)
+
+
+Split = HeldOutSplit | CrossFitSplit
 
 
 def units(store: DecodedImages, *further: np.ndarray) -> np.ndarray:
     """A number for each image, shared by images that must stay on one side: copies, rows of one
     group, and those that share a value in any `further` array."""
-    count = len(store)
-    ties = [_first_with_same(values) for values in (store.keys, *further)]
-    groups = store.dataset.groups
+    groupings, groups = [store.keys, *further], store.dataset.groups
     if groups is not None:
-        ties.append(np.where(groups == "", np.arange(count), _first_with_same(groups.astype(str))))
-    images, partners = np.tile(np.arange(count), len(ties)), np.concatenate(ties)
-    graph = coo_array((np.ones(len(images)), (images, partners)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
+        numbers = np.unique(groups.astype(str), return_inverse=True)[1]
+        groupings.append(np.where(groups == "", -1 - np.arange(len(store)), numbers))
+    return near_duplicates.merged(*groupings)
+
+
+def counted_rows(store: DecodedImages) -> np.ndarray:
+    """Near copies pass or fail together, so one stands for them all in a promise."""
+    if store.near_duplicates is None:
+        return np.arange(len(store))
+    return _one_of_each(store, store.near_duplicates)
+
+
+def independent_rows(store: DecodedImages) -> np.ndarray:
+    """For a promise with a confidence, the rows of one group count once too."""
+    return _one_of_each(store, units(store))
+
+
+def _one_of_each(store: DecodedImages, group: np.ndarray) -> np.ndarray:
+    """The hash decides, since the first of a group is often its best shot."""
+    order = np.argsort(store.keys, kind="stable")
+    return np.sort(order[np.unique(group[order], return_index=True)[1]])
 
 
 def held_out_count(total: int, least_calibrate: int) -> int:
@@ -71,21 +106,21 @@ def held_out_count(total: int, least_calibrate: int) -> int:
     return max(usual, least_calibrate + LEAST_TUNE)
 
 
-def hold_out(store: DecodedImages, least_calibrate: int, order: str, seed: int) -> Split:
+def hold_out(store: DecodedImages, least_calibrate: int, order: str, seed: int) -> HeldOutSplit:
     """Hold out the same share of each class, but never the last of a class."""
     unit, labels = units(store), store.labels
-    members = _members(unit)
+    members, counts = near_duplicates.members(unit), _counted_in(store, unit)
     left = np.bincount(labels)
     wanted = held_out_count(len(store), least_calibrate)
     held: list[int] = []
-    largest = 0
+    counted = largest = 0
     for index in np.argsort(-_positions(unit, labels, order, seed), kind="stable"):
         # Enough must be left to calibrate, whichever unit goes to tune.
-        if len(held) >= max(wanted, least_calibrate + largest):
+        if len(held) >= wanted and counted >= least_calibrate + largest:
             break
         after = left - np.bincount(labels[members[index]], minlength=len(left))
         if (after[left > 0] > 0).all():
-            left, largest = after, max(largest, len(members[index]))
+            left, counted, largest = after, counted + counts[index], max(largest, counts[index])
             held.extend(members[index])
     fit = store.subset(np.setdiff1d(np.arange(len(store)), held))
     return split_held_out(fit, store.subset(np.sort(held).astype(int)), least_calibrate, seed)
@@ -93,22 +128,24 @@ def hold_out(store: DecodedImages, least_calibrate: int, order: str, seed: int) 
 
 def split_held_out(
     fit: DecodedImages, held: DecodedImages, least_calibrate: int, seed: int
-) -> Split:
+) -> HeldOutSplit:
     """A quarter of the held-out images tune; the rest calibrate."""
     tune: list[int] = []
+    left = distinct = len(counted_rows(held))
     if len(held):
         wanted = max(LEAST_TUNE, len(held) // 4)
         unit = units(held)
-        members = _members(unit)
+        members, counts = near_duplicates.members(unit), _counted_in(held, unit)
         for index in np.argsort(_positions(unit, held.labels, "random", seed + 1), kind="stable"):
-            fits = len(held) - len(tune) - len(members[index]) >= least_calibrate
-            if len(tune) < wanted and fits:
+            if len(tune) < wanted and left - counts[index] >= least_calibrate:
                 tune.extend(members[index])
+                left -= counts[index]
     if len(tune) < 2:
         raise DemurError(
             f"Too few images to hold out: {least_calibrate + LEAST_TUNE} are needed, in at least "
-            f"two groups, and only {len(held)} are free once copies and groups stay together and "
-            "each class keeps one. Add images or groups, or raise the false-alarm rate."
+            f"two groups, and only {distinct} are free once near copies count as one, groups stay "
+            "together and each class keeps one. Add images or groups, or raise the false-alarm "
+            "rate."
         )
     calibrate = np.setdiff1d(np.arange(len(held)), tune)
     return HeldOutSplit(fit, held.subset(np.sort(tune)), held.subset(calibrate))
@@ -120,9 +157,24 @@ def without_overlap(train: DecodedImages, held: DecodedImages) -> DecodedImages:
     if train.dataset.groups is not None and held.dataset.groups is not None:
         held_groups = set(held.dataset.groups) - {""}
         shared |= np.array([group in held_groups for group in train.dataset.groups])
-    if shared.any():
-        warn(f"Left out {shared.sum()} training images that have a copy or their group in val/.")
-    return train.subset(np.flatnonzero(~shared))
+    return without_leaks(train, shared, "a copy or their group")
+
+
+def without_leaks(train: DecodedImages, is_leaked: np.ndarray, what: str) -> DecodedImages:
+    if not is_leaked.any():
+        return train
+    example = train.dataset.path(int(is_leaked.argmax()))
+    if len(emptied := np.setdiff1d(train.labels, train.labels[~is_leaked])):
+        names = listing([train.dataset.classes[label] for label in emptied])
+        example = train.dataset.path(int((train.labels == emptied[0]).argmax()))
+        raise DemurError(
+            f"All the training images of {names} have {what} in val/, such as {example}. "
+            "Put other images in val/, or train on train/ alone."
+        )
+    warn(
+        f"Left out {is_leaked.sum():,} training images that have {what} in val/, such as {example}."
+    )
+    return train.subset(np.flatnonzero(~is_leaked))
 
 
 def folds(store: DecodedImages, order: str, seed: int) -> np.ndarray:
@@ -153,13 +205,8 @@ def sample_of(dataset: Dataset, most: int) -> Dataset:
     return dataset.subset(spread_sample(labels, most))
 
 
-def _first_with_same(values: np.ndarray) -> np.ndarray:
-    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
-    return first[inverse]
-
-
-def _members(unit: np.ndarray) -> list[np.ndarray]:
-    return np.split(np.argsort(unit, kind="stable"), np.cumsum(np.bincount(unit))[:-1])
+def _counted_in(store: DecodedImages, unit: np.ndarray) -> np.ndarray:
+    return np.bincount(unit[counted_rows(store)], minlength=unit.max() + 1)
 
 
 def _positions(

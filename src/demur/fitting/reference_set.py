@@ -13,6 +13,8 @@ from demur.datasets.streaming import ahead, chunks
 from demur.images import pictures
 from demur.images.decode import Preprocess
 from demur.model.reference import Examples, HeldOut, sketch
+from demur.model.seen import short_keys
+from demur.model.sources import place_of
 from demur.runtime.verdicts import Verdicts
 
 MOST_HELD_OUT, MOST_EXAMPLES = 1500, 1000
@@ -29,7 +31,19 @@ def held_out_of(
     return HeldOut(sketch(describe(rows)), scores, guesses, units(images)[rows].astype(np.int64))
 
 
-def examples_of(images: DecodedImages, preprocess: Preprocess, describe: Describe) -> Examples:
+def examples_of(images: DecodedImages, describe: Describe) -> Examples:
+    rows = spread_sample(images.labels, MOST_EXAMPLES)
+    return Examples(
+        sketch(describe(rows)),
+        images.labels[rows].astype(np.int64),
+        short_keys(images.keys[rows]),
+        [place_of(images.dataset, row) for row in rows],
+    )
+
+
+def pictures_of(images: DecodedImages, preprocess: Preprocess) -> list[bytes]:
+    """Of the same images as `examples_of`."""
+
     def picture(row: int) -> bytes:
         try:
             return pictures.encoded(preprocess.upright(images.dataset.source(row), _PICTURE_SIDE))
@@ -39,9 +53,4 @@ def examples_of(images: DecodedImages, preprocess: Preprocess, describe: Describ
 
     rows = spread_sample(images.labels, MOST_EXAMPLES)
     made = ahead(lambda some: list(map(picture, some)), chunks(rows.tolist(), 32))
-    return Examples(
-        sketch(describe(rows)),
-        images.labels[rows].astype(np.int64),
-        [one for some in made for one in some],
-        [images.dataset.path(row) for row in rows],
-    )
+    return [one for some in made for one in some]

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from demur.base.errors import DemurError
-from demur.base.messages import warn
 from demur.calibration import splits
 from demur.calibration.conformal import images_needed
 from demur.calibration.splits import CrossFitSplit, Split
@@ -15,8 +14,9 @@ from demur.datasets.store import DecodedImages, decode_all
 from demur.fitting.detectors import FittedDetector, fit_detectors
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import open_known
-from demur.fitting.near_copies import with_copies_grouped
+from demur.fitting.near_copies import grouped, groups_in
 from demur.model.rule import DecisionRule
+from demur.model.sources import recalled, training_data
 from demur.model.state import ModelState
 from demur.scores.corrections import CORRUPTION
 from demur.scores.registry import make_detector, usable_scores
@@ -41,16 +41,14 @@ def training_images(
     state: ModelState, data: Data, data_root: str | None
 ) -> tuple[DecodedImages, DecodedImages | None]:
     """The images and any val/ images of `data`, or else of the DATA that the model recorded."""
-    options = state.options
-    recorded = data is None
-    data = state.record.get("data") if recorded else data
-    if data is None:
-        raise DemurError("The model was trained on images in memory; give them again as fit.")
+    state = recalled(state)
+    options = replace(state.options, data_root=data_root or state.options.data_root)
     try:
-        dataset, held = open_known(data, replace(options, data_root=data_root or options.data_root))
+        source = training_data(state) if data is None else data
+        dataset, held = open_known(source, options, state.classes)
     except DemurError as error:
-        if recorded:
-            raise DemurError(f"The model's training data has moved; give --fit. {error}") from error
+        if data is None:
+            raise DemurError(f"The training data cannot be found; give --fit. {error}") from error
         raise
     images = decode_all(dataset, state.preprocess).among(state.classes)
     if not len(images):
@@ -69,11 +67,6 @@ def split_as_trained(
     if was_fitted.any() and (~was_fitted).sum() >= needed + 2:
         fit, held = (images.subset(np.flatnonzero(mask)) for mask in (was_fitted, ~was_fitted))
         return splits.split_held_out(fit, held, needed, seed)
-    if was_fitted.any():
-        warn(
-            "Some scores are calibrated on images that the model was fitted on, so their "
-            "`caught` is too high. Their AUROC is sound."
-        )
     return splits.hold_out(images, needed, options.folds, seed)
 
 
@@ -82,7 +75,7 @@ def _grouped_as_trained(
 ) -> DecodedImages:
     if not state.record.get("near_copies"):
         return images
-    return with_copies_grouped(images, extractor.features(images))
+    return grouped(images, groups_in(images, images.labels, extractor.features(images)))
 
 
 def fit_scores(
@@ -95,12 +88,30 @@ def fit_scores(
     images, validation = known
     options = replace(state.options, false_alarm=rate, wear=state.detector.spec.has(CORRUPTION))
     fitted: dict[str, FittedDetector] = {}
-    crossed = [name for name in names if make_detector(name, state.views).can_cross_fit]
-    if crossed and state.networks[0].spec.frozen:
+    if crossed := _cross_fitted(state, names):
         together = _grouped_as_trained(state, extractor, images)
-        split: Split = CrossFitSplit.of(together)
+        split: Split = CrossFitSplit(together)
         fitted |= fit_detectors(extractor, crossed, state.views, split, options)
     if rest := [name for name in names if name not in fitted]:
         split = split_as_trained(state, images, validation, rate)
         fitted |= fit_detectors(extractor, rest, state.views, split, options)
     return {name: fitted[name].rule for name in names}
+
+
+def calibrated_on_seen(
+    state: ModelState,
+    names: Sequence[str],
+    known: tuple[DecodedImages, DecodedImages | None],
+    rate: float,
+) -> list[str]:
+    """The scores whose threshold `fit_scores` can set only on images that the head has seen."""
+    rest = [name for name in names if name not in _cross_fitted(state, names)]
+    if rest and state.was_fitted_on(split_as_trained(state, *known, rate).calibrate.keys).any():
+        return rest
+    return []
+
+
+def _cross_fitted(state: ModelState, names: Sequence[str]) -> list[str]:
+    if not state.networks[0].spec.frozen:
+        return []
+    return [name for name in names if make_detector(name, state.views).can_cross_fit]

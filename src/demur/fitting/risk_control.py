@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.base.errors import DemurError
-from demur.base.messages import warn
 from demur.calibration import abstention
 from demur.calibration.abstention import USUAL_CONFIDENCE, ErrorBound, LabelSets
 from demur.calibration.conformal import images_needed
-from demur.calibration.splits import units
+from demur.calibration.splits import counted_rows, independent_rows
 from demur.datasets.store import DecodedImages
 from demur.model.rule import DecisionRule
 from demur.runtime.verdicts import Verdicts
@@ -48,9 +47,10 @@ class Promises:
     def added_to(
         self, rule: DecisionRule, held_out: Verdicts[np.ndarray], images: DecodedImages
     ) -> DecisionRule:
-        label_sets = None
+        label_sets, rows = None, counted_rows(images)
+        self.check(len(rows), "distinct calibration images")
         if self.coverage is not None:
-            of_true_class = held_out.probabilities[np.arange(len(images)), images.labels]
+            of_true_class = held_out.probabilities[rows, images.labels[rows]]
             least = abstention.least_probability(np.nan_to_num(of_true_class), self.coverage)
             label_sets = LabelSets(self.coverage, least)
         return rule.changed(error_bound=self._bound(held_out, images), label_sets=label_sets)
@@ -58,8 +58,7 @@ class Promises:
     def _bound(self, held_out: Verdicts[np.ndarray], images: DecodedImages) -> ErrorBound | None:
         if self.max_error is None:
             return None
-        # Near copies are right or wrong together, so one stands for them all.
-        rows = np.unique(units(images), return_index=True)[1]
+        rows = independent_rows(images)
         rows = rows[~held_out.unknown[rows]]
         confidences, is_wrong = held_out.confidence[rows], (held_out.guess != images.labels)[rows]
 
@@ -72,10 +71,10 @@ class Promises:
         if not bound.answers_any:
             possible = [one for one in _USUAL_BOUNDS if one > self.max_error and cut(one) <= 1]
             instead = f" These can show --max-error {possible[0]:g}." if possible else ""
-            warn(
+            raise DemurError(
                 f"{len(rows)} distinct images, {is_wrong.sum()} of them named wrongly, cannot show "
-                f"--max-error {self.max_error:g}, so every image will be unsure. It takes "
+                f"--max-error {self.max_error:g}, so the model would answer nothing. It takes "
                 f"{abstention.answers_needed(self.max_error, self.confidence)} with no mistake; "
-                f"add images, or run `demur calibrate` on more.{instead}"
+                f"add images, or ask for less.{instead}"
             )
         return bound

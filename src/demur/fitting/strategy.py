@@ -1,7 +1,7 @@
 """What every way to a model takes and gives."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
 
@@ -12,16 +12,18 @@ from demur.base.messages import warn
 from demur.base.text import listing
 from demur.calibration.class_offsets import is_rare
 from demur.calibration.conformal import images_needed
-from demur.calibration.splits import Split
+from demur.calibration.splits import HeldOutSplit, Split
 from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
-from demur.fitting.reference_set import examples_of, held_out_of
+from demur.fitting.reference_set import examples_of, held_out_of, pictures_of
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model
-from demur.model.state import ModelState, short_keys
+from demur.model.seen import SeenImages
+from demur.model.sources import weights_licence
+from demur.model.state import ModelState
 from demur.runtime.verdicts import Verdicts
 
 
@@ -49,14 +51,15 @@ class FitResult:
 
     @property
     def is_approximate(self) -> bool:
-        return self.split.calibrate is self.split.fit
+        return not self.split.is_exact
 
     @cached_property
     def model(self) -> Model:
         fit, held, options = self.split.fit, self.split.calibrate, self.inputs.options
-        examples = None
+        self.fitted.rule.calibration.check(options.false_alarm, self.inputs.classes)
+        examples = examples_of(fit, partial(self.describe, fit))
         if options.pictures:
-            examples = examples_of(fit, self.inputs.preprocess, partial(self.describe, fit))
+            examples = replace(examples, pictures=pictures_of(fit, self.inputs.preprocess))
         state = ModelState(
             self.extractor.networks,
             self.inputs.classes,
@@ -64,8 +67,10 @@ class FitResult:
             self.fitted.views,
             self.inputs.promises.added_to(self.fitted.rule, self.held_out, held),
             self.is_approximate,
-            short_keys(fit.keys),
+            SeenImages.of(fit, outliers=self.inputs.outliers),
+            SeenImages.of(*self.split.held_out),
             self._record(),
+            is_private=not options.pictures,
             held_out=held_out_of(held, self.held_out, partial(self.describe, held)),
             examples=examples,
             heat=self.heat,
@@ -80,7 +85,9 @@ class FitResult:
     def too_few(self) -> list[str]:
         """The classes with too few calibration images to show that they keep the rate."""
         classes, needed = self.inputs.classes, images_needed(self.inputs.options.false_alarm)
-        counts = np.bincount(self.split.calibrate.labels, minlength=len(classes))
+        counts = np.bincount(
+            self.split.calibrate.labels[self.split.counted], minlength=len(classes)
+        )
         return [name for name, count in zip(classes, counts, strict=True) if count < needed]
 
     def warn_of_rare_classes(self) -> None:
@@ -102,7 +109,7 @@ class FitResult:
         self, images: DecodedImages, rows: np.ndarray | None = None
     ) -> Verdicts[np.ndarray]:
         """Under cross-fitting, by the fold models that judged the held-out images at `rows`, or
-        else at rows spread over them. The final model has seen more, and finds all less strange."""
+        else at rows spread over them. The final model has seen more, and scores all lower."""
         rule, cross_fit = self.fitted.rule, self.fitted.cross_fit
         if cross_fit is None or not self.is_approximate:
             return self.judge(images)
@@ -113,15 +120,16 @@ class FitResult:
 
     def _record(self) -> dict[str, Any]:
         split, figures = self.split, known_figures(self.held_out, self.split.calibrate.labels)
-        tuned = 0 if split.is_cross_fitted else len(split.tune)
+        tuned = len(split.tune) if isinstance(split, HeldOutSplit) else 0
         return {
             **self.description,
+            "weights_licence": weights_licence(self.description),
             "data": self.inputs.origin,
             "images": {
                 "fit": len(split.fit),
                 "tune": tuned,
                 "calibrate": len(split.calibrate),
-                "held_out": 0 if self.is_approximate else tuned + len(split.calibrate),
+                "held_out": sum(map(len, split.held_out)),
                 "skipped": len(self.inputs.skipped),
             },
             "near_copies": self.inputs.near_copies,

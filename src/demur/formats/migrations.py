@@ -1,5 +1,6 @@
 """Upgrading what earlier releases stored, once, so that the readers know one version alone."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from demur.calibration.splits import SEED_OFFSET
 from demur.images import versions
+from demur.model.seen import SeenImages
+from demur.model.sources import weights_licence
 from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.registry import preset
 from demur.scores.spec import ScoreTerm
@@ -19,13 +22,44 @@ _ADDED_IN_VERSION_2: Header = {
     **dict.fromkeys(("error_bound", "label_sets", "heat", "example_paths")),
     "adjustments": [],
 }
+_RENAMED_IN_VERSION_3 = {"allowance": "class_offsets", "heat": "patch_banks.0"}
 
 
 def upgraded_model(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
     """`format_version` stays that of the file."""
     if header["format_version"] < 3:
         tensors, header = _with_score_spec(tensors, {**_ADDED_IN_VERSION_2, **header})
+        tensors, header = _laid_out_as_version_3(tensors, header)
     return tensors, header
+
+
+def _laid_out_as_version_3(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
+    """Earlier files showed their paths, and knew their training images by hash alone."""
+    moved, keys = {}, tensors["fitted_on"]
+    for name in tensors.keys() - {"fitted_on"}:
+        group, _, rest = name.partition(".")
+        moved[f"{_RENAMED_IN_VERSION_3.get(group, group)}.{rest}"] = tensors[name]
+    for group, known in (("fitted_on", keys), ("calibrated_on", keys[:0])):
+        for name, array in SeenImages.by_keys(known.numpy()).as_arrays().items():
+            moved[f"{group}.{name}"] = torch.from_numpy(array)
+    if "examples.labels" in moved:  # a sample's rows are not known, but the whole set's are
+        moved["examples.keys"] = keys if len(moved["examples.labels"]) == len(keys) else keys[:0]
+    banks = []
+    if heat := header["heat"]:
+        term = None if any(name.startswith("heat.") for name in tensors) else 0
+        banks.append({"term": term, "usual": heat["calm"], "high": heat["hot"]})
+    record = {"options": {}, "weights_licence": None, **header["record"]}
+    with suppress(ImportError, KeyError):
+        record["weights_licence"] = weights_licence(record)
+    return moved, {
+        **header,
+        "patch_banks": banks,
+        "region": None,
+        "training_features": None,
+        "private": False,
+        "example_paths": header["example_paths"] or [],
+        "record": record,
+    }
 
 
 def _with_score_spec(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,19 @@ from demur.calibration.class_offsets import Allowance
 from demur.calibration.conformal import Calibration
 from demur.formats.migrations import upgraded_model
 from demur.images.decode import Preprocess
+from demur.model import sources
 from demur.model.heat import HeatMaps
 from demur.model.reference import Examples, HeldOut
 from demur.model.rule import DecisionRule
+from demur.model.seen import FINGERPRINT_SIZE, SeenImages
 from demur.model.state import FORMAT_VERSION, ModelState
 from demur.networks.backbones import timm_backbone
 from demur.networks.network import Classifier, Network, NetworkSpec
 from demur.networks.quantization import packing
 from demur.networks.wrap.copying import own_copy
 from demur.networks.wrap.wrapped import Wrapped
-from demur.scores.detector import Detector, TestViews
+from demur.scores.detector import TestViews
+from demur.scores.ensemble import Ensemble
 from demur.scores.patches import PatchDistance
 from demur.scores.registry import build
 from demur.scores.spec import ScoreSpec
@@ -36,7 +39,16 @@ from demur.scores.spec import ScoreSpec
 MAX_SIDE, MAX_VIEWS, MAX_NETWORKS, MAX_DEPTH = 2048, 64, 8, 256
 
 
+# Version 3 has room for these. A file that uses it would be misread here, so it is refused.
+_RESERVED = ("region", "training_features")
+
+
 def write(state: ModelState, path: PathLike) -> None:
+    examples = state.examples
+    if examples is not None and state.is_private:
+        examples = replace(examples, paths=(), pictures=())
+    heat = [] if state.heat is None else [state.heat]
+    terms = list(state.detector.terms)
     header = {
         "demur_version": VERSION,
         "classes": state.classes,
@@ -51,21 +63,41 @@ def write(state: ModelState, path: PathLike) -> None:
         "confidence": state.calibration.confidence,
         "error_bound": state.rule.error_bound and asdict(state.rule.error_bound),
         "label_sets": state.rule.label_sets and asdict(state.rule.label_sets),
-        "heat": state.heat and {"calm": state.heat.calm, "hot": state.heat.hot},
-        "example_paths": state.examples and state.examples.paths,
-        "record": state.record,
+        "patch_banks": [
+            {
+                "term": terms.index(one.patches) if one.patches in terms else None,
+                "usual": one.usual,
+                "high": one.high,
+            }
+            for one in heat
+        ],
+        **dict.fromkeys(_RESERVED),
+        "private": state.is_private,
+        "example_paths": [] if examples is None else list(examples.paths),
+        "record": state.shown_record,
     }
-    tensors = state.rule.state_dict()
-    if state.heat is not None and state.heat.patches is not state.detector.terms[0]:
-        tensors |= state.heat.patches.state_dict(prefix="heat.")
-    for prefix, kept in (("held_out", state.held_out), ("examples", state.examples)):
+    tensors = state.detector.state_dict(prefix="detector.")
+    tensors |= state.calibration.state_dict(prefix="calibration.")
+    if state.rule.allowance is not None:
+        tensors |= state.rule.allowance.state_dict(prefix="class_offsets.")
+    for index, one in enumerate(heat):
+        if one.patches not in terms:
+            tensors |= one.patches.state_dict(prefix=f"patch_banks.{index}.")
+    for prefix, kept in (
+        ("fitted_on", state.fitted_on),
+        ("calibrated_on", state.calibrated_on),
+        ("held_out", state.held_out),
+        ("examples", examples),
+    ):
         arrays = {} if kept is None else kept.as_arrays()
-        tensors |= {f"{prefix}.{name}": torch.from_numpy(array) for name, array in arrays.items()}
+        for name, array in arrays.items():  # NumPy gives an empty array strides that torch refuses
+            stored = torch.from_numpy(array).clone(memory_format=torch.contiguous_format)
+            tensors[f"{prefix}.{name}"] = stored
     for index, network in enumerate(state.networks):
         weights = network.state_dict(prefix=f"networks.{index}.")
         tensors |= packing.packed(weights) if network.spec.eight_bit else weights
-    tensors["fitted_on"] = torch.from_numpy(state.fitted_on)
     tensor_file.write(path, "model", FORMAT_VERSION, tensors, header)
+    sources.remember(state)
 
 
 def read(
@@ -91,6 +123,8 @@ def _state(
     def arrays_under(prefix: str) -> dict[str, np.ndarray]:
         return {name: tensor.numpy() for name, tensor in under(prefix).items()}
 
+    if len(header["patch_banks"]) > 1 or any(header[name] is not None for name in _RESERVED):
+        raise DemurError("It was made by a newer demur, with parts that this one lacks. Upgrade.")
     preprocess, views = (
         Preprocess.from_dict(header["preprocess"]),
         TestViews.from_dict(header["views"]),
@@ -113,7 +147,7 @@ def _state(
         scores, guesses, len(classes), header["per_class"], header["confidence"]
     )
     temperature, rate = float(header["temperature"]), float(header["false_alarm"])
-    allowance = Allowance(**stored) if (stored := under("allowance.")) else None
+    allowance = Allowance(**stored) if (stored := under("class_offsets.")) else None
     bound = ErrorBound(**header["error_bound"]) if header["error_bound"] else None
     sets = LabelSets(**header["label_sets"]) if header["label_sets"] else None
     held_out, examples = arrays_under("held_out."), arrays_under("examples.")
@@ -124,25 +158,36 @@ def _state(
         views,
         DecisionRule(detector, temperature, calibration, rate, allowance, bound, sets),
         bool(header["approximate"]),
-        tensors["fitted_on"].numpy(),
+        _seen(arrays_under("fitted_on.")),
+        _seen(arrays_under("calibrated_on.")),
         dict(header["record"]),
+        bool(header["private"]),
         header["format_version"],
         HeldOut(**held_out) if held_out else None,
         Examples.from_arrays(examples, header["example_paths"]) if examples else None,
-        _heat(header["heat"], under("heat."), detector.terms[0], views),
+        _heat(header["patch_banks"], under("patch_banks.0."), detector, views),
     )
 
 
+def _seen(arrays: dict[str, np.ndarray]) -> SeenImages:
+    seen = SeenImages(**arrays)
+    if seen.fingerprints.shape != (len(seen.labels), FINGERPRINT_SIZE):
+        raise ValueError("the fingerprints do not match their labels")
+    return seen
+
+
 def _heat(
-    scale: dict[str, float] | None, bank: dict[str, Tensor], detector: Detector, views: TestViews
+    banks: list[dict[str, Any]], tensors: dict[str, Tensor], detector: Ensemble, views: TestViews
 ) -> HeatMaps | None:
-    if scale is None:
+    if not banks:
         return None
-    if isinstance(detector, PatchDistance):
-        return HeatMaps(detector, **scale)
-    patches = PatchDistance(views)
-    patches.restore(bank)
-    return HeatMaps(patches, **scale)
+    (bank,) = banks
+    patches = PatchDistance(views) if bank["term"] is None else detector.terms[bank["term"]]
+    if not isinstance(patches, PatchDistance):
+        raise ValueError("the heat maps' term has no patch bank")
+    if bank["term"] is None:
+        patches.restore(tensors)
+    return HeatMaps(patches, bank["usual"], bank["high"])
 
 
 def _check_claims(

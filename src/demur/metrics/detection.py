@@ -1,6 +1,7 @@
 """How well scores tell unknown images from known ones. Higher scores mean unknown."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 
@@ -9,31 +10,60 @@ def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
     return float(_beaten(unknown, known).mean())
 
 
-def auroc_interval(known: np.ndarray, unknown: np.ndarray) -> tuple[float, float]:
-    """95%, from DeLong's variance."""
-    shares = _beaten(unknown, known), _beaten(known, unknown)
-    variance = sum(share.var(ddof=1) / len(share) for share in shares if len(share) > 1)
-    middle, reach = float(shares[0].mean()), 1.96 * math.sqrt(variance)
-    return max(0.0, middle - reach), min(1.0, middle + reach)
+def effective_count(groups: np.ndarray) -> float:
+    """How many independent images these are worth, if each group's behave as one (Kish 1965)."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / np.square(sizes).sum()) if len(sizes) else 0.0
+
+
+def auroc_interval(
+    known: np.ndarray, unknown: np.ndarray, counts: tuple[float, float] | None = None
+) -> tuple[float, float]:
+    """95%. `counts` are the two sets' effective ones."""
+    shares = 1 - _beaten(known, unknown), _beaten(unknown, known)
+    return _delong(shares, (0, 1), counts, 0.95)
 
 
 def auroc_difference_interval(
-    old: tuple[np.ndarray, np.ndarray], new: tuple[np.ndarray, np.ndarray]
+    old: tuple[np.ndarray, np.ndarray],
+    new: tuple[np.ndarray, np.ndarray],
+    counts: tuple[float, float] | None = None,
+    level: float = 0.95,
 ) -> tuple[float, float]:
-    """95%, DeLong's, for two models' (known, unknown) scores of the same images."""
-    shares = _beaten(new[1], new[0]) - _beaten(old[1], old[0]), _beaten(*new) - _beaten(*old)
-    variance = sum(share.var(ddof=1) / len(share) if len(share) > 1 else 1 for share in shares)
-    middle, reach = float(shares[0].mean()), 1.96 * math.sqrt(variance)
-    return max(-1.0, middle - reach), min(1.0, middle + reach)
+    """For two models' (known, unknown) scores of the same images."""
+    shares = _beaten(*old) - _beaten(*new), _beaten(new[1], new[0]) - _beaten(old[1], old[0])
+    return _delong(shares, (-1, 1), counts, level)
 
 
-def share_difference_interval(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
-    """95%, for two yes-or-no outcomes of the same images (Bonett and Price 2012)."""
-    total = len(old) + 2
-    gained, lost = ((new & ~old).sum() + 1) / total, ((old & ~new).sum() + 1) / total
+def _delong(
+    shares: tuple[np.ndarray, np.ndarray],
+    ends: tuple[float, float],
+    counts: tuple[float, float] | None,
+    level: float,
+) -> tuple[float, float]:
+    """DeLong's interval, from each image's share of the pairs that it wins. Each set gains half an
+    image at either end, or sets that happen not to overlap would give an interval of no width."""
+    middle, variance = float(shares[0].mean()), 0.0
+    for share, count in zip(shares, counts or map(len, shares), strict=True):
+        squares = count * share.var() + np.square(np.array(ends) - middle).mean()
+        variance += squares / count / (count + 1)
+    reach = _deviations(level) * math.sqrt(variance)
+    return max(ends[0], middle - reach), min(ends[1], middle + reach)
+
+
+def share_difference_interval(
+    old: np.ndarray, new: np.ndarray, count: float | None = None, level: float = 0.95
+) -> tuple[float, float]:
+    """For two yes-or-no outcomes of the same images (Bonett and Price 2012)."""
+    count = count or len(old)
+    gained, lost = ((count * one.mean() + 1) / (count + 2) for one in (new & ~old, old & ~new))
     middle = float(gained - lost)
-    reach = 1.96 * math.sqrt((gained + lost - middle**2) / total)
+    reach = _deviations(level) * math.sqrt((gained + lost - middle**2) / (count + 2))
     return max(-1.0, middle - reach), min(1.0, middle + reach)
+
+
+def _deviations(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def _beaten(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -43,7 +73,7 @@ def _beaten(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
     return ranks / (2 * len(others))
 
 
-def share_interval(count: float, total: int) -> tuple[float, float]:
+def share_interval(count: float, total: float) -> tuple[float, float]:
     """95%, Wilson's."""
     z2, share = 1.96**2, count / total
     middle = (share + z2 / (2 * total)) / (1 + z2 / total)

@@ -26,16 +26,22 @@ def known_figures(known: Verdicts[np.ndarray], labels: np.ndarray) -> dict[str, 
     }
 
 
-def promise_figures(known: Verdicts[np.ndarray], labels: np.ndarray) -> dict[str, float]:
-    """How `max_error` and `coverage` held, for a model that has them."""
-    figures = {}
+def promise_figures(
+    known: Verdicts[np.ndarray], labels: np.ndarray, is_fresh: np.ndarray
+) -> dict[str, float | None]:
+    """How the false-alarm rate held, and any `max_error` and `coverage`. Images that set them say
+    nothing of that, so each is None unless some `is_fresh`."""
+
+    def share(outcomes: np.ndarray, among: np.ndarray = is_fresh) -> float | None:
+        return float(outcomes[among].sum() / max(1, among.sum())) if is_fresh.any() else None
+
+    figures = {"false_alarm_rate": share(known.unknown)}
     if known.unsure is not None:
-        wrong = (known.guess != labels)[known.answered]
         figures["answered"] = float(known.answered.mean())
         figures["unsure"] = float(known.unsure.mean())
-        figures["error_rate"] = float(wrong.sum() / max(1, len(wrong)))
+        figures["error_rate"] = share(known.guess != labels, is_fresh & known.answered)
     if known.label_set is not None:
-        figures["coverage"] = float(known.label_set[np.arange(len(labels)), labels].mean())
+        figures["coverage"] = share(known.label_set[np.arange(len(labels)), labels])
         figures["label_set_size"] = float(known.label_set.sum(axis=1).mean())
     return figures
 

@@ -1,4 +1,4 @@
-"""Where an image is strange."""
+"""Where an image is anomalous."""
 
 import numpy as np
 from torch import Tensor, nn
@@ -8,23 +8,23 @@ from demur.scores.patches import PatchDistance
 
 
 class HeatMaps(nn.Module):
-    """Patch distances on one scale for all images: `calm` becomes 0, and `hot` 1."""
+    """Patch distances on one scale for all images: `usual` becomes 0, and `high` 1."""
 
-    def __init__(self, patches: PatchDistance, calm: float, hot: float) -> None:
+    def __init__(self, patches: PatchDistance, usual: float, high: float) -> None:
         super().__init__()
-        self.patches, self.calm, self.hot = patches, calm, hot
+        self.patches, self.usual, self.high = patches, usual, high
 
     @classmethod
     def scaled(cls, patches: PatchDistance, known: Tensor, false_alarm: float) -> "HeatMaps":
         """From held-out known images' distances: only the false-alarm share of those have a
         place above 1."""
         values = known.flatten(1).cpu().numpy()
-        calm = float(np.median(values))
-        hot = float(np.quantile(values.max(axis=1), 1 - false_alarm, method="higher"))
-        return cls(patches, calm, max(hot, calm + 1e-6))
+        usual = float(np.median(values))
+        high = float(np.quantile(values.max(axis=1), 1 - false_alarm, method="higher"))
+        return cls(patches, usual, max(high, usual + 1e-6))
 
     def forward(self, outputs: Outputs) -> Tensor:
         return self.of(self.patches.distances(outputs))
 
     def of(self, distances: Tensor) -> Tensor:
-        return (distances - self.calm) / (self.hot - self.calm)
+        return (distances - self.usual) / (self.high - self.usual)

@@ -1,7 +1,7 @@
 """A trained model: it names an image's class or answers unknown."""
 
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -11,14 +11,15 @@ from demur.base.devices import choose_device, explaining_out_of_memory, use_bf16
 from demur.base.errors import DemurError, unknown_name
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
+from demur.base.keywords import DataKwargs, data_keywords
 from demur.base.messages import warn
 from demur.base.options import PRECISIONS
-from demur.datasets.resolve import Data
+from demur.datasets.resolve import Data, DataOptions
 from demur.features import runner
 from demur.features.cache import caches_for
 from demur.formats import model_file
 from demur.images.decode import Preprocess
-from demur.model.reference import Examples, sketch
+from demur.model.reference import sketch
 from demur.model.rule import Judge
 from demur.model.state import ModelState
 from demur.runtime.exported import ExportedModel, is_exported
@@ -66,15 +67,11 @@ class Model(Predictor):
         return self.parts.preprocess
 
     @property
-    def gives(self) -> tuple[str, ...]:
+    def _gives(self) -> tuple[str, ...]:
         return self.parts.gives
 
     @property
-    def examples(self) -> Examples | None:
-        return self.parts.examples
-
-    @property
-    def batch_size(self) -> int:
+    def _batch_size(self) -> int:
         return runner.batch_size_for(self.parts.networks, self.parts.detector.needs)
 
     def to(self, device: str | torch.device, precision: str | None = None) -> "Model":
@@ -122,12 +119,12 @@ class Model(Predictor):
         caches = caches_for(state.networks, self.bf16) if cache else []
         return Judge(state.networks, rule, self.bf16, caches, state.heat if heat_maps else None)
 
-    def decider(
+    def _decider(
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
         return _on_arrays(self.judge(false_alarm, cache, heat_maps))
 
-    def explainer(
+    def _explainer(
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
         judge, detector = self.judge(false_alarm, cache, heat_maps), self.parts.detector
@@ -143,11 +140,20 @@ class Model(Predictor):
         return explain
 
     def save(self, path: PathLike) -> None:
-        """Write one self-contained file. An earlier file there stays whole until this one is."""
+        """Write one self-contained file. An earlier file there stays whole until this one is.
+
+        Unless the model was trained with `pictures`, the file shows no image and no path.
+        """
         model_file.write(self.parts, path)
 
     @sparing_the_host()
-    def export(self, path: PathLike, check_on: Data = None, int8: bool = False) -> dict[str, Any]:
+    def export(
+        self,
+        path: PathLike,
+        check_on: Data = None,
+        int8: bool = False,
+        **options: Unpack[DataKwargs],
+    ) -> dict[str, Any]:
         """Write one ONNX file, checked against PyTorch. Returns what the check found.
 
         `int8` quantises the backbone. That is checked on real images: those of `check_on`, or
@@ -155,13 +161,13 @@ class Model(Predictor):
         """
         from demur.formats.onnx_export import export
 
-        return export(self.parts, path, check_on, int8)
+        return export(self.parts, path, check_on, int8, DataOptions(**data_keywords(options)))
 
     def info(self) -> dict[str, Any]:
         return self.parts.info()
 
     @property
-    def most_false_alarms(self) -> float:
+    def _most_false_alarms(self) -> float:
         return self.parts.calibration.most_false_alarms(self.false_alarm)
 
 
@@ -186,7 +192,7 @@ def load(
     return Model(model_file.read(path, network)).to(device, precision)
 
 
-def as_model(model: Model | PathLike) -> Model:
+def as_model(model: Model | ExportedModel | PathLike) -> Model:
     if isinstance(model, Model):
         return model
     return load(model.path if isinstance(model, ExportedModel) else model)

@@ -37,27 +37,25 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Training images to show."""
+    """Training images to show. Only a model that is not private holds their pictures."""
 
     features: np.ndarray  # (N, features), sketched
     labels: np.ndarray
-    pictures: Sequence[bytes]
-    paths: Sequence[str]
+    keys: np.ndarray  # short hashes of their pixels, if known
+    paths: Sequence[str] = ()
+    pictures: Sequence[bytes] = ()
 
     def as_arrays(self) -> dict[str, np.ndarray]:
         return {
             "features": self.features,
             "labels": self.labels,
-            "pictures": np.frombuffer(bytearray().join(self.pictures), np.uint8),
-            "ends": np.cumsum([len(picture) for picture in self.pictures]),
+            "keys": self.keys,
+            "pictures": np.frombuffer(b"".join(self.pictures), np.uint8).copy(),
+            "ends": np.cumsum([len(picture) for picture in self.pictures], dtype=np.int64),
         }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], paths: Sequence[str]) -> "Examples":
-        pictures = [part.tobytes() for part in np.split(arrays["pictures"], arrays["ends"][:-1])]
-        return cls(arrays["features"], arrays["labels"], pictures, list(map(str, paths)))
-
-    def nearest(self, features: np.ndarray, count: int) -> np.ndarray:
-        """Rows of these examples, (N, count), for N sketched features."""
-        likeness = features.astype(np.float32) @ self.features.astype(np.float32).T
-        return np.argsort(-likeness, axis=1, kind="stable")[:, :count]
+        pictures = [one.tobytes() for one in np.split(arrays["pictures"], arrays["ends"])[:-1]]
+        columns = arrays["features"], arrays["labels"], arrays["keys"]
+        return cls(*columns, list(map(str, paths)), pictures)

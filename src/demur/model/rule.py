@@ -98,7 +98,7 @@ class DecisionRule(nn.Module):
         pieces = zip(*(column.split(_RANKED_AT_ONCE) for column in evidence), strict=True)
         names = self(*(column[:0] for column in evidence)).columns()
         columns = joined(([*self(*piece).columns().values()] for piece in pieces), len(evidence[0]))
-        return Verdicts.of(dict(zip(names, columns, strict=True))).numpy()
+        return Verdicts(**dict(zip(names, columns, strict=True))).numpy()
 
 
 class Judge(nn.Module):

@@ -13,6 +13,8 @@ from demur.images.decode import Preprocess
 from demur.model.heat import HeatMaps
 from demur.model.reference import Examples, HeldOut
 from demur.model.rule import DecisionRule
+from demur.model.seen import SeenImages, short_keys
+from demur.model.sources import WITHHELD, public_record
 from demur.networks.network import Classifier
 from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.detector import TestViews
@@ -31,17 +33,24 @@ class ModelState:
     views: TestViews
     rule: DecisionRule
     approximate: bool  # cross-fitted, so the rate is not a strict guarantee
-    fitted_on: np.ndarray  # short hashes of the training images, to notice them if they return
+    fitted_on: SeenImages
+    calibrated_on: SeenImages  # held out, to set the threshold and the temperature
     record: dict[str, Any]  # how it was made, and what it measured
+    is_private: bool = True  # its file and its `info` show no picture and no path
     format_version: int = FORMAT_VERSION  # of the file that it came from
-    held_out: HeldOut | None = None  # version 1 has none of these three
+    held_out: HeldOut | None = None
     examples: Examples | None = None
     heat: HeatMaps | None = None
 
     @property
     def options(self) -> TrainOptions:
         """Those that it was trained with."""
-        return TrainOptions.gather(self.record.get("options", {}))
+        stored = self.record["options"]
+        return TrainOptions.gather({name: one for name, one in stored.items() if one != WITHHELD})
+
+    @property
+    def shown_record(self) -> dict[str, Any]:
+        return public_record(self) if self.is_private else self.record
 
     @property
     def is_one_class(self) -> bool:
@@ -67,11 +76,16 @@ class ModelState:
         return dict(zip(self.classes, found, strict=True)) if per_class else found[0]
 
     def info(self) -> dict[str, Any]:
-        rule = self.rule
+        rule, record = self.rule, dict(self.shown_record)
+        architectures = [network.spec.backbone or "custom" for network in self.networks]
+        if WITHHELD in record.get("backbones", ()):
+            record["backbones"] = architectures
+        if record.get("backbone") == WITHHELD:
+            record["backbone"] = architectures[0]
         return {
             "format_version": self.format_version,
             "classes": list(self.classes),
-            "backbone": self.networks[0].spec.backbone or "custom",
+            "backbone": architectures[0],
             "networks": [network.spec.as_dict() for network in self.networks],
             "preprocess": self.preprocess.as_dict(),
             "score": self.score,
@@ -91,7 +105,8 @@ class ModelState:
             "label_sets": rule.label_sets and asdict(rule.label_sets),
             "heat_maps": self.heat is not None,
             "pictures": 0 if self.examples is None else len(self.examples.pictures),
-            **self.record,
+            "private": self.is_private,
+            **record,
         }
 
     @property
@@ -105,7 +120,7 @@ class ModelState:
         return tuple(name for name, part in has.items() if part is not None)
 
     def was_fitted_on(self, keys: np.ndarray) -> np.ndarray:
-        return np.isin(short_keys(keys), self.fitted_on)
+        return np.isin(short_keys(keys), self.fitted_on.keys)
 
     @property
     def detector(self) -> Ensemble:
@@ -122,7 +137,3 @@ class ModelState:
     @property
     def false_alarm(self) -> float:
         return self.rule.false_alarm
-
-
-def short_keys(keys: Sequence[str] | np.ndarray) -> np.ndarray:
-    return np.array([int(key[:15], 16) for key in keys], dtype=np.int64)

@@ -1,6 +1,7 @@
 """Images as a page shows them."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,10 @@ from demur.images.decode import Preprocess, Source
 from demur.runtime import heat
 
 if TYPE_CHECKING:  # pages are made without torch too
-    from demur.model.reference import Examples
+    from demur.model.state import ModelState
+
+_MOST_SOUGHT = 20  # nearest examples, of which some may have gone
+_SIDE = 192  # of an example, which a page repeats many times
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +32,10 @@ class Picture:
         caption: str,
         path: str,
         heat_map: np.ndarray | None = None,
+        side: int = pictures.PAGE_SIDE,
     ) -> "Picture":
         try:
-            image = preprocess.upright(source, pictures.PAGE_SIDE)
+            image = preprocess.upright(source, side)
         except UnreadableImageError:
             return cls(None, caption, path)
         if heat_map is not None:
@@ -46,8 +51,34 @@ class Gallery:
     total: int | None = None  # of which the cases are the first
 
 
-def example_pictures(examples: "Examples", rows: np.ndarray, classes: list[str]) -> list[Picture]:
-    return [
-        Picture(examples.pictures[row], classes[examples.labels[row]], examples.paths[row])
-        for row in rows
-    ]
+class NearestExamples:
+    """Training images to show: from the model's own pictures, or else from their files."""
+
+    def __init__(self, state: "ModelState") -> None:
+        from demur.model.sources import ExampleFiles
+
+        self.files, self.found = ExampleFiles(state), dict[int, Picture | None]()
+
+    def beside(self, features: np.ndarray, count: int, label: int | None = None) -> list[Picture]:
+        """The nearest to one image's sketched features, in any class or in one."""
+        from demur.features.neighbours import nearest
+
+        if (examples := self.files.state.examples) is None:
+            return []
+        rows = np.arange(len(examples.labels))
+        if label is not None and not len(rows := rows[examples.labels == label]):
+            return []
+        order = rows[nearest(features[None], examples.features[rows], _MOST_SOUGHT).rows[0]]
+        return list(islice(filter(None, map(self._picture, order.tolist())), count))
+
+    def _picture(self, row: int) -> Picture | None:
+        state = self.files.state
+        if row not in self.found and (examples := state.examples) is not None:
+            caption = state.classes[examples.labels[row]]
+            self.found[row] = None
+            if examples.pictures:
+                self.found[row] = Picture(examples.pictures[row], caption, examples.paths[row])
+            elif (source := self.files.source(row)) is not None:
+                path = examples.paths[row]
+                self.found[row] = Picture.of(source, state.preprocess, caption, path, side=_SIDE)
+        return self.found[row]

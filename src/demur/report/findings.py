@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from demur.calibration.conformal import Calibration
+from demur.metrics import detection
 from demur.report.cards import Gallery
 from demur.runtime.verdicts import Verdicts
 
@@ -18,11 +19,24 @@ class Group:
     labels: np.ndarray  # -1 where an image is of no known class
     features: np.ndarray  # of a sample, for the map
     feature_labels: np.ndarray
+    groups: np.ndarray  # shared by near copies, and by rows of one group
     own_scores: tuple[np.ndarray, np.ndarray] | None = None  # known and unknown, by its own model
 
     @property
     def correct(self) -> np.ndarray:
         return self.verdicts.guess == self.labels
+
+    @property
+    def count(self) -> float:
+        return detection.effective_count(self.groups)
+
+    def interval(
+        self, outcomes: np.ndarray, among: np.ndarray | None = None
+    ) -> tuple[float, float]:
+        """Of the share of these images with that outcome. Near copies count once."""
+        rows = slice(None) if among is None else among
+        count = detection.effective_count(self.groups[rows])
+        return detection.share_interval(outcomes[rows].mean() * count, count) if count else (0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +51,8 @@ class Findings:
     left_out: bool = False  # the unknown sets are known classes, each left out in turn
     audit: Mapping[str, Any] | None = None
     pixel_auroc: float | None = None
+    is_fresh: np.ndarray | None = None  # the known images that did not set the threshold
+    trained_on: int = 0  # images that were left out
 
     @property
     def thresholds(self) -> list[float]:

@@ -13,12 +13,13 @@ from demur.analysis.audit.suspects import MOST_LISTED, Suspects
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.messages import warn
-from demur.calibration.splits import spread_sample
+from demur.calibration.splits import spread_sample, units
 from demur.datasets.store import DecodedImages
 from demur.datasets.unlabelled import long_name
 from demur.fitting import refit
 from demur.fitting.features import Extractor, Judgements
 from demur.fitting.inputs import TrainingInputs
+from demur.fitting.near_copies import groups_in
 from demur.fitting.strategy import FitResult, Strategy
 from demur.images.decode import Preprocess
 from demur.model.model import Model
@@ -68,11 +69,15 @@ def report_evaluation(
     rule: DecisionRule,
     fit: tuple[Any, str | None],
     pixel_auroc: float | None,
+    is_fresh: np.ndarray,
+    trained_on: int,
 ) -> None:
     training = None if model.parts.is_one_class else _training_images(model, *fit)
     named = dict(zip(_set_names(unknown), unknown.values(), strict=True))
     findings = _Gatherer(model, extractor, training).findings("Evaluation", known, named, rule)
-    _write(path, replace(findings, pixel_auroc=pixel_auroc))
+    _write(
+        path, replace(findings, pixel_auroc=pixel_auroc, is_fresh=is_fresh, trained_on=trained_on)
+    )
 
 
 def _training_images(model: Model, data: Any, data_root: str | None) -> DecodedImages | None:
@@ -157,9 +162,7 @@ class _Gatherer:
             ),
         ]
         if known[1].heat_map is not None:
-            about = (
-                "The strangest of each set. Yellow and red mark places unlike any known image's."
-            )
+            about = "The highest scores. Yellow and red mark places unlike any known image's."
             galleries.insert(0, self._gallery("Caught", about, list(unknown.items()), flagged=True))
         return galleries
 
@@ -184,11 +187,13 @@ class _Gatherer:
 
     def _group(self, name: str, judgements: Judgements, labels: np.ndarray, most: int) -> Group:
         store, verdicts = judgements
+        copies = store.near_duplicates
+        groups = units(store, groups_in(store, labels - labels.min()) if copies is None else copies)
         if self.model.parts.is_one_class:  # its report has no map
-            return Group(name, verdicts, labels, np.zeros((0, 0)), labels[:0])
+            return Group(name, verdicts, labels, np.zeros((0, 0)), labels[:0], groups)
         rows = spread_sample(labels - labels.min(), most)
         features = self.features(store.subset(rows)).numpy()
-        return Group(name, verdicts, labels, features, labels[rows])
+        return Group(name, verdicts, labels, features, labels[rows], groups)
 
     def _case(
         self, store: DecodedImages, verdicts: Verdicts[np.ndarray], row: int, source: str | None
@@ -201,7 +206,7 @@ class _Gatherer:
         pictures = [_picture(store, preprocess, row, caption)]
         if verdicts.heat_map is not None:
             image, patches = store.dataset.source(row), verdicts.heat_map[row]
-            pictures.append(Picture.of(image, preprocess, "Where it is strange", path, patches))
+            pictures.append(Picture.of(image, preprocess, "Where it is unusual", path, patches))
         if self.training is not None and self.bank is not None:
             similarity = (self.bank @ self.features(store.subset(np.array([row])))[0]).numpy()
             allowed = self.training.keys != store.keys[row]

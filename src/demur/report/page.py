@@ -16,6 +16,7 @@ MOST_CLASSES_SHOWN = 20
 
 def write_page(path: PathLike, findings: Findings) -> None:
     known, correct = findings.known.verdicts, findings.known.correct
+    is_fresh = np.ones(len(correct), bool) if findings.is_fresh is None else findings.is_fresh
     rendering.write(
         path,
         "report.html",
@@ -25,37 +26,42 @@ def write_page(path: PathLike, findings: Findings) -> None:
         model=findings.model,
         known={
             **known_figures(known, findings.known.labels),
-            **promise_figures(known, findings.known.labels),
+            **promise_figures(known, findings.known.labels, is_fresh),
             "images": len(correct),
-            "accuracy_interval": detection.share_interval(correct.sum(), len(correct)),
-            "alarm_interval": detection.share_interval(known.unknown.sum(), len(correct)),
+            "accuracy_interval": findings.known.interval(correct),
+            "alarm_interval": findings.known.interval(known.unknown, is_fresh),
+            "set_threshold": int((~is_fresh).sum()),
         },
         sets=(sets := [_set_figures(findings, group) for group in findings.unknown]),
         overall=_overall(sets, findings.left_out) if sets else None,
         slider=slider(findings),
         charts=_charts(findings),
-        classes=_class_rows(findings),
+        classes=_class_rows(findings, is_fresh),
     )
 
 
 def _set_figures(findings: Findings, group: Group) -> dict[str, Any]:
     verdicts, scores = group.verdicts, findings.scores(group)
+    known_count = findings.known.count * len(scores[0]) / len(findings.known.labels)
     return {
         "name": group.name,
         "images": len(verdicts.score),
         "caught": float(verdicts.unknown.mean()),
-        "caught_interval": detection.share_interval(verdicts.unknown.sum(), len(verdicts.score)),
+        "caught_interval": group.interval(verdicts.unknown),
+        "distinct": group.count,
         "auroc": detection.auroc(*scores),
-        "auroc_interval": detection.auroc_interval(*scores),
+        "auroc_interval": detection.auroc_interval(*scores, (known_count, group.count)),
         "mistaken_for": mistaken_for(verdicts, findings.model["classes"]) or "",
     }
 
 
 def _overall(sets: list[dict[str, Any]], left_out: bool) -> dict[str, Any]:
     """Classes left out count equally, as the next new kind could resemble any; sets, by size."""
-    caught, counts = (np.array([one[key] for one in sets]) for key in ("caught", "images"))
-    share = float(caught.mean() if left_out else np.average(caught, weights=counts))
-    total = round(len(sets) ** 2 / (1 / counts).sum()) if left_out else int(counts.sum())
+    caught, counts, distinct = (
+        np.array([one[key] for one in sets]) for key in ("caught", "images", "distinct")
+    )
+    weights = np.ones(len(sets)) / len(sets) if left_out else counts / counts.sum()
+    share, total = float(weights @ caught), float(1 / (np.square(weights) / distinct).sum())
     interval = detection.share_interval(share * total, total)
     return {"caught": share, "interval": interval, "least": caught.min(), "most": caught.max()}
 
@@ -78,7 +84,7 @@ def _charts(findings: Findings) -> dict[str, charts.Chart]:
     return found
 
 
-def _class_rows(findings: Findings) -> list[dict[str, Any]]:
+def _class_rows(findings: Findings, is_fresh: np.ndarray) -> list[dict[str, Any]]:
     """With many classes, those with the most mistakes and false alarms."""
     known, names = findings.known, findings.model["classes"]
     trouble = np.bincount(known.labels, ~known.correct | known.verdicts.unknown, len(names))
@@ -86,13 +92,15 @@ def _class_rows(findings: Findings) -> list[dict[str, Any]]:
     rows = []
     for label in shown:
         own = known.verdicts.rows(np.flatnonzero(known.labels == label))
+        is_tested = is_fresh & (known.labels == label)
         rows.append(
             {
                 "name": names[label],
                 "images": len(own.score),
                 "guesses": np.bincount(own.guess, minlength=len(names))[shown].tolist(),
-                "alarms": int(own.unknown.sum()),
-                "interval": detection.share_interval(own.unknown.sum(), max(1, len(own.score))),
+                "tested": int(is_tested.sum()),
+                "alarms": int(known.verdicts.unknown[is_tested].sum()),
+                "interval": known.interval(known.verdicts.unknown, is_tested),
             }
         )
     return rows

@@ -7,8 +7,8 @@ import numpy as np
 
 from demur.base.files import PathLike
 from demur.report import rendering
-from demur.report.cards import Picture, example_pictures
-from demur.runtime.predictor import Answer, Predictor
+from demur.report.cards import NearestExamples, Picture
+from demur.runtime.predictor import PredictedImage, Predictor
 from demur.runtime.verdicts import Prediction
 
 MOST_SHOWN = 200
@@ -28,11 +28,13 @@ class PredictionReport:
 
     def __init__(self, path: PathLike, model: Predictor, false_alarm: float) -> None:
         self.path, self.model, self.false_alarm = path, model, false_alarm
-        self.kept: list[tuple[tuple[float, ...], Answer]] = []
+        self.kept: list[tuple[tuple[float, ...], PredictedImage]] = []
         self.unreadable: list[Prediction] = []
         self.total = self.total_unreadable = 0
+        state = getattr(model, "parts", None)  # an export has no examples
+        self.examples = None if state is None else NearestExamples(state)
 
-    def add(self, answer: Answer) -> None:
+    def add(self, answer: PredictedImage) -> None:
         row = answer.row
         if row.score is None:
             self.total_unreadable += 1
@@ -53,22 +55,21 @@ class PredictionReport:
             headline=headline,
             report=self,
             cases=cases,
-            has_examples=self.model.examples is not None,
-            has_heat="heat_map" in self.model.gives,
+            has_examples=self.examples is not None and any(self.examples.found.values()),
+            has_heat="heat_map" in self.model._gives,
         )
 
-    def _case(self, answer: Answer) -> _Case:
+    def _case(self, answer: PredictedImage) -> _Case:
         (row, source, columns), model = answer, self.model
         assert source is not None
         pictures = [Picture.of(source, model.preprocess, "This image", row.path)]
         if answer.heat_map is not None:
-            caption = "Where it is strange"
+            caption = "Where it is unusual"
             pictures.append(
                 Picture.of(source, model.preprocess, caption, row.path, answer.heat_map)
             )
-        if model.examples is not None:
-            nearest = model.examples.nearest(columns["features"][None], _NEIGHBOURS)[0]
-            pictures += example_pictures(model.examples, nearest, model.classes)
+        if self.examples is not None:
+            pictures += self.examples.beside(columns["features"], _NEIGHBOURS)
         chances = np.nan_to_num(columns["probabilities"])
         top = [(model.classes[k], chances[k]) for k in np.argsort(-chances, kind="stable")[:_TOP]]
         return _Case(row, pictures, top if len(top) > 1 else [], columns.get("reason"))

@@ -11,7 +11,7 @@ from demur.base.files import PathLike
 from demur.images.decode import Source
 from demur.model.model import Model
 from demur.report import rendering
-from demur.report.cards import Gallery, Picture, example_pictures
+from demur.report.cards import Gallery, NearestExamples, Picture
 from demur.runtime.verdicts import Prediction
 
 MOST_GROUPS, MOST_IN_GROUP, MOST_LONE = 20, 18, 48
@@ -37,10 +37,11 @@ def write_review(
     def picture(row: int, caption: str = "") -> Picture:
         return Picture.of(source(row), model.preprocess, caption, rows[row].path)
 
-    groups = []
+    groups, examples = [], NearestExamples(model.parts)
     for described, members in zip(figures["groups"][:MOST_GROUPS], found.groups, strict=False):
         shown = _distinct_first(members, found.burst_of)[:MOST_IN_GROUP]
-        known = _nearest_known(model, described["nearest_class"], features[shown])
+        label = model.classes.index(described["nearest_class"])
+        known = examples.beside(features[shown].mean(axis=0), _KNOWN_SHOWN, label)
         groups.append(_Group(described, list(map(picture, shown)), known))
     strangest = sorted(found.lone, key=lambda row: -(rows[row].score or 0))[:MOST_LONE]
     lone = Gallery(
@@ -60,11 +61,3 @@ def _distinct_first(rows: np.ndarray, burst_of: np.ndarray) -> np.ndarray:
     is_repeat = np.ones(len(rows), bool)
     is_repeat[np.unique(burst_of[rows], return_index=True)[1]] = False
     return rows[np.argsort(is_repeat, kind="stable")]
-
-
-def _nearest_known(model: Model, name: str, features: np.ndarray) -> list[Picture]:
-    if (examples := model.examples) is None:
-        return []
-    order = examples.nearest(features.mean(axis=0, keepdims=True), len(examples.labels))[0]
-    own = order[examples.labels[order] == model.classes.index(name)]
-    return example_pictures(examples, own[:_KNOWN_SHOWN], model.classes)

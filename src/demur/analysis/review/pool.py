@@ -5,14 +5,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from demur.features.neighbours import nearest, nearest_within
+from demur.features.near_duplicates import RELATED, groups_within
+from demur.features.neighbours import nearest
 from demur.model.reference import HeldOut
 
-_BURST_OF_SPREAD, _BURST_OF_NEAREST = 0.4, 0.6
-_BURST_NEIGHBOURS = 16
+_OF_NEAREST = 0.6
 _FOREIGN_SHARE = 1 / 3
 _SHAKE = 0.03  # a cosine distance that a small shift or change of light stays within
 _STRANGENESS = (-3.0, 5.0)  # so that one wild image does not taint all its neighbours
@@ -29,7 +27,7 @@ class Images(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Each burst is one point. The pile's points come first, then the known ones."""
+    """Each group of near copies is one point. The pile's points come first, then the known ones."""
 
     points: np.ndarray  # of length 1
     strangeness: np.ndarray  # the score, in deviations of the known images' scores
@@ -38,14 +36,14 @@ class Pool:
 
     @classmethod
     def of(cls, pile: Images, known: HeldOut, widening: float = 1) -> "Pool":
-        reach = _burst_reach(known)
+        reach = _near_duplicate_reach(known)
         # A foreign kind can be far tighter than any known class, and must not pass for one object.
         foreign_reach = min(reach, max(_FOREIGN_SHARE * reach, _SHAKE))
         reach *= widening
         is_foreign = pile.scores > known.scores.max()
-        point_of = bursts(pile.features, np.where(is_foreign, foreign_reach, reach))
+        point_of = groups_within(pile.features, np.where(is_foreign, foreign_reach, reach))
         own = np.unique(point_of, return_index=True)[1]
-        others = np.unique(bursts(known.features, reach), return_index=True)[1]
+        others = np.unique(groups_within(known.features, reach), return_index=True)[1]
         scores = np.concatenate([pile.scores[own], known.scores[others]]).astype(np.float64)
         low, middle, high = np.quantile(scores[len(own) :], [0.16, 0.5, 0.84])
         spread = max((high - low) / 2, high - middle, 1e-12)
@@ -77,37 +75,13 @@ class Pool:
         return _usual_distance(self.points[self.size :], self.guesses[self.size :])
 
 
-def bursts(features: np.ndarray, reach: float | np.ndarray) -> np.ndarray:
-    """A number for each image, shared by shots of one object, in the order of their first."""
-    near = nearest_within(features, _BURST_NEIGHBOURS)
-    reach = np.broadcast_to(reach, len(features))
-    first, rank = np.nonzero(near.distances <= reach[:, None])
-    edges = np.ones(len(first)), (first, near.rows[first, rank])
-    chain = connected_components(coo_array(edges, shape=(len(features),) * 2), directed=False)[1]
-    leader = np.arange(len(features))
-    # In a dense pile, close pairs chain right across a class. A burst stays near its first shot.
-    for rows in np.split(np.argsort(chain, kind="stable"), np.cumsum(np.bincount(chain))[:-1]):
-        for start in range(0, len(rows) - 1, _MOST_SAMPLED):
-            _lead(features, rows[start : start + _MOST_SAMPLED], reach, leader)
-    return np.unique(leader, return_inverse=True)[1]
-
-
-def _lead(features: np.ndarray, rows: np.ndarray, reach: np.ndarray, leader: np.ndarray) -> None:
-    own = features[rows].astype(np.float32)
-    is_near, is_free = 1 - own @ own.T <= 2 * reach[rows, None], np.ones(len(rows), bool)
-    for place in range(len(rows)):
-        if is_free[place]:
-            leader[rows[is_near[place] & is_free]] = rows[place]
-            is_free &= ~is_near[place]
-
-
-def _burst_reach(known: HeldOut) -> float:
+def _near_duplicate_reach(known: HeldOut) -> float:
     """Nearer than distinct known images come to each other."""
     rows = np.unique(known.units, return_index=True)[1]
     distinct = known.features[rows]
     to_nearest = np.median(nearest(distinct, distinct, 1, are_same=True).distances)
     spread = _usual_distance(distinct, known.guesses[rows])
-    return float(min(_BURST_OF_SPREAD * spread, _BURST_OF_NEAREST * to_nearest))
+    return float(min(RELATED * spread, _OF_NEAREST * to_nearest))
 
 
 def _usual_distance(points: np.ndarray, classes: np.ndarray) -> float:

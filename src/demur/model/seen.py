@@ -1,0 +1,149 @@
+"""Recognising images that a model has seen, without keeping anything that shows them."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.functional import interpolate
+
+from demur.datasets.store import DecodedImages
+from demur.features.near_duplicates import COPIED, NEIGHBOURS, groups_within, reach_of_chance
+from demur.features.neighbours import nearest, squared
+
+# These three define the stored fingerprints, so they belong to the file format.
+FINGERPRINT_SIZE, _SIDE = 48, 12
+_COLOUR_WEIGHT = 0.3  # JPEG keeps colour less well than brightness
+
+# Distances are mean squared differences of grey levels. The shares were set by saving and resizing
+# images of ten sets again, beside honest images of the same sets (docs/scores.md).
+_FARTHEST_COPY = 12.0**2
+_OF_FOURTH_NEAREST = 0.1  # the fourth, since a few versions of the image may have been seen
+_OF_CLOSEST_PAIRS, _CLOSEST_PAIRS = 0.4, 0.02
+_SAME_PICTURE = 3.0**2  # what JPEG at quality 60 does to a small image
+_MOST_SAMPLED = 1000
+OUTLIER = -1  # the label of an image of no known class
+
+
+def short_keys(keys: Sequence[str] | np.ndarray) -> np.ndarray:
+    return np.array([int(key[:15], 16) for key in keys], dtype=np.int64)
+
+
+class Traces(NamedTuple):
+    """What images are recognised by."""
+
+    keys: np.ndarray  # 60 bits of the pixels' hash
+    fingerprints: np.ndarray  # (N, 3, size): as it is, and mirrored each way
+
+    @classmethod
+    def of(cls, images: DecodedImages) -> "Traces":
+        none = np.zeros((0, 3, FINGERPRINT_SIZE), np.float32)
+        found = [none, *map(_fingerprints, images.batches(32))]
+        return cls(short_keys(images.keys), np.concatenate(found))
+
+    @classmethod
+    def of_batch(cls, keys: Sequence[str], pixels: np.ndarray) -> "Traces":
+        return cls(short_keys(keys), _fingerprints(pixels))
+
+    @classmethod
+    def joined(cls, several: Sequence["Traces"]) -> "Traces":
+        return cls(*map(np.concatenate, zip(*several, strict=True)))
+
+    def rows(self, rows: np.ndarray) -> "Traces":
+        return Traces(self.keys[rows], self.fingerprints[rows])
+
+    def are_one_picture(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        plain = self.fingerprints[:, 0]
+        return np.square(plain[first] - plain[second]).sum(axis=1) <= _SAME_PICTURE
+
+
+@dataclass(frozen=True, eq=False)
+class SeenImages:
+    """An image is one of these if it has the same pixels, or is a copy under the same label. The
+    label keeps apart classes that mirror each other, and a part from itself with a small fault."""
+
+    keys: np.ndarray
+    fingerprints: np.ndarray  # (M, size), in half precision; there may be fewer than keys
+    labels: np.ndarray  # of the fingerprints
+
+    @classmethod
+    def of(cls, *known: DecodedImages, outliers: DecodedImages | None = None) -> "SeenImages":
+        sets = [(images, images.labels) for images in known]
+        sets += [(outliers, np.full(len(outliers), OUTLIER))] if outliers else []
+        if not sets:
+            return cls.by_keys()
+        traces = Traces.joined([Traces.of(images) for images, _ in sets])
+        return cls.from_traces(traces, np.concatenate([labels for _, labels in sets]))
+
+    @classmethod
+    def from_traces(cls, traces: Traces, labels: np.ndarray) -> "SeenImages":
+        keys, rows = np.unique(traces.keys, return_index=True)
+        plain = traces.fingerprints[rows, 0]
+        return cls(keys, plain.astype(np.float16), labels[rows].astype(np.int32))
+
+    @classmethod
+    def by_keys(cls, keys: Sequence[int] | np.ndarray = ()) -> "SeenImages":
+        fingerprints = np.zeros((0, FINGERPRINT_SIZE), np.float16)
+        return cls(np.asarray(keys, np.int64), fingerprints, np.zeros(0, np.int32))
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        return {"keys": self.keys, "fingerprints": self.fingerprints, "labels": self.labels}
+
+    def recognises(self, traces: Traces, labels: np.ndarray | None) -> np.ndarray:
+        """A mask of the images. Without labels, a copy of any seen image counts."""
+        is_seen = np.isin(traces.keys, self.keys)
+        own = self.labels
+        if labels is None:
+            labels, own = np.zeros(len(is_seen), int), np.zeros_like(own)
+        for label in np.intersect1d(labels, own):
+            rows = np.flatnonzero(labels == label)
+            is_seen[rows] |= self._are_copies(traces.fingerprints[rows], own == label)
+        return is_seen
+
+    def copies_among(self, traces: Traces) -> np.ndarray:
+        """A number for each new image, shared by copies of one picture, however many they are.
+        The seen images tell how close distinct ones come."""
+        reach = min(_SAME_PICTURE, COPIED * float(np.median(self._spacing)))
+        return groups_within(traces.fingerprints[:, 0], reach, squared)
+
+    def _are_copies(self, versions: np.ndarray, among: np.ndarray) -> np.ndarray:
+        queries = versions.reshape(-1, FINGERPRINT_SIZE)
+        distances = nearest(queries, self.fingerprints[among], NEIGHBOURS, metric=squared).distances
+        # Far closer than seen images come to each other; or, where those hold copies themselves,
+        # far closer than the other neighbours.
+        reach = _OF_CLOSEST_PAIRS * np.quantile(self._spacing, _CLOSEST_PAIRS)
+        if distances.shape[1] > 1:
+            ordinary = distances[:, :4].max(axis=1)
+            standing_out = np.minimum(_OF_FOURTH_NEAREST * ordinary, reach_of_chance(distances))
+            reach = np.maximum(reach, standing_out)
+        is_copy = distances[:, 0] < np.minimum(reach, _FARTHEST_COPY)
+        return is_copy.reshape(len(versions), -1).any(axis=1)
+
+    @cached_property
+    def _spacing(self) -> np.ndarray:
+        """From a sample of the seen images, each to the nearest other."""
+        if len(self.fingerprints) < 2:
+            return np.zeros(1)
+        sample = self.fingerprints[:: -(-len(self.fingerprints) // _MOST_SAMPLED)]
+        return nearest(sample, self.fingerprints, 2, metric=squared).distances[:, 1]
+
+
+def _fingerprints(pixels: np.ndarray) -> np.ndarray:
+    """Random projections of a thumbnail. They keep distances (Johnson and Lindenstrauss 1984), but
+    are too few to give even the thumbnail back."""
+    images = torch.tensor(pixels).permute(0, 3, 1, 2).float() - 128
+    small = interpolate(images, (_SIDE, _SIDE), mode="bilinear", antialias=True)
+    grey = (small * small.new_tensor([0.299, 0.587, 0.114])[:, None, None]).sum(1, keepdim=True)
+    small = grey + _COLOUR_WEIGHT * (small - grey)
+    versions = torch.stack([small, small.flip(3), small.flip(2)], dim=1).flatten(2)
+    return versions.numpy() @ _projection()
+
+
+@cache
+def _projection() -> np.ndarray:
+    count = 3 * _SIDE**2 * FINGERPRINT_SIZE
+    signs = [byte % 2 * 2 - 1 for byte in hashlib.shake_128(b"demur fingerprint").digest(count)]
+    return np.array(signs, np.float32).reshape(-1, FINGERPRINT_SIZE) / count**0.5
