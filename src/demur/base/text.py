@@ -3,8 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from demur.base.errors import DemurError
@@ -61,12 +60,6 @@ def check_encoding(encoding: str | None) -> None:
         raise DemurError(
             f"Unknown encoding '{encoding}'. Give a name such as utf-8, cp1251 or shift_jis."
         ) from None
-
-
-@contextmanager
-def reading_as(encoding: str | None) -> Iterator[None]:
-    check_encoding(encoding)
-    yield
 
 
 def decode_text(

@@ -108,13 +108,3 @@ def _in_order(folder: Path, entries: Iterable[os.DirEntry[str]]) -> Iterator[Pat
 
 def _leads_back(entry: Path) -> bool:
     return entry.is_symlink() and entry.parent.resolve().is_relative_to(entry.resolve())
-
-
-def parts_of(folder: Path) -> list[str]:  # until its callers have switched
-    from demur.datasets.resolve import resolve
-
-    return [split for split in resolve(folder).readers if split]
-
-
-def read_classes(folder: Path, name: str) -> Dataset:  # until its callers have switched
-    return read_class_folders(folder, [(one.name, one) for one in subfolders(folder)], False)
