@@ -39,8 +39,6 @@ class ImageStats:
 
 
 def survey(dataset: Dataset, version: int = versions.LATEST) -> ImageStats:
-    if not isinstance(version, int):  # until fitting/plan.py passes a version
-        version = versions.FIRST if version is None else versions.LATEST
     items = dataset.items
     if isinstance(items, np.ndarray) and items.dtype == np.uint8:
         return ImageStats(items.shape[1], items.shape[2], Levels())

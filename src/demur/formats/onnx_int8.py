@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from demur.base.errors import DemurError
-from demur.base.messages import quiet, warn
+from demur.base.messages import quiet
 from demur.calibration.conformal import Calibration
 from demur.calibration.splits import sample_of
 from demur.datasets.dataset import Dataset
@@ -102,13 +102,9 @@ def known_images(state: ModelState, most: int) -> DecodedImages:
     come near the threshold."""
     try:
         images = decode_all(sample_of(_training_data(state), most), state.preprocess)
-        was_fitted = state.was_fitted_on(images.keys)
     except DemurError as error:
-        if state.examples is None or not state.examples.pictures:
-            raise DemurError(f"--int8 needs real images; give --check-on DATA. {error}") from error
-        warn(f"{error} Checking on the model's own small pictures; --check-on DATA is better.")
-        images = decode_all(Dataset.of("pictures", state.examples.pictures), state.preprocess)
-        was_fitted = np.ones(len(images), bool)
+        raise DemurError(f"--int8 needs real images; give --check-on DATA. {error}") from error
+    was_fitted = state.was_fitted_on(images.keys)
     pixels, random = images.take(slice(None)), np.random.default_rng(0)
     if any(view.mirror for view in state.views.shifted):
         pixels[was_fitted] = pixels[was_fitted, :, ::-1]

@@ -2,7 +2,7 @@
 
 import functools
 import io
-from dataclasses import InitVar, asdict, dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +31,6 @@ class Preprocess:
     resize: str = "squash"
     levels: Levels = field(default_factory=Levels)
     version: int = versions.LATEST
-    whole_tiffs: InitVar[bool] = True
-
-    def __post_init__(self, whole_tiffs: bool) -> None:
-        if not whole_tiffs:
-            object.__setattr__(self, "version", versions.FIRST)
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -106,8 +106,6 @@ class Levels:
 
         return cls(**{name: read(value) for name, value in stored.items()})
 
-    enclosing = None
-
     @property
     def own_range(self) -> Range | None:
         """The scale, if it follows the set's values and not a bit depth."""
