@@ -96,7 +96,8 @@ def test_the_threshold_never_rests_on_images_that_it_trained_on(theirs):
         wrapped(theirs, held_out=None)
     with pytest.raises(DemurError, match="Every held-out image is a copy"):
         wrapped(theirs, held_out=DATA)
-    mixed = tuple(np.concatenate(columns) for columns in zip(HELD, DATA, strict=True))
+    mirrored = DATA[0][:, :, ::-1], DATA[1]
+    mixed = tuple(np.concatenate(columns) for columns in zip(HELD, DATA, mirrored, strict=True))
     assert wrapped(theirs, held_out=mixed).threshold == wrapped(theirs).threshold
 
 

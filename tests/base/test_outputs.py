@@ -62,6 +62,7 @@ def desk(tmp_path, monkeypatch, model_file):
         "calibrate m.demur data -o m.demur",
         "calibrate m.demur data -o link.demur",
         "calibrate m.demur data -o twin.demur",
+        "share m.demur -o link.demur",
         "export m.demur -o link.demur",
         "reproduce headline --json config.json",
         "demo -o .",

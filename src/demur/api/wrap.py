@@ -26,6 +26,7 @@ from demur.fitting.wrapped import WrappedStrategy
 from demur.images.decode import Preprocess
 from demur.images.depth import Levels
 from demur.model.model import Model
+from demur.model.seen import SeenImages, Traces
 from demur.networks.backbones.pretrained import PHOTO_SIDE
 from demur.networks.network import NetworkSpec
 from demur.networks.wrap.copying import unwrapped
@@ -138,7 +139,7 @@ def wrap(
 
 def _without_seen(held: DecodedImages, trained_on: DecodedImages) -> DecodedImages:
     """Unlike `train`, `wrap` cannot take an image out of the network's training."""
-    is_seen = np.isin(held.keys, trained_on.keys)
+    is_seen = SeenImages.of(trained_on).recognises(Traces.of(held), held.labels)
     if is_seen.all():
         raise DemurError("Every held-out image is a copy of one that the network trained on.")
     if is_seen.any():
