@@ -76,7 +76,7 @@ def calibrate(
     if state.options.near_copies:
         is_pretrained = state.networks[0].spec.frozen and not state.is_one_class
         group = merged(group, groups_in(images, guesses, descriptions if is_pretrained else None))
-    images = grouped(images, group)
+    images = grouped(images, group, group)
     rows = counted_rows(images) if confidence is None else independent_rows(images)
     _check_enough(len(rows), images, promises, confidence, trained_on)
     if len(rows) < len(images):

@@ -85,7 +85,7 @@ def compare(
 
     shared = positions_among(new.classes, classes)[~is_added]
     is_fresh = ~(runs[0].set_threshold | runs[1].set_threshold)[rows]
-    copies = near_duplicates.search(runs[1].thumbnails[rows], truth + 1).group
+    copies = near_duplicates.search(runs[1].thumbnails[rows], truth + 1).sure_group
     group = near_duplicates.merged(copies, runs[1].keys[rows], _given_groups(sets)[rows])
     cases = Cases(truth, np.isin(truth, shared), is_fresh, group)
     found = measures(before, after, cases)

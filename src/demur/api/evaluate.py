@@ -24,6 +24,7 @@ from demur.fitting.fingerprints import with_fingerprints
 from demur.metrics.records import (
     Figures,
     known_figures,
+    mistakes,
     promise_figures,
     skipped_files,
     unknown_figures,
@@ -138,6 +139,7 @@ def evaluate(
         unknown=detection(own),
         scores={name: detection(name) for name in names},
         classes_not_in_model=_classes_not_in_model(everything, is_known, on_all[own].unknown),
+        mistakes=mistakes(judged_known[1], known_images, state.classes),
         skipped=skipped,
     )
     if state.is_one_class and judged:

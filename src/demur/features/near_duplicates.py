@@ -36,13 +36,15 @@ class Pairs:
     distance: np.ndarray
     share: np.ndarray  # of an ordinary distance
     stands_out: np.ndarray  # closer than chance brings neighbours
+    is_isolated: np.ndarray  # within many images that lie far from all others
 
     def where(self, mask: np.ndarray) -> "Pairs":
         return Pairs(*(column[mask] for column in vars(self).values()))
 
 
 class Found(NamedTuple):
-    group: np.ndarray  # a number for each image
+    group: np.ndarray  # a number for each image, shared by those that may be near copies
+    sure_group: np.ndarray  # shared by those that chance cannot have brought so close
     copies: Pairs  # versions of one photo, in any classes
 
 
@@ -50,7 +52,7 @@ def search(described: Tensor, labels: np.ndarray) -> Found:
     """In images x features, or in thumbnails, which are images x 3 x 8 x 8."""
     if len(labels) < 2:
         none = np.zeros(0, int)
-        return Found(np.arange(len(labels)), Pairs(none, none, none, none, none))
+        return Found(np.arange(len(labels)), np.arange(len(labels)), Pairs(*[none] * 6))
     if described.ndim == 2:
         points = normalize(described - described.mean(dim=0))[:, None]
         pairs, limit = close_pairs(points, labels), RELATED
@@ -64,7 +66,8 @@ def search(described: Tensor, labels: np.ndarray) -> Found:
         is_in_group = np.bincount(group)[group] >= _LEAST_IN_GROUP
         is_joined = (pairs.share < limit) | is_in_group[pairs.first] | is_in_group[pairs.second]
         group = groups_of(points, labels, pairs.where(is_joined))
-    return Found(group, copies)
+    is_sure = (group[pairs.first] == group[pairs.second]) & (pairs.stands_out | pairs.is_isolated)
+    return Found(group, connected(pairs.first[is_sure], pairs.second[is_sure], len(labels)), copies)
 
 
 def close_pairs(points: Tensor, labels: np.ndarray | None) -> Pairs:
@@ -83,7 +86,8 @@ def close_pairs(points: Tensor, labels: np.ndarray | None) -> Pairs:
         own, rank = np.nonzero(share < BESIDE_GROUP)
         ends = np.sort([rows[own], rows[others[own, rank]]], axis=0)
         stands_out = distance <= reach_of_chance(distance)[:, None]
-        found.append((*ends, distance[own, rank], share[own, rank], stands_out[own, rank]))
+        columns = distance, share, stands_out, _before_a_gap(distance)
+        found.append((*ends, *(column[own, rank] for column in columns)))
     pairs = Pairs(*map(np.concatenate, zip(*found, strict=True)))
     return pairs.where(np.unique(pairs.first * len(points) + pairs.second, return_index=True)[1])
 
@@ -103,6 +107,14 @@ def reach_of_chance(nearest: np.ndarray) -> np.ndarray:
     """
     halving = np.median(nearest[:, nearest.shape[1] // 2 - 1] / nearest[:, -1].clip(min=1e-9))
     return (nearest[:, -1] * halving**10).clip(min=1e-5)
+
+
+def _before_a_gap(nearest: np.ndarray) -> np.ndarray:
+    """Groups of six or more hide from `reach_of_chance`, whose sixth neighbour is then a copy. They
+    show by a jump in the sorted distances, which chance gives under once in 300."""
+    is_gap = np.zeros(nearest.shape, bool)
+    is_gap[:, 4:-1] = nearest[:, 4:-1] < 0.1 * nearest[:, 5:]
+    return np.logical_or.accumulate(is_gap[:, ::-1], axis=1)[:, ::-1]
 
 
 def groups_of(points: Tensor, labels: np.ndarray, pairs: Pairs) -> np.ndarray:

@@ -36,7 +36,7 @@ def with_near_copies_grouped(
     sets = [images for images in (inputs.images, inputs.validation) if images]
     labels, count = np.concatenate([images.labels for images in sets]), len(inputs.images)
     described = torch.cat([(describe or _thumbnails)(images) for images in sets]).to(inputs.device)
-    group, copies = search(described, labels)
+    group, sure, copies = search(described, labels)
 
     is_tied = labels[copies.first] == labels[copies.second]
     if counts_once and not is_tied.all():
@@ -47,11 +47,13 @@ def with_near_copies_grouped(
         is_tied |= is_conflict
     leaked = copies.where(is_tied & (copies.first < count) & (copies.second >= count)).first
     images = splits.without_leaks(
-        grouped(inputs.images, group[:count], counts_once),
+        grouped(inputs.images, group[:count], sure[:count] if counts_once else None),
         np.isin(np.arange(count), leaked),
         "a near copy",
     )
-    validation = inputs.validation and grouped(inputs.validation, group[count:], counts_once)
+    validation = inputs.validation and grouped(
+        inputs.validation, group[count:], sure[count:] if counts_once else None
+    )
 
     sizes = np.bincount(group[:count])
     found = int(sizes[sizes > 1].sum())
@@ -63,19 +65,26 @@ def with_near_copies_grouped(
     return replace(inputs, images=images, validation=validation, near_copies=found)
 
 
+def grouped_by_features(images: DecodedImages, features: Tensor) -> DecodedImages:
+    group, sure, _ = search(features, images.labels)
+    return grouped(images, group, sure)
+
+
 def groups_in(
     images: DecodedImages, labels: np.ndarray, features: Tensor | None = None
 ) -> np.ndarray:
-    """Of one set: by a pretrained backbone's features, or else by thumbnails."""
-    return search(_thumbnails(images) if features is None else features, labels).group
+    """The sure ones of one set: by a pretrained backbone's features, or else by thumbnails."""
+    return search(_thumbnails(images) if features is None else features, labels).sure_group
 
 
-def grouped(images: DecodedImages, group: np.ndarray, counts_once: bool = True) -> DecodedImages:
+def grouped(images: DecodedImages, group: np.ndarray, sure: np.ndarray | None) -> DecodedImages:
+    """A `group` stays on one side of every split, which costs little if it is a chance one. Only
+    those that are `sure` count as one image."""
     names = splits.units(images, group).astype(str).astype(object)
     return replace(
         images,
         dataset=replace(images.dataset, groups=names),
-        near_duplicates=merged(images.keys, group) if counts_once else None,
+        near_duplicates=None if sure is None else merged(images.keys, sure),
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from demur.datasets.store import DecodedImages
 from demur.metrics import detection
 from demur.metrics.reliability import ece
 from demur.runtime.verdicts import Verdicts
@@ -44,6 +45,21 @@ def promise_figures(
         figures["coverage"] = share(known.label_set[np.arange(len(labels)), labels])
         figures["label_set_size"] = float(known.label_set.sum(axis=1).mean())
     return figures
+
+
+def mistakes(
+    known: Verdicts[np.ndarray], images: DecodedImages, classes: Sequence[str]
+) -> list[dict[str, str]]:
+    """The images whose best guess is wrong."""
+    truth, guess = images.labels, known.guess
+    return [
+        {
+            "path": images.dataset.path(row),
+            "truth": classes[truth[row]],
+            "guess": classes[guess[row]],
+        }
+        for row in np.flatnonzero(guess != truth).tolist()
+    ]
 
 
 def unknown_figures(

@@ -70,8 +70,10 @@ class DecisionRule(nn.Module):
         self.register_buffer("rate", rate, persistent=False)
 
     def changed(self, **changes: Any) -> "DecisionRule":
-        parts = {name: getattr(self, name) for name in inspect.signature(DecisionRule).parameters}
-        return DecisionRule(**{**parts, **changes})
+        arguments = {
+            name: getattr(self, name) for name in inspect.signature(DecisionRule).parameters
+        }
+        return DecisionRule(**{**arguments, **changes})
 
     def at_rate(self, false_alarm: float | None, classes: Sequence[str]) -> "DecisionRule":
         rate = self.false_alarm if false_alarm is None else false_alarm

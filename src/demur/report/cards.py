@@ -1,5 +1,6 @@
 """Images as a page shows them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -42,6 +43,13 @@ class Picture:
             image = heat.laid_over(image, heat_map, preprocess)
         return cls(pictures.encoded(image), caption, path)
 
+    @classmethod
+    def of_heat(
+        cls, source: Source, preprocess: Preprocess, path: str, heat_map: np.ndarray
+    ) -> "Picture":
+        caption = "Where it is unusual" if heat_map.max() > 1 else "No one place stands out"
+        return cls.of(source, preprocess, caption, path, heat_map)
+
 
 @dataclass(frozen=True)
 class Gallery:
@@ -49,6 +57,7 @@ class Gallery:
     explanation: str
     cases: list[list[Picture]]
     total: int | None = None  # of which the cases are the first
+    paths: Sequence[str] = ()  # of them all, to copy
 
 
 class NearestExamples:

@@ -74,8 +74,11 @@ def draw_curves(panel: Any, curves: Mapping[str, Curve], x: str, y: str) -> None
         panel.legend(frameon=False, fontsize=8)
 
 
-def curves_chart(curves: Mapping[str, Curve], x: str, y: str, mark: float | None = None) -> Chart:
+def curves_chart(
+    curves: Mapping[str, Curve], x: str, y: str, mark: float | None = None, skipped_colours: int = 0
+) -> Chart:
     figure, axes = grid()
+    axes[0, 0].set_prop_cycle(color=COLOURS[skipped_colours:] + COLOURS[:skipped_colours])
     draw_curves(axes[0, 0], curves, x, y)
     if mark is not None:
         axes[0, 0].axvline(100 * mark, color="#888", linewidth=1, linestyle=":")

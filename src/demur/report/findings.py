@@ -48,6 +48,7 @@ class Findings:
     known: Group
     unknown: list[Group]
     galleries: list[Gallery]
+    mistakes: list[dict[str, str]]
     left_out: bool = False  # the unknown sets are known classes, each left out in turn
     audit: Mapping[str, Any] | None = None
     pixel_auroc: float | None = None

@@ -22,6 +22,7 @@ from demur.fitting.inputs import TrainingInputs
 from demur.fitting.near_copies import groups_in
 from demur.fitting.strategy import FitResult, Strategy
 from demur.images.decode import Preprocess
+from demur.metrics.records import mistakes
 from demur.model.model import Model
 from demur.model.rule import DecisionRule
 from demur.report.cards import Gallery, Picture
@@ -32,7 +33,7 @@ from demur.training import distributed
 
 MOST_MAPPED = 1500
 MOST_SEARCHED = 10_000  # training images among which the nearest are found
-_SHOWN, _NEIGHBOURS = 6, 3
+_SHOWN, _NEIGHBOURS, _MOST_DOUBTED = 6, 3, 48
 
 
 def report_training(
@@ -143,6 +144,7 @@ class _Gatherer:
                 for name, one in unknown.items()
             ],
             self._galleries(known, unknown),
+            mistakes(known[1], known[0], self.model.classes),
         )
 
     def _galleries(self, known: Judgements, unknown: Mapping[str, Judgements]) -> list[Gallery]:
@@ -161,6 +163,11 @@ class _Gatherer:
                 flagged=True,
             ),
         ]
+        if (is_wrong := known[1].guess != known[0].labels).any():
+            rows = sorted(np.flatnonzero(is_wrong), key=lambda row: -known[1].confidence[row])
+            cases = [self._case(*known, int(row), None, says_guess=True) for row in rows[:_SHOWN]]
+            about = f"Known images that were most surely taken for another class{beside}"
+            galleries.append(Gallery("Worst confusions", about, cases, len(rows)))
         if known[1].heat_map is not None:
             about = "The highest scores. Yellow and red mark places unlike any known image's."
             galleries.insert(0, self._gallery("Caught", about, list(unknown.items()), flagged=True))
@@ -196,17 +203,22 @@ class _Gatherer:
         return Group(name, verdicts, labels, features, labels[rows], groups)
 
     def _case(
-        self, store: DecodedImages, verdicts: Verdicts[np.ndarray], row: int, source: str | None
+        self,
+        store: DecodedImages,
+        verdicts: Verdicts[np.ndarray],
+        row: int,
+        source: str | None,
+        says_guess: bool = False,
     ) -> list[Picture]:
         classes = self.model.classes
         truth = source or classes[store.labels[row]]
-        is_taken = source and len(classes) > 1 and not verdicts.unknown[row]
+        is_taken = says_guess or (source and len(classes) > 1 and not verdicts.unknown[row])
         caption = f"{truth}, taken for {classes[verdicts.guess[row]]}" if is_taken else truth
         preprocess, path = self.model.preprocess, store.dataset.path(row)
         pictures = [_picture(store, preprocess, row, caption)]
         if verdicts.heat_map is not None:
             image, patches = store.dataset.source(row), verdicts.heat_map[row]
-            pictures.append(Picture.of(image, preprocess, "Where it is unusual", path, patches))
+            pictures.append(Picture.of_heat(image, preprocess, path, patches))
         if self.training is not None and self.bank is not None:
             similarity = (self.bank @ self.features(store.subset(np.array([row])))[0]).numpy()
             allowed = self.training.keys != store.keys[row]
@@ -241,9 +253,10 @@ def _suspect_galleries(suspects: Suspects, preprocess: Preprocess) -> list[Galle
         ),
         Gallery(
             "Most likely mislabelled",
-            f"A model fitted without the image prefers another class. At most {MOST_LISTED} are "
-            "shown.",
-            [doubted(*suspect) for suspect in suspects.mislabelled],
+            "A model fitted without the image prefers another class.",
+            [doubted(*suspect) for suspect in suspects.mislabelled[:_MOST_DOUBTED]],
+            len(suspects.mislabelled),
+            [images.dataset.path(row) for row, _, _ in suspects.mislabelled],
         ),
         Gallery(
             "Most out of place",

@@ -37,6 +37,7 @@ def write_page(path: PathLike, findings: Findings) -> None:
         slider=slider(findings),
         charts=_charts(findings),
         classes=_class_rows(findings, is_fresh),
+        confused=_confused(findings),
     )
 
 
@@ -70,7 +71,10 @@ def _charts(findings: Findings) -> dict[str, charts.Chart]:
     known, classes, found = findings.known, findings.model["classes"], {}
     if findings.unknown:
         curves = {one.name: detection.roc_curve(*findings.scores(one)) for one in findings.unknown}
-        found["roc"] = charts.curves_chart(curves, "False alarms", "Caught", findings.false_alarm)
+        # The histogram gives its first colour to the known images.
+        found["roc"] = charts.curves_chart(
+            curves, "False alarms", "Caught", findings.false_alarm, skipped_colours=1
+        )
     if findings.is_one_class:
         return found
     found["reliability"] = charts.reliability_chart(known.verdicts.confidence, known.correct)
@@ -82,6 +86,14 @@ def _charts(findings: Findings) -> dict[str, charts.Chart]:
     others = {} if findings.left_out else others
     found["map"] = charts.map_chart({**groups, **others}, list(others))
     return found
+
+
+def _confused(findings: Findings) -> dict[tuple[str, str], list[str]]:
+    """The paths behind each cell of the confusion table."""
+    paths: dict[tuple[str, str], list[str]] = {}
+    for one in findings.mistakes:
+        paths.setdefault((one["truth"], one["guess"]), []).append(one["path"])
+    return paths
 
 
 def _class_rows(findings: Findings, is_fresh: np.ndarray) -> list[dict[str, Any]]:

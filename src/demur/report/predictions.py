@@ -64,10 +64,7 @@ class PredictionReport:
         assert source is not None
         pictures = [Picture.of(source, model.preprocess, "This image", row.path)]
         if answer.heat_map is not None:
-            caption = "Where it is unusual"
-            pictures.append(
-                Picture.of(source, model.preprocess, caption, row.path, answer.heat_map)
-            )
+            pictures.append(Picture.of_heat(source, model.preprocess, row.path, answer.heat_map))
         if self.examples is not None:
             pictures += self.examples.beside(columns["features"], _NEIGHBOURS)
         chances = np.nan_to_num(columns["probabilities"])

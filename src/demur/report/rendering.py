@@ -25,12 +25,18 @@ def write(path: PathLike, template: str, pictures: Iterable[Picture], **values: 
     )
     environment.filters.update(
         percent=lambda share, digits=0: f"{share:.{digits}%}",
-        span=lambda ends: f"{100 * ends[0]:.0f} to {ends[1]:.0%}",
+        span=_span,
         data_uri=data_uri,
         short_name=_namer({picture.path for picture in pictures}),
     )
     write_text(path, environment.get_template(template).render(**values))
     say(f"Wrote {os.fspath(path)}.")
+
+
+def _span(ends: tuple[float, float]) -> str:
+    """With as many decimals as tell the ends apart."""
+    digits = next((n for n in (0, 1) if f"{ends[0]:.{n}%}" != f"{ends[1]:.{n}%}"), 2)
+    return f"{100 * ends[0]:.{digits}f} to {ends[1]:.{digits}%}"
 
 
 def _namer(paths: set[str]) -> Callable[[str], str]:

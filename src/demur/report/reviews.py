@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from demur.analysis.review.unlabelled import PileReview
+from demur.analysis.review.unlabelled import Review
 from demur.base.files import PathLike
 from demur.images.decode import Source
 from demur.model.model import Model
@@ -15,13 +16,14 @@ from demur.report.cards import Gallery, NearestExamples, Picture
 from demur.runtime.verdicts import Prediction
 
 MOST_GROUPS, MOST_IN_GROUP, MOST_LONE = 20, 18, 48
-_KNOWN_SHOWN = 6
+_KNOWN_SHOWN = _LEAST_TYPICAL_SHOWN = 6
 
 
 @dataclass(frozen=True)
 class _Group:
     figures: Mapping[str, Any]
     pictures: list[Picture]
+    least_typical: list[Picture]
     known: list[Picture]
 
 
@@ -29,35 +31,46 @@ def write_review(
     path: PathLike,
     model: Model,
     figures: Mapping[str, Any],
-    found: PileReview,
+    found: Review,
     features: np.ndarray,
     rows: Sequence[Prediction],
     source: Callable[[int], Source],
+    sorted_into: PathLike | None = None,
 ) -> None:
     def picture(row: int, caption: str = "") -> Picture:
         return Picture.of(source(row), model.preprocess, caption, rows[row].path)
 
-    groups, examples = [], NearestExamples(model.parts)
+    groups, examples = [], NearestExamples(model.clusters)
     for described, members in zip(figures["groups"][:MOST_GROUPS], found.groups, strict=False):
-        shown = _distinct_first(members, found.burst_of)[:MOST_IN_GROUP]
+        shown = _distinct_first(members, found.near_duplicates)[:MOST_IN_GROUP]
+        last = members[~np.isin(members, shown)][::-1][:_LEAST_TYPICAL_SHOWN]
         label = model.classes.index(described["nearest_class"])
         known = examples.beside(features[shown].mean(axis=0), _KNOWN_SHOWN, label)
-        groups.append(_Group(described, list(map(picture, shown)), known))
-    strangest = sorted(found.lone, key=lambda row: -(rows[row].score or 0))[:MOST_LONE]
+        groups.append(_Group(described, list(map(picture, shown)), list(map(picture, last)), known))
+    highest = sorted(found.lone, key=lambda row: -(rows[row].score or 0))[:MOST_LONE]
     lone = Gallery(
-        "Lone strangers",
-        "Flagged, but like few other images here. Some are false alarms. The strangest come first.",
-        [[picture(row, f"nearest: {rows[row].best_guess}")] for row in strangest],
+        "Lone outliers",
+        "Flagged, but like few other images here. Some are false alarms. High scores come first.",
+        [[picture(row, f"nearest: {rows[row].best_guess}")] for row in highest],
         len(found.lone),
     )
-    pictures = [one for group in groups for one in (*group.pictures, *group.known)]
+    pictures = [
+        one for group in groups for one in (*group.pictures, *group.least_typical, *group.known)
+    ]
     pictures += [one for (one,) in lone.cases]
     rendering.write(
-        path, "review.html", pictures, title="Review", figures=figures, groups=groups, lone=lone
+        path,
+        "review.html",
+        pictures,
+        title="Review",
+        figures=figures,
+        groups=groups,
+        lone=lone,
+        sorted_into=sorted_into and Path(sorted_into).absolute(),
     )
 
 
-def _distinct_first(rows: np.ndarray, burst_of: np.ndarray) -> np.ndarray:
+def _distinct_first(rows: np.ndarray, near_duplicates: np.ndarray) -> np.ndarray:
     is_repeat = np.ones(len(rows), bool)
-    is_repeat[np.unique(burst_of[rows], return_index=True)[1]] = False
+    is_repeat[np.unique(near_duplicates[rows], return_index=True)[1]] = False
     return rows[np.argsort(is_repeat, kind="stable")]

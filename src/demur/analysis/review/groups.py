@@ -1,4 +1,4 @@
-"""What is new in a pile: which points stand out together, and which of those are one kind."""
+"""Which unlabelled points stand out together, and which of those are one kind."""
 
 import numpy as np
 
@@ -10,20 +10,20 @@ _NEIGHBOURS = 6
 _OWN_SHARE, _ROUNDS = 0.3, 2
 _MOST_CLUSTERED = 2000
 _REACH_OF_SPREAD = 1.0
-_PLAIN_SILHOUETTE, _LEAST_IN_PART, _MOST_PARTS = 0.35, 5, 12
+_PLAIN_SILHOUETTE, _LEAST_IN_CLUSTER, _MOST_CLUSTERS = 0.35, 5, 12
 _LEAST_WEIGHT = 20  # more than a handful of false alarms has
-_LEAST_MOVED, _SHIFTED = 6, 0.15
+_LEAST_SHIFTED, _SHIFTED = 6, 0.15
 
 
 def ranks_among_known(pool: Pool) -> np.ndarray:
     """For every point, the share of known points with as much evidence of being new, the known
-    ones weighted to the pile's mix of classes."""
+    ones weighted to the unlabelled ones' mix of classes."""
     evidence, strata, size = _evidence(pool), pool.strata, pool.size
-    in_pile, in_known = (
-        np.bincount(part, minlength=strata.max() + 1) for part in np.split(strata, [size])
+    in_unlabelled, in_known = (
+        np.bincount(side, minlength=strata.max() + 1) for side in np.split(strata, [size])
     )
     order = np.argsort(-evidence[size:], kind="stable")
-    weights = (in_pile / in_known.clip(min=1))[strata[size:]][order]
+    weights = (in_unlabelled / in_known.clip(min=1))[strata[size:]][order]
     typical = np.square(weights).sum() / weights.sum()
     above = np.append(0, np.cumsum(weights))[
         np.searchsorted(-evidence[size:][order], -evidence, "right")
@@ -32,23 +32,27 @@ def ranks_among_known(pool: Pool) -> np.ndarray:
 
 
 def _evidence(pool: Pool) -> np.ndarray:
-    """A new kind's images are strange, lie nearer to each other than to known images, and have
+    """A new kind's images score high, lie nearer to each other than to known images, and have
     neighbours that do the same. Known points are measured alike, to set the scale."""
-    pile, known = np.split(pool.points, [pool.size])
-    count = min(_NEIGHBOURS, len(pile) - 1, len(known) - 1)
+    unlabelled, known = np.split(pool.points, [pool.size])
+    count = min(_NEIGHBOURS, len(unlabelled) - 1, len(known) - 1)
     if count < 1:
-        return pool.strangeness
-    in_pile = _joined(nearest_within(pile, count), nearest(known, pile, count))
-    in_known = _joined(nearest(pile, known, count), nearest(known, known, count, are_same=True))
-    to_known, to_pile = (one.distances.mean(axis=1) + 1e-4 for one in (in_known, in_pile))
-    crowding = np.log(to_known / to_pile)
+        return pool.scores
+    in_unlabelled = _joined(nearest_within(unlabelled, count), nearest(known, unlabelled, count))
+    in_known = _joined(
+        nearest(unlabelled, known, count), nearest(known, known, count, are_same=True)
+    )
+    to_known, to_unlabelled = (
+        one.distances.mean(axis=1) + 1e-4 for one in (in_known, in_unlabelled)
+    )
+    crowding = np.log(to_known / to_unlabelled)
     for stratum in np.unique(pool.strata):
         rows = np.flatnonzero(pool.strata == stratum)
         crowding[rows] -= np.median(crowding[rows[rows >= pool.size]])
     crowding /= max(crowding[pool.size :].std(), 1e-6)
-    own = smoothed = 2 * pool.strangeness + crowding.clip(-5, 5)
+    own = smoothed = 2 * pool.scores + crowding.clip(-5, 5)
     for _ in range(_ROUNDS):
-        smoothed = _OWN_SHARE * own + (1 - _OWN_SHARE) * smoothed[in_pile.rows].mean(axis=1)
+        smoothed = _OWN_SHARE * own + (1 - _OWN_SHARE) * smoothed[in_unlabelled.rows].mean(axis=1)
     return smoothed
 
 
@@ -75,38 +79,38 @@ def kinds(pool: Pool, flagged: np.ndarray, ranks: np.ndarray) -> list[np.ndarray
     labels = clustering.fit_predict(distances)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
-        labels[rows] = labels.max() + 1 + _plain_parts(distances[np.ix_(rows, rows)])
+        labels[rows] = labels.max() + 1 + _clear_clusters(distances[np.ix_(rows, rows)])
     labels = labels[nearest(pool.points[flagged], sample, 1).rows[:, 0]]
     groups = [
         flagged[labels == label] for label in np.flatnonzero(np.bincount(labels) >= LEAST_IN_GROUP)
     ]
     # Each point counts by how far it is past chance, so a large group of near misses comes late.
-    weight = pool.strangeness[: pool.size].clip(min=0) - np.log(ranks[: pool.size]) - 2
+    weight = pool.scores[: pool.size].clip(min=0) - np.log(ranks[: pool.size]) - 2
     groups.sort(key=lambda rows: -weight[rows].sum())
     groups[1:] = [rows for rows in groups[1:] if weight[rows].sum() >= _LEAST_WEIGHT]
     return [_typical_first(pool.points, rows) for rows in groups]
 
 
-def _plain_parts(distances: np.ndarray) -> np.ndarray:
+def _clear_clusters(distances: np.ndarray) -> np.ndarray:
     """Foreign kinds can all lie nearer to each other than a known class is wide. So a group is cut
     again where it falls apart plainly, by its silhouette."""
     from scipy.cluster.hierarchy import fcluster, linkage
     from scipy.spatial.distance import squareform
     from sklearn.metrics import silhouette_score
 
-    best, parts = _PLAIN_SILHOUETTE, np.zeros(len(distances), int)
-    if (most := min(_MOST_PARTS, len(distances) // _LEAST_IN_PART)) < 2:
-        return parts
+    best, clusters = _PLAIN_SILHOUETTE, np.zeros(len(distances), int)
+    if (most := min(_MOST_CLUSTERS, len(distances) // _LEAST_IN_CLUSTER)) < 2:
+        return clusters
     tree = linkage(np.sqrt(squareform(distances, checks=False)), "ward")
     for count in range(2, most + 3):
         cut = fcluster(tree, count, "maxclust") - 1
         sizes = np.bincount(cut)
-        is_part = sizes >= _LEAST_IN_PART  # a stray or two may fall off beside the parts
-        if is_part.sum() >= 2 and (sizes[~is_part] < LEAST_IN_GROUP).all():
+        is_cluster = sizes >= _LEAST_IN_CLUSTER  # a stray or two may fall off beside the clusters
+        if is_cluster.sum() >= 2 and (sizes[~is_cluster] < LEAST_IN_GROUP).all():
             silhouette = silhouette_score(distances, cut, metric="precomputed")
             if silhouette > best:
-                best, parts = silhouette, cut
-    return parts
+                best, clusters = silhouette, cut
+    return clusters
 
 
 def _typical_first(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -114,14 +118,14 @@ def _typical_first(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-(points[rows] @ middle), kind="stable")]
 
 
-def moved_classes(pool: Pool, ranks: np.ndarray) -> list[int]:
+def shifted_classes(pool: Pool, ranks: np.ndarray) -> list[int]:
     """Those of which nearly every image is off, with too few ordinary ones left. A new kind
     arrives beside a known class; another camera takes its place."""
-    pile, known = np.split(pool.guesses, [pool.size])
-    is_off, moved = ranks[: pool.size] <= _SHIFTED, []
-    for label in np.flatnonzero(np.bincount(pile) >= _LEAST_MOVED).tolist():
-        off, ordinary = (int(((pile == label) & one).sum()) for one in (is_off, ~is_off))
+    unlabelled, known = np.split(pool.guesses, [pool.size])
+    is_off, shifted = ranks[: pool.size] <= _SHIFTED, []
+    for label in np.flatnonzero(np.bincount(unlabelled) >= _LEAST_SHIFTED).tolist():
+        off, ordinary = (int(((unlabelled == label) & one).sum()) for one in (is_off, ~is_off))
         usual_count = (known == label).mean() * pool.size
         if off >= 3 * ordinary and ordinary < usual_count / 3:
-            moved.append(label)
-    return moved
+            shifted.append(label)
+    return shifted

@@ -1,4 +1,4 @@
-"""A pile and a model's held-out known images, mixed so that each can be judged by the others."""
+"""Unlabelled images and held-out known ones, mixed so that each can be judged by the others."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from demur.model.reference import HeldOut
 _OF_NEAREST = 0.6
 _FOREIGN_SHARE = 1 / 3
 _SHAKE = 0.03  # a cosine distance that a small shift or change of light stays within
-_STRANGENESS = (-3.0, 5.0)  # so that one wild image does not taint all its neighbours
+_SCORE_RANGE = (-3.0, 5.0)  # so that one wild image does not taint all its neighbours
 _LEAST_IN_STRATUM = 5
 _DAMPED_DIRECTIONS = 20
 _MOST_SAMPLED = 2000
@@ -27,36 +27,36 @@ class Images(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Each group of near copies is one point. The pile's points come first, then the known ones."""
+    """Each group of near copies is one point. The unlabelled points come first."""
 
     points: np.ndarray  # of length 1
-    strangeness: np.ndarray  # the score, in deviations of the known images' scores
+    scores: np.ndarray  # in deviations of the known images' scores
     guesses: np.ndarray
-    point_of: np.ndarray  # for each image of the pile
+    point_of: np.ndarray  # for each unlabelled image
 
     @classmethod
-    def of(cls, pile: Images, known: HeldOut, widening: float = 1) -> "Pool":
+    def of(cls, unlabelled: Images, known: HeldOut, widening: float = 1) -> "Pool":
         reach = _near_duplicate_reach(known)
         # A foreign kind can be far tighter than any known class, and must not pass for one object.
         foreign_reach = min(reach, max(_FOREIGN_SHARE * reach, _SHAKE))
         reach *= widening
-        is_foreign = pile.scores > known.scores.max()
-        point_of = groups_within(pile.features, np.where(is_foreign, foreign_reach, reach))
+        is_foreign = unlabelled.scores > known.scores.max()
+        point_of = groups_within(unlabelled.features, np.where(is_foreign, foreign_reach, reach))
         own = np.unique(point_of, return_index=True)[1]
         others = np.unique(groups_within(known.features, reach), return_index=True)[1]
-        scores = np.concatenate([pile.scores[own], known.scores[others]]).astype(np.float64)
+        scores = np.concatenate([unlabelled.scores[own], known.scores[others]]).astype(np.float64)
         low, middle, high = np.quantile(scores[len(own) :], [0.16, 0.5, 0.84])
         spread = max((high - low) / 2, high - middle, 1e-12)
         return cls(
-            _spread_out(np.concatenate([pile.features[own], known.features[others]])),
-            ((scores - middle) / spread).clip(*_STRANGENESS),
-            np.concatenate([pile.guesses[own], known.guesses[others]]),
+            _spread_out(np.concatenate([unlabelled.features[own], known.features[others]])),
+            ((scores - middle) / spread).clip(*_SCORE_RANGE),
+            np.concatenate([unlabelled.guesses[own], known.guesses[others]]),
             point_of,
         )
 
     @cached_property
     def size(self) -> int:
-        """Of the pile, in points."""
+        """The number of unlabelled points."""
         return int(self.point_of.max()) + 1
 
     @cached_property

@@ -10,15 +10,23 @@ from demur.model.reference import HeldOut
 
 
 @dataclass(frozen=True, eq=False)
-class PileReview:
-    """Rows are those of the pile's images."""
+class Review:
+    """Rows are those of the unlabelled images."""
 
     p_value: float
     is_flagged: np.ndarray
     expected: float  # how many would be flagged by chance
     groups: list[np.ndarray]
-    moved: list[int]  # classes
-    burst_of: np.ndarray
+    shifted: list[int]  # classes
+    near_duplicates: np.ndarray
+
+    @property
+    def burst_of(self) -> np.ndarray:
+        return self.near_duplicates
+
+    @property
+    def moved(self) -> list[int]:
+        return self.shifted
 
     @property
     def changed(self) -> bool:
@@ -30,30 +38,36 @@ class PileReview:
         return np.setdiff1d(np.flatnonzero(self.is_flagged), grouped)
 
 
-def review_pile(
-    pile: Images, is_unknown: np.ndarray, known: HeldOut, false_alarm: float
-) -> PileReview:
-    """What is unknown by itself stays flagged. Images vouch for each other only in a pile that has
-    changed, so a calm one costs no further false alarms."""
-    p_value, pool = drift.p_value(Pool.of(pile, known, drift.WIDENING)), Pool.of(pile, known)
+def review_unlabelled(
+    unlabelled: Images, is_unknown: np.ndarray, known: HeldOut, false_alarm: float
+) -> Review:
+    """What is unknown by itself stays flagged. Images vouch for each other only where
+    something has changed, so that an unchanged set costs no further false alarms."""
+    p_value, pool = (
+        drift.p_value(Pool.of(unlabelled, known, drift.WIDENING)),
+        Pool.of(unlabelled, known),
+    )
     ranks = groups.ranks_among_known(pool)
     changed, is_flagged, rate = p_value <= drift.LEVEL, is_unknown, false_alarm
     if changed:
         is_flagged = is_unknown | (ranks[pool.point_of] <= false_alarm)
-        strangest = pool.strangeness[pool.size :]
-        is_alarm = strangest > np.quantile(strangest, 1 - false_alarm)
+        highest = pool.scores[pool.size :]
+        is_alarm = highest > np.quantile(highest, 1 - false_alarm)
         rate = max(rate, float((is_alarm | (ranks[pool.size :] <= false_alarm)).mean()))
     points = np.unique(pool.point_of[is_flagged])
-    if not changed:  # chance brings a few alarms together too; only a plain stranger counts
-        points = points[pool.strangeness[points] > pool.strangeness[pool.size :].max()]
-    return PileReview(
+    if not changed:  # chance brings a few alarms together too; only a plain outlier counts
+        points = points[pool.scores[points] > pool.scores[pool.size :].max()]
+    return Review(
         p_value,
         is_flagged,
         rate * len(is_flagged),
         [_images_of(kind, pool, is_flagged) for kind in groups.kinds(pool, points, ranks)],
-        groups.moved_classes(pool, ranks) if changed else [],
+        groups.shifted_classes(pool, ranks) if changed else [],
         pool.point_of,
     )
+
+
+PileReview, review_pile = Review, review_unlabelled
 
 
 def _images_of(points: np.ndarray, pool: Pool, is_flagged: np.ndarray) -> np.ndarray:

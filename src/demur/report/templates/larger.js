@@ -9,18 +9,29 @@
       dialog.querySelector("img")?.remove();
       dialog.prepend(button.querySelector("img").cloneNode());
       path.textContent = button.dataset.path;
+      document.getElementById("caption").textContent = button.dataset.caption;
       copy.textContent = label;
       dialog.showModal();
     });
   }
   dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
-  copy.addEventListener("click", async () => {
-    getSelection().selectAllChildren(path);
-    try {
-      await navigator.clipboard.writeText(path.textContent);
-      copy.textContent = "Copied";
-    } catch {
-      copy.textContent = "Selected: press Ctrl-C";
-    }
-  });
+
+  function copiesOnClick(button, source) {
+    button.addEventListener("click", async () => {
+      getSelection().selectAllChildren(source);
+      try {
+        await navigator.clipboard.writeText(source.textContent);
+        button.textContent = "Copied";
+      } catch {
+        button.textContent = "Selected: press Ctrl-C";
+      }
+    });
+  }
+  copiesOnClick(copy, path);
+  for (const list of document.querySelectorAll(".paths")) {
+    copiesOnClick(list.querySelector("button"), list.querySelector("pre"));
+  }
+  for (const link of document.querySelectorAll(".confusion a")) {
+    link.addEventListener("click", () => (document.querySelector(link.hash).open = true));
+  }
 }
