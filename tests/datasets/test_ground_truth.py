@@ -51,9 +51,10 @@ def test_a_mask_marks_the_same_pixels_however_it_was_saved(tmp_path, files):
     assert second is None
 
 
-def test_a_fault_may_fill_the_whole_image(tmp_path):
-    masks = masks_for(tmp_path, {"0.png": Image.new("L", (32, 32), 255), "1.png": WHITE})
-    assert [mask.marked((32, 32)).sum() for mask in masks] == [32 * 32, FAULTS.sum()]
+@pytest.mark.parametrize(("other", "count"), [(WHITE, 128), (Image.new("L", (32, 32)), 0)])
+def test_a_fault_may_fill_the_whole_image(tmp_path, other, count):
+    masks = masks_for(tmp_path, {"0.png": Image.new("L", (32, 32), 255), "1.png": other})
+    assert [mask.marked((32, 32)).sum() for mask in masks] == [32 * 32, count]
 
 
 def test_a_mask_that_fits_no_image_is_not_passed_over(tmp_path):

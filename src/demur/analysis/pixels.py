@@ -7,7 +7,6 @@ from demur.datasets.ground_truth import masks_of
 from demur.images.decode import Preprocess
 from demur.runtime import heat
 
-__all__ = ["PixelCounts", "masks_of", "pixel_counts"]
 _EDGES = np.sinh(np.linspace(-5, 5, 4096))  # finest around the values of known images
 _LONGEST_SIDE = 1024
 

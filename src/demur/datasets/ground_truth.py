@@ -23,7 +23,7 @@ _MOST_FLAT_COLOURS = 8  # more are a soft brush, or compression
 @dataclass(frozen=True)
 class Mask:
     files: tuple[Path, ...]  # one for each fault, or one for all
-    background: tuple[float, ...]
+    background: tuple[float, ...] | None  # None where every mask is of one colour
 
     def marked(self, size: tuple[int, int]) -> np.ndarray:
         """Whether each pixel differs from the background, at that width and height."""
@@ -31,6 +31,8 @@ class Mask:
 
     def _marked(self, file: Path, size: tuple[int, int]) -> np.ndarray:
         colours = _colours(file, size)
+        if self.background is None:
+            return colours[..., :3].max(axis=2) > 0
         if colours.shape[2] != len(self.background):
             raise DemurError(f"The mask {file} has another bit depth than those beside it.")
         distance = np.abs(colours - self.background).max(axis=2)
@@ -68,9 +70,9 @@ def _masks_for(folder: Path) -> dict[Path, Mask]:
         )
     if not (files := [file for some in found.values() for file in some]):
         return {}
-    corners = (_colours(file)[[0, 0, -1, -1], [0, -1, 0, -1]] for file in files[:_MASKS_SAMPLED])
-    counts = Counter(tuple(colour) for four in corners for colour in four)
-    background = max(sorted(counts), key=counts.__getitem__)  # of a tie, the darkest
+    drawn = (one for one in map(_colours, files[:_MASKS_SAMPLED]) if (one != one[0, 0]).any())
+    corners = Counter(tuple(one[y, x]) for one in drawn for y in (0, -1) for x in (0, -1))
+    background = max(sorted(corners), key=corners.__getitem__, default=None)  # the darker of a tie
     return {one: Mask(tuple(found[one.stem]), background) for one in images if found[one.stem]}
 
 

@@ -14,7 +14,7 @@ from demur.base.options import TrainOptions
 from demur.base.text import listing
 from demur.calibration import splits
 from demur.calibration.conformal import images_needed
-from demur.calibration.splits import LEAST_TUNE, CrossFitSplit, Split
+from demur.calibration.splits import LEAST_TUNE, CrossFitSplit, HeldOutSplit
 from demur.datasets import checks
 from demur.datasets.dataset import Dataset
 from demur.datasets.resolve import Data, DataOptions, resolve
@@ -72,7 +72,7 @@ class TrainingInputs:
     def promises(self) -> Promises:
         return Promises(self.options.false_alarm, self.options.max_error, self.options.coverage)
 
-    def held_out_split(self) -> Split:
+    def held_out_split(self) -> HeldOutSplit:
         rate, seed = self.options.false_alarm, self.options.seed
         needed = images_needed(rate)
         to_calibrate = max([needed, *self.promises.needs.values()])
@@ -84,14 +84,14 @@ class TrainingInputs:
         self.promises.check(len(self.images) // 2, "images to calibrate, of the half to spare")
         return splits.hold_out(self.images, to_calibrate, self.options.folds, seed)
 
-    def cross_fitted_split(self) -> Split:
+    def cross_fitted_split(self) -> CrossFitSplit:
         held = self.images if self.validation is None else self.validation
-        distinct, rate = len(np.unique(held.keys)), self.options.false_alarm
+        distinct, rate = len(splits.counted_rows(held)), self.options.false_alarm
         where = "" if self.validation is None else " in val/"
-        where += " (copies count once)" if distinct < len(held) else ""
+        where += " (near copies count once)" if distinct < len(held) else ""
         _check_enough(distinct, images_needed(rate), rate, where)
         self.promises.check(distinct, f"images{where}")
-        return CrossFitSplit.of(self.images, self.validation)
+        return CrossFitSplit(self.images, self.validation)
 
 
 def open_data(data: Data, options: TrainOptions, outliers: Data = None) -> TrainingData:
