@@ -4,6 +4,7 @@ Classes are compared by their means in fixed edge and colour features, so no net
 docs/training.md gives the two tests.
 """
 
+import math
 from itertools import product
 from typing import NamedTuple
 
@@ -27,6 +28,9 @@ _ONE_SIDED = 0.9  # of a class's images; photos without a left and right gave up
 _TWIN = 0.5  # of the squared distance between two classes: halfway from unchanged to none
 _LEVEL = 0.05  # the chance that noise alone finds any class
 _ROUNDING = 1e-5
+
+# Limits on time and memory.
+_MOST_CLASSES_AT_ONCE = 1000
 _IMAGES, _IMAGES_PER_CLASS = 3000, (16, 100)  # in all; the least and most taken of one class
 
 
@@ -54,18 +58,18 @@ class Asymmetries(NamedTuple):
 
 
 def find_asymmetries(images: DecodedImages) -> Asymmetries:
-    rows = _sample(images.labels)
-    present, labels = np.unique(images.labels[rows], return_inverse=True)
-    small = torch.cat([_shrunk(pixels) for pixels in images.subset(rows).batches(16)])
-    classes = _Classes(small, labels, units(images)[rows])
-    # Three quarters of a turn would find the same pairs as one quarter, the other way round.
-    rotated = [classes.posed("rot90"), classes.posed("rot180")]
-    found = (
-        classes.have_twins([classes.mirrored]),
-        classes.have_twins(rotated),
-        classes.are_one_sided(),
-    )
-    return Asymmetries(*([images.dataset.classes[i] for i in present[one]] for one in found))
+    present, unit = np.unique(images.labels), units(images)
+    found = Asymmetries([], [], [])
+    for block in np.array_split(present, math.ceil(len(present) / _MOST_CLASSES_AT_ONCE)):
+        rows = _sample(images.labels, block)
+        small = torch.cat([_shrunk(pixels) for pixels in images.subset(rows).batches(16)])
+        classes = _Classes(small, np.searchsorted(block, images.labels[rows]), unit[rows])
+        # Three quarters of a turn would find the same pairs as one quarter, the other way round.
+        rotated = [classes.posed("rot90"), classes.posed("rot180")]
+        twins = classes.have_twins([classes.mirrored]), classes.have_twins(rotated)
+        for names, is_found in zip(found, (*twins, classes.are_one_sided()), strict=True):
+            names += [images.dataset.classes[label] for label in block[is_found]]
+    return found
 
 
 class _Classes:
@@ -74,11 +78,11 @@ class _Classes:
         self.images, self.labels, self.sizes = images, labels, np.bincount(labels)
         self.own = rows, labels
         self.members = csr_array((np.ones(len(rows)), (labels, rows)))
+        pairs, group = np.unique([labels, unit], axis=1, return_inverse=True)
         # A class that is all one group has only that group to be compared with.
-        groups = np.bincount(np.unique([labels, unit], axis=1)[0])
-        unit = np.where(groups[labels] == 1, unit.max() + 1 + rows, unit)
-        in_unit = csr_array((np.ones(len(rows)), (rows, unit)))
-        self.related = (in_unit @ in_unit.T).nonzero()
+        is_whole = np.bincount(pairs[0])[labels] == 1
+        self.group = np.where(is_whole, len(rows) + rows, group.ravel())
+        self.in_group = csr_array((np.ones(len(rows)), (self.group, rows)))
         both = torch.cat([_features(images), _features(images.flip(3))])  # to favour neither
         self.mean = both.mean(dim=0)
         variances, axes = torch.linalg.eigh((both - self.mean).T @ (both - self.mean))
@@ -118,11 +122,12 @@ class _Classes:
 
     def _likeness(self, points: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Images x classes: the mean cosine, without the image's own group."""
-        first, second = self.related
-        sums, counts = points @ (self.members @ others).T, np.tile(self.sizes, (len(points), 1))
-        np.subtract.at(sums, (first, self.labels[second]), (points[first] * others[second]).sum(1))
-        np.subtract.at(counts, (first, self.labels[second]), 1)
-        return sums / counts.clip(min=1)
+        sums = self.members @ others
+        rest = sums[self.labels] - (self.in_group @ others)[self.group]
+        count = self.sizes[self.labels] - np.bincount(self.group)[self.group]
+        likeness = points @ (sums / self.sizes[:, None]).T
+        likeness[self.own] = (points * rest).sum(axis=1) / count.clip(min=1)
+        return likeness
 
     def _by_class(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each class's mean of each column, and the variance of that mean."""
@@ -135,12 +140,10 @@ class _Classes:
         return normalize((features - self.mean) @ self.whiten).numpy()
 
 
-def _sample(labels: np.ndarray) -> np.ndarray:
-    present = np.unique(labels)
-    each = int(np.clip(_IMAGES // len(present), *_IMAGES_PER_CLASS))
-    members = [np.flatnonzero(labels == label) for label in present]
-    spread = [rows[np.linspace(0, len(rows) - 1, each).astype(int)] for rows in members]
-    return np.unique(spread)
+def _sample(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    each = int(np.clip(_IMAGES // len(classes), *_IMAGES_PER_CLASS))
+    members = [np.flatnonzero(labels == label) for label in classes]
+    return np.unique([rows[np.linspace(0, len(rows) - 1, each).astype(int)] for rows in members])
 
 
 def _shrunk(pixels: np.ndarray) -> Tensor:
@@ -148,6 +151,10 @@ def _shrunk(pixels: np.ndarray) -> Tensor:
 
 
 def _features(images: Tensor) -> Tensor:
+    return torch.cat([_features_of_batch(batch) for batch in images.split(128)])
+
+
+def _features_of_batch(images: Tensor) -> Tensor:
     """Maps of edges in four directions and of colour. Coarse copies say where things lie; their
     products at small offsets say what shape they have, wherever they lie."""
     across, down = torch.gradient(images, dim=(3, 2))
