@@ -11,7 +11,7 @@ from demur.base.devices import use_bf16
 from demur.base.messages import say
 from demur.base.text import counted
 from demur.calibration.conformal import WORST_SCORE
-from demur.calibration.splits import Split
+from demur.calibration.splits import HeldOutSplit
 from demur.datasets.store import DecodedImages
 from demur.features import runner
 from demur.fitting import budget
@@ -62,7 +62,9 @@ class NetworkStrategy:
         selection = selection if resumed is None else resumed.selection
         to_split = replace(options, near_copies=selection.near_copies, seed=selection.split_seed)
         inputs = replace(inputs, options=to_split)
-        inputs = with_near_copies_grouped(inputs, self._describer(inputs))
+        inputs = with_near_copies_grouped(
+            inputs, self._describer(inputs), selection.copies_count_once
+        )
         split = inputs.held_out_split()
         return _Run(self.plan, replace(inputs, options=options), split, selection, resumed).train()
 
@@ -79,7 +81,7 @@ class _Run:
         self,
         plan: Plan,
         inputs: TrainingInputs,
-        split: Split,
+        split: HeldOutSplit,
         selection: Selection,
         resumed: Checkpoint | None,
     ) -> None:
