@@ -185,8 +185,8 @@ def test_eight_bits_that_change_many_verdicts_write_nothing(model, tmp_path, mon
     assert list(tmp_path.iterdir()) == [] and logging.root.handlers == []
 
 
-def test_an_export_names_no_file_or_folder(frozen_file, photos, weights, tmp_path):
-    demur.load(frozen_file).export(tmp_path / "m.onnx")
+def test_an_export_names_no_file_or_folder(photos, weights, tmp_path):
+    demur.train(photos, backbone=weights, pictures=True, quiet=True).export(tmp_path / "m.onnx")
     content = (tmp_path / "m.onnx").read_bytes()
     for private in (photos.parent.name, weights.name, str(ROOT), "site-packages", ".png", "JFIF"):
         assert private.encode() not in content

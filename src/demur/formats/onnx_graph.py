@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ from demur.runtime.exported import HEAT_SWITCH
 from demur.runtime.verdicts import COLUMNS
 
 OPSET = 20
-# They name the user's files, or describe what the export leaves out.
-_NOT_EXPORTED = ("data", "options", "calibrated_on", "pictures")
+# They describe what an export leaves out.
+_NOT_EXPORTED = ("data", "options", "calibrated_on", "pictures", "private")
 
 
 class _Graph(nn.Module):
@@ -84,7 +85,8 @@ def _make_heat_map_optional(graph: Any) -> None:
     from onnx import TensorProto, helper
 
     needed = {output.name for output in graph.output} - {"heat_map"}
-    shared, own = [], []
+    shared: list[Any] = []
+    own: list[Any] = []
     for node in reversed(graph.node):
         if needed.isdisjoint(node.output):
             own.insert(0, node)
@@ -143,9 +145,8 @@ def _metadata(state: ModelState, precision: str, tolerance: float | None) -> dic
         resize,
     ]
     recipe = {**preprocess.as_dict(), "interpolation": "bicubic", "pillow_steps": steps}
-    info = {name: value for name, value in state.info().items() if name not in _NOT_EXPORTED}
-    if "backbones" in info:  # as the user named them, which may be by a folder
-        info["backbones"] = list(dict.fromkeys(one.spec.backbone for one in state.networks))
+    described = replace(state, is_private=True).info()
+    info = {name: value for name, value in described.items() if name not in _NOT_EXPORTED}
     most = state.calibration.most_false_alarms(state.false_alarm)
     info["export"] = {
         "precision": precision,

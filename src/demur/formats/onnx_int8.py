@@ -10,15 +10,13 @@ import torch
 from PIL import Image
 
 from demur.base.errors import DemurError
-from demur.base.messages import quiet
 from demur.calibration.conformal import Calibration
 from demur.calibration.splits import sample_of
 from demur.datasets.dataset import Dataset
-from demur.datasets.options import DataOptions
-from demur.datasets.resolve import resolve
 from demur.datasets.store import DecodedImages, decode_all
 from demur.formats import onnx_graph
 from demur.model.rule import Judge
+from demur.model.sources import training_set
 from demur.model.state import ModelState
 from demur.networks.backbones.timm_backbone import TimmBackbone
 from demur.networks.network import Classifier, Network
@@ -101,7 +99,7 @@ def known_images(state: ModelState, most: int) -> DecodedImages:
     """The training data. What the model was fitted on is changed, or it would be too familiar to
     come near the threshold."""
     try:
-        images = decode_all(sample_of(_training_data(state), most), state.preprocess)
+        images = decode_all(sample_of(training_set(state), most), state.preprocess)
     except DemurError as error:
         raise DemurError(f"--int8 needs real images; give --check-on DATA. {error}") from error
     was_fitted = state.was_fitted_on(images.keys)
@@ -130,14 +128,6 @@ def _zoomed(pixels: np.ndarray, least_kept: float, random: np.random.Generator) 
     kept = random.uniform(least_kept, 1) * np.array(image.size)
     corner = random.uniform(0, image.size - kept)
     return np.asarray(image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *corner + kept)))
-
-
-def _training_data(state: ModelState) -> Dataset:
-    data, options = state.record.get("data"), state.options
-    if data is None:
-        raise DemurError("The model was trained on images in memory.")
-    with quiet(warnings_too=True):
-        return resolve(data, DataOptions.of(options), state.classes).labelled("train")
 
 
 def recalibrated(state: ModelState, before: np.ndarray, after: np.ndarray) -> ModelState | None:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from PIL import Image
@@ -22,9 +22,6 @@ from demur.images.decode import Preprocess, Source
 from demur.runtime import heat
 from demur.runtime.verdicts import Prediction, Verdicts, predictions
 
-if TYPE_CHECKING:
-    from demur.model.reference import Examples
-
 Decide = Callable[[np.ndarray], Verdicts[np.ndarray]]  # from uint8 (N, height, width, 3)
 
 
@@ -39,9 +36,6 @@ class PredictedImage(NamedTuple):
     def heat_map(self) -> np.ndarray | None:
         """A value for each patch."""
         return self.columns.get("heat_map")
-
-
-Answer = PredictedImage
 
 
 class Predictor(ABC):
@@ -67,67 +61,35 @@ class Predictor(ABC):
         """Turns any one image into the model's input, uint8 (height, width, 3)."""
 
     @property
+    @abstractmethod
     def _batch_size(self) -> int:
         """How many images it takes at once on its device."""
-        return self.batch_size
 
     @property
+    @abstractmethod
     def _gives(self) -> tuple[str, ...]:
         """Which it has of `unsure`, `label_set` and `heat_map`."""
-        return self.gives
 
     @property
+    @abstractmethod
     def _most_false_alarms(self) -> float:
         """A bound on the true rate, allowing for the luck of the calibration images."""
-        return self.most_false_alarms
-
-    @property
-    def examples(self) -> "Examples | None":
-        """Small pictures of training images, if it keeps any."""
-        return None
 
     @abstractmethod
     def info(self) -> dict[str, Any]:
         """What `demur info --json` writes."""
 
+    @abstractmethod
     def _decider(
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
         """A function from decoded pixels to Verdicts of arrays."""
-        return self.decider(false_alarm, cache, heat_maps)
 
     def _explainer(
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
         """As `_decider`, with the columns `features` and `reason` where it can give them."""
-        if "explainer" in vars(type(self)):
-            return self.explainer(false_alarm, cache, heat_maps)
         return self._decider(false_alarm, cache, heat_maps)
-
-    # Old names, until their callers have switched.
-    @property
-    def batch_size(self) -> int:
-        return self._batch_size
-
-    @property
-    def gives(self) -> tuple[str, ...]:
-        return self._gives
-
-    @property
-    def most_false_alarms(self) -> float:
-        return self._most_false_alarms
-
-    def decider(self, *arguments: Any, **keywords: Any) -> Decide:
-        return self._decider(*arguments, **keywords)
-
-    def explainer(self, *arguments: Any, **keywords: Any) -> Decide:
-        return self._explainer(*arguments, **keywords)
-
-    def answers(self, inputs: Data, *arguments: Any, **keywords: Any) -> Iterator[PredictedImage]:
-        return predicted_images(self, prediction_inputs(inputs), *arguments, **keywords)
-
-    def answers_to(self, *arguments: Any) -> list[PredictedImage]:
-        return predicted_batch(self, *arguments)
 
     def predict(
         self,

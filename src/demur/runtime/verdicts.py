@@ -1,6 +1,6 @@
 """What a model says of a batch of images (`Verdicts`), and of one (a `Prediction`)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import InitVar, dataclass, fields, replace
 from typing import Any, Generic, TypeVar
 
@@ -69,12 +69,8 @@ class Verdicts(Generic[Array]):
     features: Array | None = None  # (N, features), to find similar images with
     reason: Array | None = None  # (N,), what raised the score most
 
-    @classmethod
-    def of(cls, columns: Mapping[str, Any]) -> "Verdicts[Any]":
-        return cls(**columns)
-
-    @classmethod
-    def joined(cls, batches: Sequence["Verdicts[np.ndarray]"]) -> "Verdicts[np.ndarray]":
+    @staticmethod
+    def joined(batches: Sequence["Verdicts[np.ndarray]"]) -> "Verdicts[np.ndarray]":
         columns = [batch.columns() for batch in batches]
         return Verdicts(
             **{name: np.concatenate([one[name] for one in columns]) for name in columns[0]}
