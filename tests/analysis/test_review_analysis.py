@@ -5,7 +5,7 @@ import pytest
 
 from demur.analysis.review import drift
 from demur.analysis.review.pool import Images
-from demur.analysis.review.unlabelled import review_pile
+from demur.analysis.review.unlabelled import review_unlabelled
 from demur.features.neighbours import nearest
 from demur.model.reference import HeldOut
 
@@ -14,7 +14,7 @@ KNOWN = 4
 
 
 def draw(random, counts, shift=0.0):
-    """So many of each kind; the kinds after the first four are new, and a little stranger."""
+    """So many of each kind; the kinds after the first four are new, and score a little higher."""
     kinds = np.repeat(np.arange(len(counts)), counts)
     points = CENTRES[kinds] + 0.8 * random.normal(size=(len(kinds), 48)) + shift * CENTRES[5]
     points /= np.linalg.norm(points, axis=1, keepdims=True)
@@ -22,13 +22,15 @@ def draw(random, counts, shift=0.0):
     return Images(points.astype(np.float16), scores, kinds % KNOWN), kinds
 
 
-def review(random, pile, known=50):
+def review(random, unlabelled, known=50):
     held = HeldOut(*draw(random, [known] * KNOWN)[0], np.arange(known * KNOWN))
-    return review_pile(pile, pile.scores > np.quantile(held.scores, 0.95), held, 0.05)
+    return review_unlabelled(
+        unlabelled, unlabelled.scores > np.quantile(held.scores, 0.95), held, 0.05
+    )
 
 
 @pytest.mark.parametrize("counts", [[15] * 4, [45, 10, 5, 0]], ids=["same mix", "another mix"])
-def test_a_calm_pile_is_called_changed_at_the_stated_rate(counts):
+def test_a_calm_set_is_called_changed_at_the_stated_rate(counts):
     random = np.random.default_rng(1)
     p_values = np.array([review(random, draw(random, counts)[0], 25).p_value for _ in range(200)])
     assert (p_values <= drift.LEVEL).mean() <= 0.08  # two standard errors above 5%
@@ -37,37 +39,39 @@ def test_a_calm_pile_is_called_changed_at_the_stated_rate(counts):
 
 def test_two_new_kinds_vouch_for_themselves_and_are_told_apart():
     random = np.random.default_rng(2)
-    pile, kinds = draw(random, [50] * 4 + [25, 12])
-    found, is_new = review(random, pile), kinds >= KNOWN
-    assert found.changed and not found.moved
-    assert found.is_flagged[is_new].mean() > 0.9 > 0.6 > (pile.scores[is_new] > 1.645).mean()
+    unlabelled, kinds = draw(random, [50] * 4 + [25, 12])
+    found, is_new = review(random, unlabelled), kinds >= KNOWN
+    assert found.changed and not found.shifted
+    assert found.is_flagged[is_new].mean() > 0.9 > 0.6 > (unlabelled.scores[is_new] > 1.645).mean()
     assert found.is_flagged[~is_new].mean() < 0.12
     for kind, rows in zip((4, 5), found.groups[:2], strict=True):
         assert (kinds[rows] == kind).mean() > 0.8
 
 
-def test_a_burst_of_one_object_is_one_piece_of_evidence():
+def test_a_near_duplicates_one_object_is_one_piece_of_evidence():
     def with_shots(count):
         random = np.random.default_rng(3)
-        pile, _ = draw(random, [30] * 4 + [1])
+        unlabelled, _ = draw(random, [30] * 4 + [1])
         rows = np.append(np.arange(120), [120] * count)
-        shaken = pile.features[rows] + np.random.default_rng(0).normal(0, 0.01, (len(rows), 48))
+        shaken = unlabelled.features[rows] + np.random.default_rng(0).normal(
+            0, 0.01, (len(rows), 48)
+        )
         shaken /= np.linalg.norm(shaken, axis=1, keepdims=True)
-        scores = np.where(rows == 120, 6, pile.scores[rows])
-        return review(random, Images(shaken.astype(np.float16), scores, pile.guesses[rows]))
+        scores = np.where(rows == 120, 6, unlabelled.scores[rows])
+        return review(random, Images(shaken.astype(np.float16), scores, unlabelled.guesses[rows]))
 
     alone, burst = with_shots(1), with_shots(30)
     assert burst.p_value == alone.p_value and len(burst.groups) == len(alone.groups)
-    assert len(set(burst.burst_of[120:])) == 1 and burst.is_flagged[120:].all()
+    assert len(set(burst.near_duplicates[120:])) == 1 and burst.is_flagged[120:].all()
 
 
-def test_a_foreign_kind_that_is_tighter_than_any_class_is_no_burst():
+def test_a_foreign_kind_that_is_tighter_than_any_class_is_no_near_duplicate_group():
     random = np.random.default_rng(7)
     known, _ = draw(random, [30] * 4)
     tight = CENTRES[4] + 0.35 * random.normal(size=(12, 48))
     tight /= np.linalg.norm(tight, axis=1, keepdims=True)
-    pile = Images(*map(np.concatenate, zip(known, (tight, [9] * 12, [0] * 12), strict=True)))
-    found = review(random, pile)
+    unlabelled = Images(*map(np.concatenate, zip(known, (tight, [9] * 12, [0] * 12), strict=True)))
+    found = review(random, unlabelled)
     assert found.changed and set(found.groups[0]) == set(range(120, 132))
 
 
@@ -85,11 +89,11 @@ def test_foreign_kinds_that_resemble_each_other_are_told_apart():
 def test_known_classes_that_all_moved_are_named():
     random = np.random.default_rng(4)
     found = review(random, draw(random, [50] * 4, shift=0.4)[0])
-    assert found.changed and found.moved == [0, 1, 2, 3]
+    assert found.changed and found.shifted == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_a_tiny_pile_can_be_reviewed(count):
+def test_a_tiny_set_can_be_reviewed(count):
     random = np.random.default_rng(5)
     assert len(review(random, draw(random, [count])[0]).is_flagged) == count
 

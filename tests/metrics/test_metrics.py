@@ -65,3 +65,18 @@ def test_the_intervals_of_paired_differences():
     spread = np.std([detection.auroc(*new) - detection.auroc(*old) for old, new in pairs])
     widths = [np.ptp(detection.auroc_difference_interval(*pair)) for pair in pairs]
     assert np.mean(widths) == pytest.approx(2 * 1.96 * spread, rel=0.1)
+
+
+def test_sets_that_do_not_overlap_leave_some_doubt():
+    low, high = detection.auroc_interval(np.arange(20.0), np.arange(20.0) + 100)
+    assert 0.85 < low < 0.95 and high == 1
+
+
+def test_copies_do_not_narrow_an_interval():
+    random = np.random.default_rng(0)
+    known, unknown = random.normal(size=30), random.normal(1, size=20)
+    counts = tuple(detection.effective_count(np.arange(count).repeat(5)) for count in (30, 20))
+    assert counts == (30, 20)
+    assert detection.auroc_interval(known.repeat(5), unknown.repeat(5), counts) == pytest.approx(
+        detection.auroc_interval(known, unknown)
+    )

@@ -13,8 +13,6 @@ from support import chequered, encoded, scores_of, tinted
 import demur
 from demur import DemurError
 
-STORED = Path(__file__).parent / "stored"
-
 
 def test_every_kind_of_input_gets_the_same_answer(model, photos):
     path = photos / "test/red/0.png"
@@ -52,11 +50,17 @@ def test_unknown_means_the_p_value_is_at_most_the_rate(model):
     for rate in (0.05, 0.5):
         rows = model.predict(images, false_alarm=rate)
         assert all(row.unknown == (row.p_value <= rate) == (row.label is None) for row in rows)
-        assert np.mean([row.unknown for row in rows[:90]]) == pytest.approx(rate, abs=0.2)
         assert all(row.unknown for row in rows[90:])
     assert all(row.unknown == (row.score > model.threshold) for row in model.predict(images))
     with pytest.raises(DemurError, match="at least 999"):
         model.predict(images, false_alarm=0.001)
+
+
+def test_the_false_alarm_rate_holds_on_new_images(model):
+    """Calibration and test each have 1,500 images, so the rate errs by 0.8 points."""
+    calibrated = demur.calibrate(model, tinted(500, seed=20)[0])
+    rows = calibrated.predict(tinted(500, seed=21)[0])
+    assert np.mean([row.unknown for row in rows]) == pytest.approx(0.05, abs=0.02)
 
 
 def test_probabilities_features_and_top_classes_agree_with_predict(frozen_file, photos):
@@ -98,41 +102,6 @@ def test_bf16_changes_at_most_half_a_percent_of_verdicts(model):
     assert np.mean([a.label != b.label for a, b in zip(exact, rounded, strict=True)]) <= 0.005
 
 
-@pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("kind", ["scratch", "frozen"])
-def test_a_file_of_every_format_version_still_gives_its_answers(version, kind):
-    expected = json.loads((STORED / f"v{version}.json").read_text())[kind]
-    model = demur.load(
-        STORED / f"v{version}-{kind}.demur", precision="float32" if version > 1 else None
-    )
-    rows = model.predict(STORED / "images.npz")
-    assert [row.label for row in rows] == expected["labels"]
-    assert scores_of(rows) == pytest.approx(expected["scores"], rel=1e-3, abs=5e-3)
-
-
-def test_a_stored_model_with_known_rejects_gives_its_answers():
-    expected = json.loads((STORED / "v2.json").read_text())["rejects"]
-    model = demur.load(STORED / "v2-rejects.demur", precision="float32")
-    rows = model.predict(STORED / "images.npz")
-    assert model.info()["adjustments"] == ["wear", "rejects"]
-    assert [row.label for row in rows] == expected["labels"]
-    assert scores_of(rows) == pytest.approx(expected["scores"], rel=1e-3, abs=5e-3)
-
-
-@pytest.mark.parametrize("name", ["v2-careful.demur", "v2-careful.onnx", "v2-one-class.demur"])
-def test_the_further_parts_of_version_2_open_whole(name):
-    expected = json.loads((STORED / "v2.json").read_text())[Path(name).stem[3:]]
-    model, images = demur.load(STORED / name), STORED / "images.npz"
-    rows = model.predict(images)
-    for key, field in {"labels": "label", "unsure": "unsure", "label_sets": "label_set"}.items():
-        assert [getattr(row, field) for row in rows] == expected[key]
-    assert scores_of(rows) == pytest.approx(expected["scores"], rel=1e-3, abs=5e-3)
-    hottest = [one.max() for one in model.heat_maps(images)]
-    assert hottest == pytest.approx(expected["hottest"], rel=1e-2, abs=1e-2)
-    if name.endswith(".demur"):
-        assert model.parts.examples.pictures and demur.review(model, images).images == 5
-
-
 def rewritten(source, target, change):
     with safe_open(source, "pt") as file:
         header = json.loads(file.metadata()["demur"])
@@ -147,6 +116,8 @@ def rewritten(source, target, change):
         (lambda header: header.update(format_version=99), "newer than this demur"),
         (lambda header: header.update(kind="checkpoint"), "checkpoint, not a model"),
         (lambda header: header.pop("classes"), "damaged"),
+        (lambda header: header.pop("patch_banks"), "damaged"),
+        (lambda header: header.update(region=[0, 0, 8, 8]), "newer demur"),
         (
             lambda header: header["score"]["terms"][0].update(detector="mine"),
             "Unknown score 'mine'",

@@ -42,12 +42,12 @@ def test_the_evaluation_report_in_a_browser(page, tmp_path, weights):
     assert counts(page) == start
 
     page.locator("#threshold").fill("120")
-    moved, flag = counts(page), page.inner_text("#flag").split()
+    slid, flag = counts(page), page.inner_text("#flag").split()
     again = demur.evaluate(
         model, tmp_path, {name: tinted(10, 6, seed=2)[0]}, false_alarm=float(flag[1])
     )
-    assert flag[0] == "--false-alarm" and moved != start
-    assert moved == [
+    assert flag[0] == "--false-alarm" and slid != start
+    assert slid == [
         round(again.false_alarm_rate * 90),
         round(again["unknown"][name]["caught"] * 60),
     ]
@@ -97,6 +97,21 @@ def test_the_slider_agrees_with_its_counts_after_back(page, model, photos, other
     assert counts(page) == shown
 
 
+def test_a_confusion_leads_to_its_images(page, model, tmp_path):
+    write_classes(tmp_path / "test", 10, seed=6)
+    misfiled = (tmp_path / "test/red/3.png").rename(tmp_path / "test/blue/misfiled.png")
+    figures = demur.evaluate(model, tmp_path / "test", report=tmp_path / "r.html")
+    assert figures.mistakes == [{"path": str(misfiled), "truth": "blue", "guess": "red"}]
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((tmp_path / "r.html").as_uri())
+    page.click(".confusion a")
+    assert page.inner_text("details[open] pre") == str(misfiled)
+    page.get_by_alt_text("blue, taken for red").click()
+    assert page.inner_text("#caption") == "blue, taken for red"
+    fits = "[...document.querySelectorAll('.scroll')].every(e => e.scrollWidth <= e.clientWidth)"
+    assert page.evaluate(fits)
+
+
 def test_a_set_called_test_is_named_with_its_folder(model, photos, tmp_path):
     flowers = write_images(tmp_path / "flowers/test", chequered(5))
     figures = demur.evaluate(model, photos, flowers, report=tmp_path / "r.html")
@@ -106,11 +121,13 @@ def test_a_set_called_test_is_named_with_its_folder(model, photos, tmp_path):
 
 def test_the_prediction_report_says_why(page, run, frozen_file, tmp_path, monkeypatch):
     monkeypatch.setattr(predictions, "MOST_SHOWN", 4)
-    write_images(tmp_path / "pile/monday", tinted(2, seed=3)[0])
+    write_images(tmp_path / "images/monday", tinted(2, seed=3)[0])
     for day in ("tuesday", "<b>wednesday"):
-        write_images(tmp_path / "pile" / day, [chequered(1, 40)[0][:20]])
-    (tmp_path / "pile/broken.png").write_text("no")
-    code, out, err = run("predict", frozen_file, tmp_path / "pile", "--report", tmp_path / "r.html")
+        write_images(tmp_path / "images" / day, [chequered(1, 40)[0][:20]])
+    (tmp_path / "images/broken.png").write_text("no")
+    code, out, err = run(
+        "predict", frozen_file, tmp_path / "images", "--report", tmp_path / "r.html"
+    )
     count = f"{out.count('(unknown)')} of 8 images are unknown; 0.4 are expected by chance."
     assert code == 1 and count in err
 
@@ -119,7 +136,9 @@ def test_the_prediction_report_says_why(page, run, frozen_file, tmp_path, monkey
     assert all(
         part in text for part in (count, "Showing 4 of 8", "broken.png", "<b>wednesday/0.png")
     )
-    assert "Mainly because" in first.inner_text() and first.locator("img").count() == 4
+    reasons = {term.reason for term in demur.load(frozen_file).parts.detector.terms}
+    assert re.search(r"Mainly because (.*)\.", first.inner_text())[1] in reasons
+    assert first.locator("img").count() == 4 and "broken.png" in page.inner_text("header")
     first.locator("button").first.click()
     assert page.inner_text("#path").endswith("day/0.png")
     size = "(image) => [image.naturalWidth, image.naturalHeight]"

@@ -85,7 +85,7 @@ def close_pairs(points: Tensor, labels: np.ndarray | None) -> Pairs:
         share = distance / np.minimum(usual[:, None], usual[others]).clip(min=1e-6)
         own, rank = np.nonzero(share < BESIDE_GROUP)
         ends = np.sort([rows[own], rows[others[own, rank]]], axis=0)
-        stands_out = distance <= reach_of_chance(distance)[:, None]
+        stands_out = distance <= reach_of_chance(distance, distance)[:, None]
         columns = distance, share, stands_out, _before_a_gap(distance)
         found.append((*ends, *(column[own, rank] for column in columns)))
     pairs = Pairs(*map(np.concatenate, zip(*found, strict=True)))
@@ -99,13 +99,14 @@ def _distance_to_other_classes(distances: Tensor, labels: np.ndarray) -> np.ndar
     return to_others.kthvalue(min(4, len(labels))).values.cpu().numpy()
 
 
-def reach_of_chance(nearest: np.ndarray) -> np.ndarray:
+def reach_of_chance(nearest: np.ndarray, usual: np.ndarray) -> np.ndarray:
     """For each image, the distance within which about one in a hundred has a neighbour by chance.
 
-    Where images vary in few ways, many are close by chance. The sorted distances tell: going from
-    the 12th neighbour's to the 6th's halves the chance, and ten such steps leave 12 in 1,024.
+    Where images vary in few ways, many are close by chance. The sorted distances of `usual` images
+    tell: going from the 12th neighbour's to the 6th's halves the chance, and ten such steps leave
+    12 in 1,024.
     """
-    halving = np.median(nearest[:, nearest.shape[1] // 2 - 1] / nearest[:, -1].clip(min=1e-9))
+    halving = np.median(usual[:, usual.shape[1] // 2 - 1] / usual[:, -1].clip(min=1e-9))
     return (nearest[:, -1] * halving**10).clip(min=1e-5)
 
 

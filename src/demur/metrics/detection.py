@@ -41,11 +41,11 @@ def _delong(
     counts: tuple[float, float] | None,
     level: float,
 ) -> tuple[float, float]:
-    """DeLong's interval, from each image's share of the pairs that it wins. Each set gains half an
-    image at either end, or sets that happen not to overlap would give an interval of no width."""
+    """DeLong's interval, from each image's share of the pairs that it wins. Each set gains one
+    doubtful image, or sets that happen not to overlap would give an interval of no width."""
     middle, variance = float(shares[0].mean()), 0.0
     for share, count in zip(shares, counts or map(len, shares), strict=True):
-        squares = count * share.var() + np.square(np.array(ends) - middle).mean()
+        squares = count * share.var() + 0.25 + (middle - sum(ends) / 2) ** 2
         variance += squares / count / (count + 1)
     reach = _deviations(level) * math.sqrt(variance)
     return max(ends[0], middle - reach), min(ends[1], middle + reach)

@@ -94,14 +94,15 @@ class SeenImages:
 
     def recognises(self, traces: Traces, labels: np.ndarray | None) -> np.ndarray:
         """A mask of the images. Without labels, a copy of any seen image counts."""
-        is_seen = np.isin(traces.keys, self.keys)
-        own = self.labels
-        if labels is None:
-            labels, own = np.zeros(len(is_seen), int), np.zeros_like(own)
-        for label in np.intersect1d(labels, own):
-            rows = np.flatnonzero(labels == label)
-            is_seen[rows] |= self._are_copies(traces.fingerprints[rows], own == label)
-        return is_seen
+        is_copy = np.zeros(len(traces.keys), bool)
+        for label in np.unique(self.labels):
+            rows = np.flatnonzero(~is_copy if labels is None else labels == label)
+            if len(rows):
+                seen = self.fingerprints[self.labels == label]
+                is_copy[rows] = self._are_copies(traces.fingerprints[rows], seen)
+        if labels is None and is_copy.any():  # an image may only lie near another class's stray
+            is_copy[is_copy] = self._are_copies(traces.fingerprints[is_copy], self.fingerprints)
+        return is_copy | np.isin(traces.keys, self.keys)
 
     def copies_among(self, traces: Traces) -> np.ndarray:
         """A number for each new image, shared by copies of one picture, however many they are.
@@ -109,26 +110,28 @@ class SeenImages:
         reach = min(_SAME_PICTURE, COPIED * float(np.median(self._spacing)))
         return groups_within(traces.fingerprints[:, 0], reach, squared)
 
-    def _are_copies(self, versions: np.ndarray, among: np.ndarray) -> np.ndarray:
-        queries = versions.reshape(-1, FINGERPRINT_SIZE)
-        distances = nearest(queries, self.fingerprints[among], NEIGHBOURS, metric=squared).distances
-        # Far closer than seen images come to each other; or, where those hold copies themselves,
-        # far closer than the other neighbours.
+    def _are_copies(self, versions: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """A copy lies far closer than seen images come to each other; or, since those may hold
+        copies themselves, far closer than its other neighbours."""
+        count, queries = min(NEIGHBOURS, len(seen) // 2), versions.reshape(-1, FINGERPRINT_SIZE)
+        distances = nearest(queries, seen, max(1, count), metric=squared).distances
         reach = _OF_CLOSEST_PAIRS * np.quantile(self._spacing, _CLOSEST_PAIRS)
-        if distances.shape[1] > 1:
+        if count > 1:
+            by_chance = reach_of_chance(distances, _to_others(seen, count))
             ordinary = distances[:, :4].max(axis=1)
-            standing_out = np.minimum(_OF_FOURTH_NEAREST * ordinary, reach_of_chance(distances))
-            reach = np.maximum(reach, standing_out)
+            reach = np.maximum(reach, np.minimum(_OF_FOURTH_NEAREST * ordinary, by_chance))
         is_copy = distances[:, 0] < np.minimum(reach, _FARTHEST_COPY)
         return is_copy.reshape(len(versions), -1).any(axis=1)
 
     @cached_property
     def _spacing(self) -> np.ndarray:
-        """From a sample of the seen images, each to the nearest other."""
-        if len(self.fingerprints) < 2:
-            return np.zeros(1)
-        sample = self.fingerprints[:: -(-len(self.fingerprints) // _MOST_SAMPLED)]
-        return nearest(sample, self.fingerprints, 2, metric=squared).distances[:, 1]
+        return _to_others(self.fingerprints, 1) if len(self.fingerprints) > 1 else np.zeros(1)
+
+
+def _to_others(fingerprints: np.ndarray, count: int) -> np.ndarray:
+    """From each of a sample to its nearest others."""
+    sample = fingerprints[:: -(-len(fingerprints) // _MOST_SAMPLED)]
+    return nearest(sample, fingerprints, count + 1, metric=squared).distances[:, 1:]
 
 
 def _fingerprints(pixels: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from demur.datasets.resolve import DataOptions, resolve
 from demur.datasets.store import pixel_keys
 from demur.images.decode import Source
 from demur.model.seen import short_keys
-from demur.networks.backbones.pretrained import _named_repository, licence_of
+from demur.networks.backbones.pretrained import is_published, licence_of
 
 if TYPE_CHECKING:
     from demur.model.state import ModelState
@@ -44,7 +44,7 @@ def public_record(state: "ModelState") -> dict[str, Any]:
 
     def shown(text: str) -> str:
         is_timm_name = text.partition(".")[0] in architectures and Path(text).name == text
-        return text if text in words or is_timm_name or _named_repository(text) else WITHHELD
+        return text if text in words or is_timm_name or is_published(text) else WITHHELD
 
     def public(value: Any, level: int, is_own: bool) -> Any:
         if isinstance(value, dict):
