@@ -113,7 +113,7 @@ class _Classes:
             error = np.sqrt(variance + variance_back.T).clip(min=_ROUNDING)
             is_twin |= mean + mean_back.T > needed * error
         np.fill_diagonal(is_twin, False)
-        return is_twin.any(axis=0) | is_twin.any(axis=1)
+        return np.any(is_twin | is_twin.T, axis=0)
 
     def _leads(self, points: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Images x classes: how much more a point is like its own class than like that class
