@@ -45,7 +45,8 @@ class Cases(NamedTuple):
         has_shared = self.is_shared.any() and ((self.truth >= 0) != self.is_shared).any()
         return 1 - _WRONG_VERDICTS / (2 + int(has_shared) + int((self.truth < 0).any()))
 
-    def count(self, among: np.ndarray) -> float:
+    def worth(self, among: np.ndarray) -> float:
+        """In independent images."""
         return detection.effective_count(self.group[among])
 
 
@@ -58,7 +59,7 @@ def measures(old: Answers, new: Answers, cases: Cases) -> dict[str, Measure]:
     ) -> Measure:
         before, after = (outcome[among] for outcome in outcomes)
         interval = detection.share_difference_interval(
-            before, after, cases.count(among), cases.level
+            before, after, cases.worth(among), cases.level
         )
         return _measure(title, len(before), before.mean(), after.mean(), interval, more_is_better)
 
@@ -81,7 +82,7 @@ def measures(old: Answers, new: Answers, cases: Cases) -> dict[str, Measure]:
     if is_new.any() and is_shared.any():
         scores = [(one.score[is_shared], one.score[is_new]) for one in both]
         before, after = (detection.auroc(*pair) for pair in scores)
-        counts = cases.count(is_shared), cases.count(is_new)
+        counts = cases.worth(is_shared), cases.worth(is_new)
         interval = detection.auroc_difference_interval(scores[0], scores[1], counts, cases.level)
         found["auroc"] = _measure("AUROC", (is_shared | is_new).sum(), before, after, interval)
     return found

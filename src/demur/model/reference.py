@@ -8,6 +8,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from demur.features.neighbours import nearest
+
 MOST_FEATURES = 1024
 
 
@@ -59,3 +61,11 @@ class Examples:
         pictures = [one.tobytes() for one in np.split(arrays["pictures"], arrays["ends"])[:-1]]
         columns = arrays["features"], arrays["labels"], arrays["keys"]
         return cls(*columns, list(map(str, paths)), pictures)
+
+    def nearest(self, features: np.ndarray, count: int, label: int | None = None) -> np.ndarray:
+        """Rows, for one image's sketched features: of any class, or of one."""
+        rows = np.arange(len(self.labels))
+        rows = rows if label is None else rows[self.labels == label]
+        return (
+            rows[nearest(features[None], self.features[rows], count).rows[0]] if len(rows) else rows
+        )

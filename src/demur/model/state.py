@@ -14,7 +14,7 @@ from demur.model.heat import HeatMaps
 from demur.model.reference import Examples, HeldOut
 from demur.model.rule import DecisionRule
 from demur.model.seen import SeenImages, short_keys
-from demur.model.sources import WITHHELD, public_record
+from demur.model.sources import WITHHELD, ExampleFiles, public_record
 from demur.networks.network import Classifier
 from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.detector import TestViews
@@ -118,6 +118,9 @@ class ModelState:
             "heat_map": self.heat,
         }
         return tuple(name for name, part in has.items() if part is not None)
+
+    def example_files(self) -> ExampleFiles:
+        return ExampleFiles(self)
 
     def was_fitted_on(self, keys: np.ndarray) -> np.ndarray:
         return np.isin(short_keys(keys), self.fitted_on.keys)

@@ -64,20 +64,13 @@ class NearestExamples:
     """Training images to show: from the model's own pictures, or else from their files."""
 
     def __init__(self, state: "ModelState") -> None:
-        from demur.model.sources import ExampleFiles
-
-        self.files, self.found = ExampleFiles(state), dict[int, Picture | None]()
+        self.files, self.found = state.example_files(), dict[int, Picture | None]()
 
     def beside(self, features: np.ndarray, count: int, label: int | None = None) -> list[Picture]:
         """The nearest to one image's sketched features, in any class or in one."""
-        from demur.features.neighbours import nearest
-
         if (examples := self.files.state.examples) is None:
             return []
-        rows = np.arange(len(examples.labels))
-        if label is not None and not len(rows := rows[examples.labels == label]):
-            return []
-        order = rows[nearest(features[None], examples.features[rows], _MOST_SOUGHT).rows[0]]
+        order = examples.nearest(features, _MOST_SOUGHT, label)
         return list(islice(filter(None, map(self._picture, order.tolist())), count))
 
     def _picture(self, row: int) -> Picture | None:

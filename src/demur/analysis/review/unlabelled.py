@@ -67,7 +67,8 @@ def review_unlabelled(
     )
 
 
-PileReview, review_pile = Review, review_unlabelled
+PileReview = Review
+review_pile = review_unlabelled
 
 
 def _images_of(points: np.ndarray, pool: Pool, is_flagged: np.ndarray) -> np.ndarray:
