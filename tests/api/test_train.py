@@ -51,7 +51,9 @@ def test_oblong_images_of_prime_sides_keep_their_size():
 
 def test_outliers_are_taught_a_uniform_label():
     def confidence(**options):
-        model = demur.train(DATA, score="msp", **{**TINY, "epochs": 10}, **options)
+        model = demur.train(
+            DATA, score="msp", **{**TINY, "epochs": 10, "batch_size": 16}, **options
+        )
         return 1 - scores_of(model.predict(chequered(20, seed=5))).mean()
 
     assert confidence(outliers=chequered(100)) - 1 / 3 < (confidence() - 1 / 3) / 2
@@ -250,7 +252,7 @@ def test_a_class_of_one_image_and_heavy_imbalance_are_named_and_survived(
         (DATA, {**TINY, "folds": "group"}, "needs groups"),
         (DATA, {"recipe": "consistancy"}, "Did you mean 'consistency'"),
         (DATA, {**TINY, "score": "enrgy"}, "Did you mean 'energy'"),
-        (DATA, {"recipe": "consistency-rotation", "turns": False}, "--no-turns"),
+        (DATA, {"recipe": "consistency-rotation", "turns": False}, "turns=False"),
         (DATA, {"recipe": "frozen", "puzzle": 0.5}, "does not train"),
         (DATA, {**TINY, "device": "cuda:99"}, "no device"),
         (DATA, {**TINY, "resume": True}, "checkpoint"),

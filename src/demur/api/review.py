@@ -9,7 +9,7 @@ import numpy as np
 
 from demur.analysis.review import drift
 from demur.analysis.review.pool import Images
-from demur.analysis.review.unlabelled import PileReview, review_pile
+from demur.analysis.review.unlabelled import Review, review_unlabelled
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
@@ -68,7 +68,7 @@ def review(
     datasets = list(prediction_inputs(inputs, DataOptions(**data_keywords(options))))
     unlabelled = _Unlabelled.read(model, datasets, false_alarm, cache)
     rate = float(false_alarm or model.false_alarm)
-    found = review_pile(
+    found = review_unlabelled(
         unlabelled.images, np.array([row.unknown for row in unlabelled.rows]), known, rate
     )
     figures = _figures(found, unlabelled, model.classes, rate)
@@ -83,6 +83,7 @@ def review(
             unlabelled.images.features,
             unlabelled.rows,
             unlabelled.source,
+            sorted_into=sort,
         )
     return figures
 
@@ -132,9 +133,7 @@ class _Unlabelled:
         return rows[np.argsort(-self.images.scores[rows], kind="stable")]
 
 
-def _figures(
-    found: PileReview, unlabelled: _Unlabelled, classes: list[str], rate: float
-) -> Figures:
+def _figures(found: Review, unlabelled: _Unlabelled, classes: list[str], rate: float) -> Figures:
     taken = {name.casefold() for name in classes}
     names = (name for number in itertools.count(1) if (name := f"new-{number}") not in taken)
     groups: list[dict[str, Any]] = [
@@ -142,11 +141,11 @@ def _figures(
             "name": next(names),
             "paths": unlabelled.paths(rows),
             "nearest_class": classes[np.bincount(unlabelled.images.guesses[rows]).argmax()],
-            "distinct": len(np.unique(found.burst_of[rows])),
+            "distinct": len(np.unique(found.near_duplicates[rows])),
         }
         for rows in found.groups
     ]
-    shifted = [classes[label] for label in found.moved]
+    shifted = [classes[label] for label in found.shifted]
     return Figures(
         verdict=_verdict(found),
         advice=_advice(shifted),
@@ -164,7 +163,7 @@ def _figures(
     )
 
 
-def _verdict(found: PileReview) -> str:
+def _verdict(found: Review) -> str:
     opening = "Something has changed." if found.changed else "No sign of change."
     return (
         f"{opening} {found.is_flagged.sum():,} of {len(found.is_flagged):,} images are flagged, "
@@ -184,7 +183,7 @@ def _advice(shifted: list[str]) -> list[str]:
 
 
 def _sort(
-    folder: Path, model: Model, unlabelled: _Unlabelled, found: PileReview, groups: list[str]
+    folder: Path, model: Model, unlabelled: _Unlabelled, found: Review, groups: list[str]
 ) -> None:
     names, classes = [*model.classes, *groups, LONE, UNSURE], len(model.classes)
     choice = np.where(
