@@ -21,7 +21,7 @@ def enter_small_world(folder, monkeypatch, weights):
     """Every file that the examples name; and each pretrained backbone is the tiny one."""
     classes = ("cardboard", "glass", "metal", "paper", "plastic", "trash")
     write_classes(folder / "trashnet/train", 15, classes, side=40)
-    write_classes(folder / "trashnet/test", 10, classes, side=40, seed=1)
+    write_classes(folder / "trashnet/test", 25, classes, side=40, seed=1)
     write_images(folder / "flowers/daisy", chequered(10))
     write_classes(folder / "month", 5, classes, side=40, seed=2)
     write_images(folder / "month/batteries", chequered(25, seed=2))

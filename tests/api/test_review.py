@@ -44,7 +44,7 @@ def test_the_loop_from_unlabelled_images_to_a_better_model(
     page.set_viewport_size({"width": 375, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
-    shutil.copytree("sorted/new-1", "away/yellow")
+    shutil.copytree("sorted/new-1", "train/yellow")
     assert run("train", "train", "-o", "new.demur", "--backbone", weights)[0] == 0
     code, out, _ = run("compare", "old.demur", "new.demur", "--known", "test", "--json", "c.json")
     compared = json.loads(Path("c.json").read_text())

@@ -90,10 +90,10 @@ def test_auto_chooses_and_says_when_the_other_path_is_better(
     assert "detect" in choice.why
 
 
-def test_without_weights_small_images_fall_back_and_photos_get_advice():
-    assert plan.choose(TrainOptions(), ImageStats(32, 32, Levels()), 600).recipe == "scratch"
-    with pytest.raises(DemurError, match="backbone=FOLDER"):
-        plan.choose(TrainOptions(), ImageStats(500, 500, Levels()), 600)
+@pytest.mark.parametrize("side", [32, 500])
+def test_without_weights_it_stops_and_says_what_to_do(side):
+    with pytest.raises(DemurError, match=r'backbone=FOLDER.*recipe="scratch"'):
+        plan.choose(TrainOptions(), ImageStats(side, side, Levels()), 600)
 
 
 @pytest.mark.parametrize(("device", "expected"), [("cpu", (0.25, 4, 128)), ("cuda", (1, 100, 512))])
