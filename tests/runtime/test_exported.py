@@ -163,12 +163,13 @@ def test_eight_bits_keep_the_rate_and_one_answer_for_one_image(kind, request, ru
 
 def test_the_threshold_follows_the_scores_but_falls_only_on_evidence_near_it(frozen_file):
     state = demur.load(frozen_file).parts
-    scores = np.sort(state.calibration.scores.numpy())
+    scores = np.sort(state.calibration.scores.numpy()).repeat(15)
+    far_below = scores[: len(scores) // 3]
     assert onnx_int8.recalibrated(state, scores, scores + 1e-4) is None
-    for seen, shift in ((scores, 2), (scores, -2), (scores[:60], 2)):
+    for seen, shift in ((scores, 2), (scores, -2), (far_below, 2)):
         moved = onnx_int8.recalibrated(state, seen, seen + shift)
         assert moved.threshold == pytest.approx(state.threshold + shift, abs=0.3)
-    assert onnx_int8.recalibrated(state, scores[:60], scores[:60] - 2) is None
+    assert onnx_int8.recalibrated(state, far_below, far_below - 2) is None
 
 
 def test_eight_bits_that_change_many_verdicts_write_nothing(model, tmp_path, monkeypatch):
