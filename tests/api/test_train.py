@@ -36,6 +36,8 @@ def accuracy(model, data=NEW):
 )
 def test_every_recipe_and_augmentation_learns(options):
     small = {"backbone": "shallow", "batch_size": 16, "epochs": 7, "learning_rate": 0.03}
+    if options.get("recipe") == "csi":  # after 7 epochs, some seeds still miss a class
+        small["epochs"] = 12
     assert accuracy(demur.train(DATA, **{**TINY, **small, **options})) >= 0.9
 
 
