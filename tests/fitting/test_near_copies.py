@@ -130,3 +130,18 @@ def test_copies_across_classes_and_in_val_are_named(tmp_path, weights, capsys, i
     assert re.search("in different classes, such as .*a/0.png and .*misfiled.png", warnings)
     assert re.search("near copy in val/, such as .*leaked.png", warnings)
     assert info["images"]["fit"] == 91
+
+
+def test_a_val_made_of_other_versions_of_the_training_images_stops_training(tmp_path):
+    images, labels = scenes(60)
+    for label, name in enumerate("abc"):
+        write_images(tmp_path / "train" / name, images[labels == label])
+        write_images(tmp_path / "val" / name, (images[labels == label] * 0.9).astype(np.uint8))
+    with pytest.raises(demur.DemurError, match=r"All the training images of .* near copy in val/"):
+        demur.train(tmp_path, **TINY)
+
+
+def test_exact_copies_count_once_even_without_the_search(weights):
+    images, labels = scenes(12)
+    with pytest.raises(demur.DemurError, match="there are 12"):
+        demur.train((images.repeat(2, 0), labels.repeat(2)), backbone=weights, near_copies=False)

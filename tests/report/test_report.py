@@ -147,3 +147,17 @@ def test_the_prediction_report_says_why(page, run, frozen_file, tmp_path, monkey
     light = page.evaluate(paper)
     page.emulate_media(color_scheme="dark")
     assert page.evaluate(paper) != light and page.locator("b").count() == 0
+
+
+def test_the_review_page_shows_a_group_from_end_to_end_beside_its_class(
+    page, frozen_file, tmp_path
+):
+    images = write_classes(tmp_path / "new", 30, ("blue", "green", "red", "yellow"), seed=1)
+    found = demur.review(frozen_file, images, report=tmp_path / "r.html")
+    page.goto((tmp_path / "r.html").as_uri())
+    typical, least_typical, known = page.locator(".group").first.locator(".tiles").all()
+    assert [one.locator("img").count() for one in (typical, least_typical, known)] == [18, 6, 6]
+    last = least_typical.locator("button").first.get_attribute("data-path")
+    assert last in found.groups[0]["paths"][-6:] and "never the original" in page.inner_text(
+        "header"
+    )

@@ -28,11 +28,14 @@ def with_near_copies_grouped(
     """Near copies share a group, and so stay on one side of every split. Without a pretrained
     backbone to `describe` the images, their thumbnails do.
 
-    Without `counts_once`, as a checkpoint may ask, each copy counts, and those in different
-    classes are not tied.
+    A checkpoint may ask for the split without `counts_once`. There each copy counts, and neither
+    copies in different classes nor other shots of a scene in val/ are tied.
     """
     if not inputs.options.near_copies:
-        return inputs
+        if not counts_once:
+            return inputs
+        validation = inputs.validation and _with_exact_copies(inputs.validation)
+        return replace(inputs, images=_with_exact_copies(inputs.images), validation=validation)
     sets = [images for images in (inputs.images, inputs.validation) if images]
     labels, count = np.concatenate([images.labels for images in sets]), len(inputs.images)
     described = torch.cat([(describe or _thumbnails)(images) for images in sets]).to(inputs.device)
@@ -46,11 +49,11 @@ def with_near_copies_grouped(
         group = merged(group, connected(conflicts.first, conflicts.second, len(labels)))
         is_tied |= is_conflict
     leaked = copies.where(is_tied & (copies.first < count) & (copies.second >= count)).first
-    images = splits.without_leaks(
-        grouped(inputs.images, group[:count], sure[:count] if counts_once else None),
-        np.isin(np.arange(count), leaked),
-        "a near copy",
-    )
+    is_leaked = np.isin(np.arange(count), leaked)
+    if counts_once:
+        is_leaked |= np.isin(sure[:count], sure[count:])
+    images = grouped(inputs.images, group[:count], sure[:count] if counts_once else None)
+    images = splits.without_leaks(images, is_leaked, "a near copy")
     validation = inputs.validation and grouped(
         inputs.validation, group[count:], sure[count:] if counts_once else None
     )
@@ -86,6 +89,10 @@ def grouped(images: DecodedImages, group: np.ndarray, sure: np.ndarray | None) -
         dataset=replace(images.dataset, groups=names),
         near_duplicates=None if sure is None else merged(images.keys, sure),
     )
+
+
+def _with_exact_copies(images: DecodedImages) -> DecodedImages:
+    return replace(images, near_duplicates=merged(images.keys))
 
 
 def _thumbnails(images: DecodedImages) -> Tensor:
