@@ -145,3 +145,17 @@ def test_exact_copies_count_once_even_without_the_search(weights):
     images, labels = scenes(12)
     with pytest.raises(demur.DemurError, match="there are 12"):
         demur.train((images.repeat(2, 0), labels.repeat(2)), backbone=weights, near_copies=False)
+
+
+def test_in_a_class_of_a_few_photos_only_true_copies_count_as_one():
+    labels = np.arange(24) % 4
+    points = 3 * torch.randn(4, 256)[labels] + torch.randn(24, 256)
+    points[4] = points[0] + 0.1 * torch.randn(256)
+    sure = near_duplicates.search(points, labels).sure_group
+    assert sure[0] == sure[4] and sure.max() + 1 == 23
+
+
+def test_a_small_tight_class_is_not_counted_as_one_image():
+    labels = np.arange(30) % 3
+    points = 30 * torch.randn(3, 64)[labels] + torch.randn(30, 2) @ torch.randn(2, 64)
+    assert near_duplicates.search(points, labels).sure_group.max() + 1 >= 28

@@ -36,7 +36,7 @@ class Pairs:
     distance: np.ndarray
     share: np.ndarray  # of an ordinary distance
     stands_out: np.ndarray  # closer than chance brings neighbours
-    is_isolated: np.ndarray  # within many images that lie far from all others
+    cluster: np.ndarray  # the size of a cluster around both that lies far from all others, or inf
 
     def where(self, mask: np.ndarray) -> "Pairs":
         return Pairs(*(column[mask] for column in vars(self).values()))
@@ -66,7 +66,14 @@ def search(described: Tensor, labels: np.ndarray) -> Found:
         is_in_group = np.bincount(group)[group] >= _LEAST_IN_GROUP
         is_joined = (pairs.share < limit) | is_in_group[pairs.first] | is_in_group[pairs.second]
         group = groups_of(points, labels, pairs.where(is_joined))
-    is_sure = (group[pairs.first] == group[pairs.second]) & (pairs.stands_out | pairs.is_isolated)
+    # A small class is such a cluster itself.
+    is_isolated = pairs.cluster <= np.bincount(labels)[labels[pairs.first]] / 2
+    is_sure = (group[pairs.first] == group[pairs.second]) & (pairs.stands_out | is_isolated)
+    # In a small class all neighbours stand out from the other classes, so its own spread decides.
+    own = labels[pairs.first]
+    for label in np.unique(own[is_sure & (np.bincount(labels)[own] <= NEIGHBOURS)]):
+        spread = _median_distance(points, np.flatnonzero(labels == label))
+        is_sure &= (own != label) | (pairs.distance < COPIED * spread)
     return Found(group, connected(pairs.first[is_sure], pairs.second[is_sure], len(labels)), copies)
 
 
@@ -86,7 +93,7 @@ def close_pairs(points: Tensor, labels: np.ndarray | None) -> Pairs:
         own, rank = np.nonzero(share < BESIDE_GROUP)
         ends = np.sort([rows[own], rows[others[own, rank]]], axis=0)
         stands_out = distance <= reach_of_chance(distance, distance)[:, None]
-        columns = distance, share, stands_out, _before_a_gap(distance)
+        columns = distance, share, stands_out, _cluster_sizes(distance)
         found.append((*ends, *(column[own, rank] for column in columns)))
     pairs = Pairs(*map(np.concatenate, zip(*found, strict=True)))
     return pairs.where(np.unique(pairs.first * len(points) + pairs.second, return_index=True)[1])
@@ -110,12 +117,13 @@ def reach_of_chance(nearest: np.ndarray, usual: np.ndarray) -> np.ndarray:
     return (nearest[:, -1] * halving**10).clip(min=1e-5)
 
 
-def _before_a_gap(nearest: np.ndarray) -> np.ndarray:
+def _cluster_sizes(nearest: np.ndarray) -> np.ndarray:
     """Groups of six or more hide from `reach_of_chance`, whose sixth neighbour is then a copy. They
     show by a jump in the sorted distances, which chance gives under once in 300."""
     is_gap = np.zeros(nearest.shape, bool)
     is_gap[:, 4:-1] = nearest[:, 4:-1] < 0.1 * nearest[:, 5:]
-    return np.logical_or.accumulate(is_gap[:, ::-1], axis=1)[:, ::-1]
+    sizes = np.where(is_gap, np.arange(nearest.shape[1]) + 2, np.inf)
+    return np.minimum.accumulate(sizes[:, ::-1], axis=1)[:, ::-1]
 
 
 def groups_of(points: Tensor, labels: np.ndarray, pairs: Pairs) -> np.ndarray:

@@ -21,10 +21,6 @@ class Review:
     near_duplicates: np.ndarray
 
     @property
-    def burst_of(self) -> np.ndarray:
-        return self.near_duplicates
-
-    @property
     def moved(self) -> list[int]:
         return self.shifted
 
@@ -67,7 +63,6 @@ def review_unlabelled(
     )
 
 
-PileReview = Review
 review_pile = review_unlabelled
 
 
