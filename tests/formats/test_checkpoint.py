@@ -31,6 +31,7 @@ def resume(tmp_path, monkeypatch):
         ("v1-checkpoint.demur", "training.npz", False),
         ("v1-checkpoint-deep.demur", "training-deep.npz", False),
         ("v1-checkpoint-copies.demur", "training-copies.npz", True),
+        ("v2-checkpoint.demur", "training-copies.npz", True),
     ],
 )
 def test_each_releases_checkpoint_goes_on_as_it_began(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import accuracy_score, roc_auc_score
 from support import chequered, scores_of, tinted, write_classes
 
 import demur
@@ -14,7 +14,7 @@ from demur.datasets.dataset import Dataset
 from demur.datasets.readers.benchmarks import BENCHMARKS
 from demur.fitting import budget
 from demur.metrics import detection
-from demur.research import catalogue, code_key, measuring, runs
+from demur.research import catalogue, code_key, measuring, runs, tables
 from demur.research.claims import GROUPS
 from demur.research.class_splits import five_splits
 from demur.research.roles import Roles
@@ -81,6 +81,31 @@ def test_every_table_and_figure_is_declared_with_the_papers_figures():
     ]
 
 
+def check_against_kept_scores(result, data, folder, options):
+    """Each accuracy and AUROC stands in its own cell, and is scikit-learn's."""
+    roles, options = Roles(data, None, None), {k: v for k, v in options.items() if k != "seeds"}
+    bench = measuring.Bench(roles, runs.Runs(folder / "runs"), options)
+    declared = tables.settings_of(EXPERIMENTS[result["experiment"]].panels, roles)
+    measured = [cell for cell in cells(result) if cell["networks"]]
+    for settings, cell in zip(declared, measured, strict=True):
+        metric, score = settings.get("metric", "auroc"), settings.get("score", "msp")
+        if metric not in ("accuracy", "auroc") or score == "probe":
+            continue
+        sets, score = bench.sets_for(settings), score if metric == "auroc" else "msp"
+        kept = bench.run_for(settings, 0).scores(
+            {one: {score} for one in sets}, settings.get("views")
+        )
+        known, *others = (kept[one, score] for one in sets)
+        shares = [
+            roc_auc_score(
+                np.repeat([0, 1], [len(known["score"]), len(other["score"])]),
+                np.concatenate([known["score"], other["score"]]),
+            )
+            for other in others
+        ] or [accuracy_score(known["labels"], known["logits"].argmax(axis=1))]
+        assert cell["mean"] == pytest.approx(100 * np.mean(shares)), settings
+
+
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_experiment_runs(name, data, shared_runs, weights):
     options = {**SHRUNK, "similarity_backbone": str(weights)}
@@ -89,9 +114,9 @@ def test_every_experiment_runs(name, data, shared_runs, weights):
     assert result["tables"] or result["figure"]
     assert all(claim["gap"] is not None for claim in result["claims"])
     assert {claim["verdict"] for claim in result["claims"]} <= {"not checked"}  # after one epoch
-    means = [cell["mean"] for cell in cells(result)]
-    assert all(0 <= mean <= 100 for mean in means)
-    assert len(means) < 8 or len(set(means)) > 1
+    assert all(0 <= cell["mean"] <= 100 for cell in cells(result))
+    if result["tables"]:
+        check_against_kept_scores(result, data, shared_runs, options)
     if EXPERIMENTS[name].figure:
         assert np.asarray(Image.open(result["figure"]).convert("L")).std() > 5
     assert "not the paper's protocol" in result["markdown"]
