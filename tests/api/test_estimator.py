@@ -24,12 +24,9 @@ def test_labels_come_back_as_they_were_given(weights, names):
 def test_it_is_cloned_cross_validated_and_searched(weights, photos):
     paths = np.array(sorted(map(str, (photos / "test").glob("*/*.png"))))
     y, estimator = [path.split("/")[-2] for path in paths], DemurClassifier(backbone=weights)
-    estimator.set_params(options={"near_copies": False})  # the tiny backbone sees only tints
     assert clone(estimator).get_params() == estimator.get_params()
     assert cross_val_score(estimator, paths, y, cv=2, error_score="raise").tolist() == [1, 1]
-    search = GridSearchCV(
-        estimator, {"options": [{"score": "knn", "near_copies": False}]}, cv=2
-    ).fit(IMAGES, LABELS)
+    search = GridSearchCV(estimator, {"options": [{"score": "knn"}]}, cv=2).fit(IMAGES, LABELS)
     assert search.best_estimator_.model_.info()["score"] == "knn"
 
 
