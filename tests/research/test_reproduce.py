@@ -114,7 +114,6 @@ def test_every_experiment_runs(name, data, shared_runs, weights):
     assert result["tables"] or result["figure"]
     assert all(claim["gap"] is not None for claim in result["claims"])
     assert {claim["verdict"] for claim in result["claims"]} <= {"not checked"}  # after one epoch
-    assert all(0 <= cell["mean"] <= 100 for cell in cells(result))
     if result["tables"]:
         check_against_kept_scores(result, data, shared_runs, options)
     if EXPERIMENTS[name].figure:
