@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,7 @@ class Roles:
                 raise DemurError(f"Bind {role}, {role}:train or {role}:test, not '{key}'.")
         self.bound, self.options, self.limit = dict(bound), DataOptions(data_root=data_root), limit
         self.notes: dict[str, None] = {}
+        self._read_domain = cache(_classes_in)
         self._opened: dict[tuple[str, SplitName, bool], Dataset | UnavailableError] = {}
 
     def is_bound(self, role: str) -> bool:
@@ -127,9 +129,9 @@ class Roles:
 
     def _half_of_domain(self, domain: str, half: str, split: SplitName) -> Dataset:
         folder, known = self._domain(domain), self._domain("real")
-        classes = sorted(_classes_in(known).classes, key=str.casefold)
+        classes = sorted(self._read_domain(known).classes, key=str.casefold)
         middle = (len(classes) + 1) // 2
-        dataset = _classes_in(folder)
+        dataset = self._read_domain(folder)
         dataset = dataset.only_classes(classes[:middle] if half == "A" else classes[middle:])
         published = folder.with_name(f"{folder.name}_{split}.txt")
         if published.is_file():
