@@ -13,7 +13,7 @@ import numpy as np
 from common import describe_machine, print_table
 
 from demur.analysis.review.pool import Images
-from demur.analysis.review.unlabelled import review_pile
+from demur.analysis.review.unlabelled import review_unlabelled
 from demur.base.options import TrainOptions
 from demur.datasets.resolve import resolve
 from demur.datasets.store import decode_all
@@ -29,10 +29,10 @@ def one_pile(model, verdicts, is_new, count, random):
     rows = random.permutation(np.concatenate([known[:KNOWN], new[:count]]))
     pile, is_new = verdicts.rows(rows), is_new[rows]
     images = Images(pile.features, pile.score, pile.guess)
-    found = review_pile(images, pile.unknown, model.parts.held_out, model.false_alarm)
+    found = review_unlabelled(images, pile.unknown, model.parts.held_out, model.false_alarm)
     flagged = [one[is_new].sum() / max(1, is_new.sum()) for one in (found.is_flagged, pile.unknown)]
     purity = is_new[found.groups[0]].mean() if found.groups else 0
-    return [found.changed, *flagged, found.is_flagged[~is_new].mean(), purity, bool(found.moved)]
+    return [found.changed, *flagged, found.is_flagged[~is_new].mean(), purity, bool(found.shifted)]
 
 
 def measure(data, draws):
@@ -67,7 +67,7 @@ def scaling(count):
     known, pile = HeldOut(*draw(1500, 6), np.arange(1500)), Images(*draw(count, 7))
     tracemalloc.start()
     start = time.perf_counter()
-    review_pile(pile, pile.scores > 1.645, known, 0.05)
+    review_unlabelled(pile, pile.scores > 1.645, known, 0.05)
     seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return [count, f"{seconds:.1f}", f"{peak / 1e9:.2f}"]

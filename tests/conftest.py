@@ -26,6 +26,8 @@ from support import TINY, chequered, overlapping, write_classes, write_images, w
 import demur  # noqa: E402
 from demur.cli import main  # noqa: E402
 from demur.features.cache import FeatureCache  # noqa: E402
+from demur.fitting import backbones  # noqa: E402
+from demur.networks.backbones import pretrained  # noqa: E402
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -61,22 +63,47 @@ def model(model_file):
     return demur.load(model_file)
 
 
-@pytest.fixture(scope="session")
-def weights(tmp_path_factory):
-    """A folder of weights as timm publishes them: a small vision transformer, never trained."""
+def _write_weights(folder, seed, mean, std, **arguments):
+    """As timm publishes them: a small vision transformer, never trained."""
     import timm
 
-    folder = tmp_path_factory.mktemp("weights")
-    arguments = {"img_size": 32, "patch_size": 8, "embed_dim": 24, "depth": 5, "num_heads": 2}
-    torch.manual_seed(0)
-    save_file(
-        timm.create_model("vit_tiny_patch16_224", **arguments).state_dict(),
-        folder / "model.safetensors",
-    )
-    published = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3}
+    arguments |= {"depth": 5, "num_heads": 2}
+    torch.manual_seed(seed)
+    network = timm.create_model("vit_tiny_patch16_224", **arguments)
+    save_file(network.state_dict(), folder / "model.safetensors")
+    side = arguments["img_size"]
+    published = {"input_size": [3, side, side], "mean": [mean] * 3, "std": [std] * 3}
     config = {"architecture": "vit_tiny_patch16_224", "model_args": arguments}
     (folder / "config.json").write_text(json.dumps({**config, "pretrained_cfg": published}))
     return folder
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weights")
+    return _write_weights(folder, 0, 0.5, 0.25, img_size=32, patch_size=8, embed_dim=24)
+
+
+@pytest.fixture(scope="session")
+def other_weights(tmp_path_factory):
+    """With its own size and normalisation, and SigLIP's kind of pooling."""
+    folder, sizes = tmp_path_factory.mktemp("other"), {"img_size": 48, "patch_size": 16}
+    return _write_weights(folder, 1, 0.3, 0.5, **sizes, embed_dim=32, global_pool="map")
+
+
+@pytest.fixture
+def hub(monkeypatch, weights, other_weights):
+    """The default photo path as users get it, with tiny weights under the published names."""
+    folders = {
+        pretrained.DEFAULT: weights,
+        backbones.STRONGEST: weights,
+        backbones.SECOND: other_weights,
+    }
+    find = pretrained.find
+    monkeypatch.setattr(
+        pretrained, "find", lambda name, *rest: find(str(folders.get(name, name)), *rest)
+    )
+    return folders
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ def one_class(one_class_file):
 
 def test_one_class_is_refused_without_the_flag_and_several_with_it(parts, photos, weights):
     for data in (parts, parts / "train", parts / "train/good"):
-        with pytest.raises(DemurError, match="--one-class"):
+        with pytest.raises(DemurError, match="one_class=True"):
             demur.train(data, backbone=weights)
     with pytest.raises(DemurError, match="good images alone"):
         demur.train(photos, backbone=weights, one_class=True)
@@ -40,7 +40,7 @@ def test_evaluate_finds_the_faults_and_their_pixels(
     figures = json.loads((tmp_path / "e.json").read_text())
     assert code == 0 and "Pixel AUROC" in out and "accuracy" not in out
     assert list(figures["unknown"]) == ["crack", "dent"] and figures["auroc"] == 1
-    assert "Where it is strange" in (tmp_path / "r.html").read_text()
+    assert "Where it is unusual" in (tmp_path / "r.html").read_text()
 
     maps = np.array(one_class.heat_maps([parts / "test/crack", parts / "test/good"]))
     truth = np.zeros(maps.shape, bool)
@@ -96,7 +96,7 @@ def test_a_strip_keeps_its_proportions_and_the_bank_is_bounded(weights, monkeypa
     model = demur.train(
         tiles(25, shape=(16, 128)), tmp_path / "m", backbone=weights, one_class=True
     )
-    assert model.preprocess.shape == (16, 128, 3) and len(model.parts.detector.bank) == 200
+    assert model.preprocess.shape == (16, 128, 3) and len(model.parts.detector.terms[0].bank) == 200
     assert demur.load(tmp_path / "m").predict(tiles(1, 3, (8, 96), (16, 128)))[0].unknown
 
 

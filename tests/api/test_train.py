@@ -12,7 +12,6 @@ from demur import DemurError
 from demur.base.options import TrainOptions
 from demur.datasets.survey import ImageStats
 from demur.fitting import budget, plan, stages
-from demur.fitting.run import prepared
 from demur.images.depth import Levels
 from demur.networks.backbones import pretrained
 from demur.training.recipes import RECIPES
@@ -180,32 +179,6 @@ def test_any_score_works_on_a_frozen_backbone(weights, score):
     model = demur.train(DATA, backbone=weights, score=score, quiet=True)
     assert model.info()["approximate"] == (score == "augment-entropy")
     assert accuracy(model) == 1
-
-
-def test_every_candidate_of_best_predicts_as_it_was_calibrated(weights, tmp_path):
-    options = TrainOptions(recipe="best", backbone=str(weights))
-    with prepared(tinted(20, 4), options) as (strategy, inputs):
-        candidates = list(strategy.try_candidates(inputs))
-        assert len(candidates) == 9
-        for candidate in (candidates[1], candidates[4], candidates[-1]):
-            result = strategy.fit_as(inputs, candidate)
-            result.model.save(tmp_path / "m.demur")
-            predicted = scores_of(demur.load(tmp_path / "m.demur").predict(inputs.images.dataset))
-            assert predicted == pytest.approx(result.judge(result.split.fit).score, abs=0.02)
-
-
-def test_the_left_out_class_takes_no_part_in_the_choice_of_best(weights):
-    images, labels = tinted(20, 4)
-
-    def trials(last_class):
-        data = np.concatenate([images[:60], last_class]), labels
-        with prepared(data, TrainOptions(recipe="best", backbone=str(weights))) as (
-            strategy,
-            inputs,
-        ):
-            return strategy.fit(inputs.without("3")).model.info()["candidates"]
-
-    assert trials(images[60:]) == trials(chequered(20))
 
 
 def test_any_recipe_fine_tunes_a_pretrained_backbone(weights, tmp_path):

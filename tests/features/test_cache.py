@@ -57,10 +57,10 @@ def test_predict_reuses_features_only_when_asked_and_survives_their_deletion(
 def test_the_cache_keeps_the_latest_features_within_its_cap(
     frozen_file, cache, extracted, monkeypatch
 ):
-    monkeypatch.setenv("DEMUR_CACHE_GB", "0.0002")
+    monkeypatch.setenv("DEMUR_CACHE_GB", "0.001")
     model, images = demur.load(frozen_file), tinted(400, seed=12)[0]
     model.predict(images, cache=True)
-    assert 100_000 < cache.stat().st_size <= 200_000
+    assert 500_000 < cache.stat().st_size <= 1_000_000
     extracted.clear()
     model.predict(images[-50:], cache=True)
     model.predict(images[:50], cache=True)

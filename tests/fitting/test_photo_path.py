@@ -1,12 +1,8 @@
 """Wear, known rejects, rare classes and several backbones, on a tiny frozen transformer."""
 
-import json
-
 import numpy as np
 import pytest
-import timm
 import torch
-from safetensors.torch import save_file
 from support import chequered, scores_of, tinted
 from torch.nn.functional import normalize
 
@@ -15,13 +11,17 @@ from demur import DemurError, Outputs, TestViews
 from demur.base.errors import UnavailableError
 from demur.base.options import TrainOptions
 from demur.calibration.class_offsets import fit_allowance
+from demur.datasets.dataset import Dataset
+from demur.datasets.store import decode_all
 from demur.fitting import backbones
 from demur.fitting.cross_fit import CrossFit, fit_heads
-from demur.fitting.detectors import makers_of
+from demur.fitting.detectors import corrected
+from demur.fitting.run import prepared
 from demur.images.corruptions import worn
-from demur.networks.backbones import pretrained
 from demur.scores.corrections import CORRUPTION, OUTLIERS
+from demur.scores.registry import preset
 
+AXES = "shifted-axis-distance"
 DATA, NEW = tinted(80), tinted(80, seed=3)
 
 
@@ -37,12 +37,16 @@ def features(count, seed, shift=0.0, along=0):
     return Outputs.of(torch.zeros(count, 3), normalize(points)), labels
 
 
-def alarm_rates(adjustments, tested, outlier_shift=4, name=backbones.WIDE_SCORE):
+def alarm_rates(adjustments, tested, outlier_shift=4, name=AXES):
     known, labels = features(300, 0)
-    makers = makers_of([name], TestViews.of((32, 32)), 1, adjustments)
+    spec = corrected(
+        preset(name), TrainOptions(wear=CORRUPTION in adjustments), OUTLIERS in adjustments
+    )
     outliers = features(20, 1, outlier_shift)[0] if OUTLIERS in adjustments else None
     heads = fit_heads(known, labels, 3)
-    cross_fit = CrossFit(known, labels, np.arange(300) % 5, makers, heads, outliers)
+    cross_fit = CrossFit(
+        known, labels, np.arange(300) % 5, [spec], TestViews.of((32, 32)), heads, outliers
+    )
     if CORRUPTION in adjustments:
         cross_fit.learn_wear(name, features(300, 0, shift=4)[0], np.arange(300))
     threshold, detector = (
@@ -143,13 +147,13 @@ def test_a_rare_classs_threshold_is_saved_exported_and_kept_by_calibrate(weights
     demur.train(
         lopsided(380, 20, 0), tmp_path / "m.demur", backbone=weights, wear=False, quiet=True
     )
-    model, (fresh, labels) = demur.load(tmp_path / "m.demur"), lopsided(150, 150, 1)
+    model, (fresh, labels) = demur.load(tmp_path / "m.demur"), lopsided(600, 600, 1)
     assert list(model.info()["allowances"]) == ["1"]
     assert (
         alarms(model, fresh[labels == 1]) < 0.2 and 0.01 < alarms(model, fresh[labels == 0]) < 0.12
     )
     assert all(row.unknown == (row.score > model.threshold) for row in model.predict(fresh))
-    assert model.export(tmp_path / "m.onnx", fresh[::10])["ties_that_differ"] == 0
+    assert model.export(tmp_path / "m.onnx", fresh[::40])["ties_that_differ"] == 0
     assert alarms(demur.calibrate(model, lopsided(150, 150, 2)), fresh) < 0.12
 
 
@@ -159,24 +163,10 @@ def test_a_rare_class_with_too_few_images_is_named(weights, capsys):
     assert "Too few images of '2'" in capsys.readouterr().err
 
 
-@pytest.fixture(scope="module")
-def larger(tmp_path_factory):
-    """Another backbone, with its own size and normalisation."""
-    folder = tmp_path_factory.mktemp("larger")
-    arguments = {"img_size": 48, "patch_size": 16, "embed_dim": 32, "depth": 5, "num_heads": 2}
-    torch.manual_seed(1)
-    save_file(
-        timm.create_model("vit_tiny_patch16_224", **arguments).state_dict(),
-        folder / "model.safetensors",
+def test_several_backbones_make_one_model(weights, other_weights, tmp_path):
+    trained = demur.train(
+        DATA, tmp_path / "m.demur", backbone=f"{weights},{other_weights}", quiet=True
     )
-    published = {"input_size": [3, 48, 48], "mean": [0.3] * 3, "std": [0.5] * 3}
-    config = {"architecture": "vit_tiny_patch16_224", "model_args": {**arguments, "in_chans": 3}}
-    (folder / "config.json").write_text(json.dumps({**config, "pretrained_cfg": published}))
-    return folder
-
-
-def test_several_backbones_make_one_model(weights, larger, tmp_path):
-    trained = demur.train(DATA, tmp_path / "m.demur", backbone=f"{weights},{larger}", quiet=True)
     model = demur.load(tmp_path / "m.demur")
     specs = [network.spec for network in model.parts.networks]
     assert [(spec.size, spec.std[0]) for spec in specs] == [((32, 32), 0.25), ((48, 48), 0.5)]
@@ -187,14 +177,14 @@ def test_several_backbones_make_one_model(weights, larger, tmp_path):
     assert figures["false_alarm_rate"] == pytest.approx(
         np.mean([row.unknown for row in rows]), abs=0.01
     )
-    assert model.embed(NEW[0][:2]).shape == (2, 4 * 24 + 4 * 32)
+    assert model.embed(NEW[0][:2]).shape == (2, 5 * 24 + 3 * 32)
     assert model.export(tmp_path / "m.onnx")["largest_score_difference"] < 0.01
     with pytest.raises(DemurError, match="only one backbone"):
         demur.evaluate(model, NEW, score="odin")
 
 
-def test_outliers_move_the_axes_on_every_backbone(weights, larger):
-    options = {"backbone": f"{weights},{larger}", "score": backbones.WIDE_SCORE, "quiet": True}
+def test_outliers_move_the_axes_on_every_backbone(weights, other_weights):
+    options = {"backbone": f"{weights},{other_weights}", "score": AXES, "quiet": True}
     usual, taught = (
         demur.train(DATA, outliers=one, **options).parts.detector.terms
         for one in (None, chequered(10))
@@ -204,32 +194,59 @@ def test_outliers_move_the_axes_on_every_backbone(weights, larger):
         assert torch.allclose(usual[distance].centre, taught[distance].centre)
 
 
-def test_best_tries_each_backbone_and_their_sum(weights, larger):
-    data = tinted(20, 4)
-    info = demur.train(data, recipe="best", backbone=f"{weights},{larger}", quiet=True).info()
-    tried = {tuple(one["readouts"]) for one in info["candidates"]}
-    assert tried == {(str(weights),), (str(larger),), (str(weights), str(larger))}
+BOTH = [backbones.STRONGEST, backbones.SECOND]
 
 
 @pytest.mark.parametrize(
-    ("options", "count", "present", "expected"),
+    ("options", "count", "expected"),
     [
-        ({}, 600, None, [backbones.STRONGEST]),
-        ({}, 50_000, None, ["dinov2-small"]),
-        ({"recipe": "fast"}, 600, None, ["dinov2-small"]),
-        ({"recipe": "best"}, 600, None, [backbones.STRONGEST, "siglip-base"]),
-        ({}, 600, ["dinov2-small", "dinov2-base"], ["dinov2-base"]),
-        ({"recipe": "best"}, 600, ["dinov2-small"], ["dinov2-small"]),
+        ({}, 600, BOTH),
+        ({}, 4000, [backbones.STRONGEST]),
+        ({}, 50_000, ["dinov2-small"]),
+        ({"score": "knn"}, 600, [backbones.STRONGEST]),
+        ({"recipe": "fast"}, 600, ["dinov2-small"]),
+        ({"recipe": "best"}, 50_000, BOTH),
     ],
 )
-def test_the_backbone_suits_the_data_and_what_is_at_hand(
-    monkeypatch, capsys, options, count, present, expected
-):
-    def find(name, *_):
-        if present is not None and name not in present:
-            raise UnavailableError(name)
-
-    monkeypatch.setattr(pretrained, "find", find)
+def test_the_backbones_suit_the_number_of_images(hub, options, count, expected):
     found = backbones.find_backbones(TrainOptions(**options), count, torch.device("cpu"))
-    assert [one.name for one in found] == expected
-    assert (f"{expected[0]} is used instead" in capsys.readouterr().err) == (present is not None)
+    assert list(found) == expected
+
+
+def test_missing_weights_never_lead_to_another_backbone_or_recipe(hub, tmp_path):
+    del hub[backbones.SECOND]
+    assert demur.train(DATA, quiet=True).info()["backbones"] == [backbones.STRONGEST]
+    del hub[backbones.STRONGEST]
+    with pytest.raises(UnavailableError, match=backbones.STRONGEST):
+        demur.train(DATA, tmp_path / "m.demur", quiet=True)
+    assert not (tmp_path / "m.demur").exists()
+
+
+def test_the_default_predicts_as_it_was_calibrated_after_saving_and_exporting(hub, tmp_path):
+    with prepared(tinted(20, 4), TrainOptions(quiet=True)) as (strategy, inputs):
+        result = strategy.fit(inputs)
+    result.model.save(tmp_path / "m.demur")
+    model, fresh = demur.load(tmp_path / "m.demur"), tinted(10, 6, seed=2)[0]
+    expected = result.judge(decode_all(Dataset.of("fresh", fresh), inputs.preprocess)).score
+    assert model.info()["score"] == "learnt" and model.info()["expected_caught"] > 0.9
+    assert scores_of(model.predict(fresh)) == pytest.approx(expected, rel=0.01, abs=0.05)
+    assert alarms(model, fresh[40:]) == 1
+    assert model.export(tmp_path / "m.onnx", fresh)["ties_that_differ"] == 0
+
+
+def test_a_left_out_class_takes_no_part_in_what_is_learnt(hub):
+    images, labels = tinted(20, 4)
+
+    def learnt(last_class):
+        data = np.concatenate([images[:60], last_class]), labels
+        with prepared(data, TrainOptions(quiet=True)) as (strategy, inputs):
+            return strategy.fit(inputs.without("3")).model.info()["score_spec"]
+
+    assert learnt(images[60:]) == learnt(chequered(20))
+
+
+def test_other_scores_get_a_head_and_leave_the_model_as_it_was(frozen_file, photos, others):
+    model = demur.load(frozen_file)
+    figures = demur.evaluate(model, photos, others, score="max-logit", fit=photos)
+    assert figures["scores"]["max-logit"]["others"]["auroc"] > 0.8
+    assert not model.parts.networks[0].head.weight.any()

@@ -92,7 +92,8 @@ def test_our_dinov2_is_timms(size, registers):
     ours.load_state_dict(theirs.state_dict())
     images, readout = torch.randn(2, 3, 28, 42), ("class:-2", "patches:-1")
     found, expected = (
-        TimmBackbone(one, readout, [1]).with_patches(images) for one in (ours, theirs)
+        TimmBackbone(one, readout, [1], {"cells": -1}, 2).read(images, patches=True)
+        for one in (ours, theirs)
     )
     torch.testing.assert_close(found, expected)
     assert eight_bit.can_run(ours)
@@ -109,6 +110,11 @@ def test_a_stored_dinov2_predicts_and_exports_without_timm(tmp_path):
     loaded = demur.load(tmp_path / "m", precision="int8")
     assert scores_of(loaded.predict(IMAGES)) == pytest.approx(scores_of(trained.predict(IMAGES)))
     assert loaded.export(tmp_path / "m.onnx")["ties_that_differ"] == 0
-    script = "import sys, demur; demur.load('m').predict(b''); print(*sys.modules)"
-    imported = set(in_process("-c", script, cwd=tmp_path).stdout.split())
-    assert imported & {"torch", "timm", "sympy"} == {"torch"}
+    np.save(tmp_path / "images.npy", IMAGES)
+    script = (
+        "import sys, numpy, demur; model = demur.load('m', precision='int8');"
+        "print(model.predict(numpy.load('images.npy'))[0].score, *sys.modules)"
+    )
+    score, *imported = in_process("-c", script, cwd=tmp_path).stdout.split()
+    assert float(score) == pytest.approx(loaded.predict(IMAGES)[0].score, rel=1e-3, abs=1e-3)
+    assert set(imported) & {"torch", "timm", "sympy"} == {"torch"}

@@ -70,7 +70,7 @@ def test_published_weights_give_the_features_of_transformers(tmp_path, family):
 
 
 def test_missing_weights_say_what_to_do():
-    with pytest.raises(UnavailableError, match=r"facebook/dinov2-small.*--backbone FOLDER"):
+    with pytest.raises(UnavailableError, match=r"facebook/dinov2-small.*backbone=FOLDER"):
         pretrained.find("dinov2-small", pretrained=True)
     with pytest.raises(DemurError, match="Did you mean 'resnet18'"):
         pretrained.find("resnt18", pretrained=True)

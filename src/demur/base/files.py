@@ -79,12 +79,3 @@ def write_text(path: PathLike, text: str) -> None:
 
 def write_json(path: PathLike, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
-
-
-def cache_folder(name: str) -> Path:
-    """Where demur keeps what it can compute again: `$DEMUR_CACHE`, or the system's place."""
-    if chosen := os.environ.get("DEMUR_CACHE"):
-        return Path(chosen) / name
-    from platformdirs import user_cache_path
-
-    return user_cache_path("demur", appauthor=False) / name

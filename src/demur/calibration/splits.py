@@ -49,10 +49,6 @@ class CrossFitSplit:
     fit: DecodedImages
     validation: DecodedImages | None = None
 
-    @classmethod
-    def of(cls, fit: DecodedImages, validation: DecodedImages | None = None) -> "CrossFitSplit":
-        return cls(fit, validation)
-
     @property
     def calibrate(self) -> DecodedImages:
         return self.fit if self.validation is None else self.validation

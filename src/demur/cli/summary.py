@@ -8,6 +8,7 @@ from demur.cli.printing import table
 
 Info = dict[str, Any]
 Rows = Iterator[tuple[str, str]]
+_POOR_CATCH, _ENOUGH_A_CLASS = 0.5, 20
 _ADJUSTMENTS = {
     "wear": ("Forgives", "blur, dim light, noise and compression (--no-wear if they are faults)"),
     "rejects": ("Taught to refuse", "images like those of --outliers"),
@@ -17,7 +18,7 @@ _ADJUSTMENTS = {
 def show(info: Info) -> None:
     rows = [("Classes", f"{len(info['classes'])}: {listing(info['classes'], 12)}")]
     if "recipe" in info:
-        rows += [*_making(info), *_quality(info), *_promises(info), *_notes(info)]
+        rows += [*_making(info), *_quality(info), *_promises(info), *_forecast(info), *_notes(info)]
     else:  # an export of format version 1 says no more than this
         rows += [("Input", _size(info)), ("Score", info["score"])]
         rows.append(("Threshold", f"for {info['false_alarm'] * 100:g}% false alarms"))
@@ -78,6 +79,22 @@ def _promises(info: Info) -> Rows:
         yield "Unsure", f"about {bound['unsure_share']:.0%} of known images will go to a person"
     if sets := info["label_sets"]:
         yield "Label sets", f"hold the true class for {sets['coverage'] * 100:g}% of known images"
+
+
+def _forecast(info: Info) -> Rows:
+    if "expected_caught" not in info:
+        return
+    if (caught := info["expected_caught"]) is None:
+        yield "New kinds", "no forecast: that takes three classes, with a few images of each"
+        return
+    yield "New kinds", f"expect about {caught:.0%} of a new kind like these classes to be caught"
+    if caught < _POOR_CATCH:
+        yield "", "That is poor: most of it would get a known class's name. See `demur audit`."
+    if (each := info["images"]["fit"] / len(info["classes"])) < _ENOUGH_A_CLASS:
+        yield (
+            "",
+            f"{each:.0f} images a class are too few to rely on; give {_ENOUGH_A_CLASS} or more.",
+        )
 
 
 def _notes(info: Info) -> Rows:

@@ -1,31 +1,31 @@
 """A frozen backbone's features on disk, by each image's pixels, so that no image passes twice."""
 
 import hashlib
-import os
 import sqlite3
 import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from demur.augment.fixed_views import View
-from demur.base.errors import DemurError
-from demur.base.files import cache_folder
+from demur.augment.fixed_views import PLAIN, View
+from demur.base import environment
+from demur.base.file_cache import cache_folder
 from demur.base.messages import warn
 from demur.base.tensor_file import digest
 from demur.datasets.store import pixel_keys
 from demur.features import runner
 from demur.features.outputs import Needs, Outputs, Pass
 from demur.images.corruptions import worn
-from demur.networks.network import Classifier, Network, NetworkOutput
-from demur.networks.quantization import block_graph
+from demur.networks.network import FEATURES, Classifier, Network, NetworkOutput
+from demur.networks.quantization import block_graph, eight_bit
 
 USUAL_GIGABYTES = 2.0
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _TABLE = (
     "CREATE TABLE IF NOT EXISTS features "
     "(name BLOB PRIMARY KEY, used REAL, checksum INTEGER, vector BLOB)"
@@ -33,33 +33,46 @@ _TABLE = (
 
 
 class FeatureCache:
-    """All backbones share one file. Past its size cap, the longest unused features go."""
+    """All backbones share one file. Past its size cap, the longest unused features go.
 
-    dtype: type = np.float32
+    An image's entry is one NumPy record of `dtype`.
+    """
 
     def __init__(self, network: Network, on_disk: bool, bf16: bool = False) -> None:
         self.network, self.bf16 = network, bf16
         self.path: Path | None = None
         if on_disk:
-            self.path, self.most_bytes = cache_folder("features") / "vectors.sqlite", _most_bytes()
+            self.path, self.most_bytes = (
+                cache_folder("features") / "vectors.sqlite",
+                environment.number("DEMUR_CACHE_GB", USUAL_GIGABYTES) * 1e9,
+            )
             spec = network.spec
             arithmetic = bf16, network.runs_in_eight_bits and block_graph.REVISION
             how = spec.backbone, spec.arguments, spec.size, spec.mean, spec.std, spec.readout
-            self.identity = repr((how, arithmetic)) + digest(network.backbone.state_dict())
-            if self.dtype is not np.float32:
-                self.identity += repr((self.dtype, spec.patch_blocks))
+            places = spec.patch_blocks, spec.cell_side, self.dtype
+            self.identity = repr((how, places, arithmetic)) + digest(network.backbone.state_dict())
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        """Cells are many, so they are kept in half precision."""
+        blank = np.zeros((1, *self.network.spec.size, 3), np.uint8)
+        with eight_bit.suspended():  # so that no engine is built where every image is cached
+            columns = self.columns(blank, PLAIN)
+        return np.dtype([(name, one.dtype, one.shape[1:]) for name, one in columns.items()])
 
     def read(self, keys: Sequence[bytes], view: View, is_worn: bool) -> dict[bytes, np.ndarray]:
         found: dict[bytes, np.ndarray] = {}
 
         def read(database: sqlite3.Connection) -> None:
-            query = "UPDATE features SET used = ? WHERE name = ? RETURNING checksum, vector"
+            query = "SELECT checksum, vector FROM features WHERE name = ?"
             for key in keys:
-                row = database.execute(
-                    query, (time.time(), self._name(key, view, is_worn))
-                ).fetchone()
+                name = self._name(key, view, is_worn)
+                row = database.execute(query, (name,)).fetchone()
                 if row and isinstance(row[1], bytes) and zlib.crc32(row[1]) == row[0]:
                     found[key] = np.frombuffer(row[1], self.dtype)
+                    database.execute(
+                        "UPDATE features SET used = ? WHERE name = ?", (time.time(), name)
+                    )
 
         self._on_disk(read)
         return found
@@ -69,14 +82,17 @@ class FeatureCache:
     ) -> dict[bytes, np.ndarray]:
         """The features of one batch, which are also written."""
         pixels = np.stack([worn(image) for image in pixels]) if is_worn else pixels
-        found = dict(zip(keys, self.vectors(pixels, view), strict=True))
+        records = np.empty((len(pixels), 1), self.dtype)
+        for name, column in self.columns(pixels, view).items():
+            records[name][:, 0] = column
+        found = dict(zip(keys, records, strict=True))
 
         def write(database: sqlite3.Connection) -> None:
             for key, values in found.items():
                 row = (
                     self._name(key, view, is_worn),
                     time.time(),
-                    zlib.crc32(values),
+                    zlib.crc32(values.tobytes()),
                     values.tobytes(),
                 )
                 database.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?, ?)", row)
@@ -85,16 +101,18 @@ class FeatureCache:
         self._on_disk(write)
         return found
 
-    def vectors(self, pixels: np.ndarray, view: View) -> np.ndarray:
+    def columns(self, pixels: np.ndarray, view: View) -> dict[str, np.ndarray]:
         outputs = runner.run([self.network], torch.from_numpy(pixels), Needs((view,)), self.bf16)
-        return outputs.features.cpu().numpy()
+        _, features, extra = outputs.at(view)
+        columns = {name: one.half() if one.ndim == 4 else one for name, one in extra.items()}
+        return {name: one.cpu().numpy() for name, one in {FEATURES: features, **columns}.items()}
 
-    def of_batch(self, pixels: np.ndarray, view: View) -> Tensor:
+    def of_batch(self, pixels: np.ndarray, view: View) -> list[np.ndarray]:
         keys = [key.encode() for key in pixel_keys(pixels)]
         found = self.read(keys, view, False)
         if missing := [row for row, key in enumerate(keys) if key not in found]:
             found |= self.compute([keys[row] for row in missing], pixels[missing], view, False)
-        return torch.from_numpy(np.stack([found[key] for key in keys])).to(self.network.mean.device)
+        return [found[key] for key in keys]
 
     def _name(self, key: bytes, view: View, is_worn: bool) -> bytes:
         return hashlib.sha256(f"{self.identity}{view}{is_worn}".encode() + key).digest()[:16]
@@ -118,7 +136,7 @@ class FeatureCache:
             try:
                 _use(self.path, use)
             except sqlite3.DatabaseError as error:
-                if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                if error.sqlite_errorcode & 0xFF not in _DAMAGED:
                     raise
                 self.path.unlink(missing_ok=True)
                 _use(self.path, use)
@@ -136,14 +154,6 @@ def _use(path: Path, use: Callable[[sqlite3.Connection], None]) -> None:
         use(database)
 
 
-def _most_bytes() -> float:
-    given = os.environ.get("DEMUR_CACHE_GB") or USUAL_GIGABYTES
-    try:
-        return max(0.0, float(given)) * 1e9
-    except ValueError:
-        raise DemurError(f"DEMUR_CACHE_GB must be a number of gigabytes, not '{given}'.") from None
-
-
 def caches_for(networks: Sequence[Classifier], bf16: bool) -> list[FeatureCache]:
     """One for each network if they are frozen, and else none."""
     frozen = [one for one in networks if isinstance(one, Network) and one.spec.frozen]
@@ -151,14 +161,22 @@ def caches_for(networks: Sequence[Classifier], bf16: bool) -> list[FeatureCache]
 
 
 def outputs_from(
-    features: Callable[[int, View], Tensor], networks: Sequence[Classifier], needs: Needs
+    records: Callable[[int, View], Sequence[np.ndarray]],
+    networks: Sequence[Classifier],
+    needs: Needs,
 ) -> Outputs:
-    """What the runner would give, from `features(network, view)`."""
+    """What the runner would give, from each image's record in `records(network, view)`."""
     heads = [network.linear_head() for network in networks]
+    wants_cells = any(part.cells for part in needs.flat())
     passes: dict[Pass, NetworkOutput] = {}
     for index, view in runner.passes_for(needs):
         head = heads[index]
         assert isinstance(view, View) and head is not None
-        found = features(index, view)
-        passes[index, view] = NetworkOutput(head(found), found, {})
+        found, device = records(index, view), networks[index].mean.device
+        columns = {
+            name: torch.from_numpy(np.concatenate([one[name] for one in found])).to(device)
+            for name in (found[0].dtype.names or () if wants_cells else [FEATURES])
+        }
+        features = columns.pop(FEATURES)
+        passes[index, view] = NetworkOutput(head(features), features, columns)
     return Outputs(passes, heads, needs)

@@ -29,6 +29,7 @@ class Needs:
     network: int = 0  # which of the model's networks
     parts: tuple["Needs", ...] = ()  # the needs of the detectors that this one is made of
     patches: bool = False  # the features of each place in the plain view
+    cells: bool = False  # a frozen network's cells and colours, which are large to keep
 
     def flat(self) -> Iterator["Needs"]:
         yield self
@@ -150,6 +151,13 @@ class Outputs:
             for (index, version), old in self.passes.items()
         }
         return replace(self, passes=passes, linear_heads=heads)
+
+    def with_classes(self, count: int) -> "Outputs":
+        """For readouts, which take from the logits only how many classes there are."""
+        passes = {
+            key: old._replace(logits=old.logits[:, :count]) for key, old in self.passes.items()
+        }
+        return replace(self, passes=passes)
 
     def of_network(self, index: int) -> "Outputs":
         """As if that network were the only one."""

@@ -1,6 +1,8 @@
-"""Which pretrained backbones the frozen path takes, and how it reads each."""
+"""Which pretrained backbones the frozen path tries, and what it takes from each."""
 
-from typing import NamedTuple, cast
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -10,83 +12,73 @@ from demur.base.options import TrainOptions
 from demur.fitting import budget
 from demur.networks.backbones import pretrained
 from demur.networks.backbones.pretrained import TimmSource
-from demur.networks.backbones.timm_backbone import Readout, TimmBackbone
 from demur.networks.network import BACKBONES, Network
 
-STRONGEST = "dinov2-with-registers-base"
-SECOND_OPINION = "siglip-base"
-MOST_FOR_STRONGEST = 5000  # images, on a CPU
-_STAND_INS = ("dinov2-base", SECOND_OPINION, "dinov2-with-registers-small")
-
-WIDE_SCORE, NARROW_SCORE = "shifted-axis-distance", "logit2-knn-mahalanobis"
-_LEAST_WIDE = 768
-_LAST_FOUR = ("class:-4", "class:-3", "class:-2", "class:-1")
-
-
-class Found(NamedTuple):
-    name: str
-    source: TimmSource
+# Two backbones help because they were trained differently; a second DINOv2 adds little.
+STRONGEST, SECOND = "dinov2-with-registers-base", "siglip2-base"
+MOST_PASSES = 5000  # of an image through a base-sized backbone, on a CPU
+_LAYERS = {
+    "token": ("class:-4", "class:-3", "class:-2", "class:-1", "patches:-1"),
+    "map": ("pooled:-1", "patches:-5", "patches:-1"),
+}
+_CELL_BLOCKS = (-5, -1)
+_MOST_CELLS_A_SIDE = 8
+_MOST_CELL_BYTES = 1e9  # of all the training images, which are held in memory
 
 
-def find_backbones(options: TrainOptions, count: int, device: torch.device) -> list[Found]:
+def find_backbones(
+    options: TrainOptions, count: int, device: torch.device
+) -> dict[str, TimmSource]:
     if options.backbone is not None:
-        return [_find(name) for name in pretrained.names_in(options.backbone)]
-    if options.recipe == "fast" or (
-        options.recipe != "best" and _is_too_much(options, count, device)
-    ):
-        return [_first_available(pretrained.DEFAULT, *reversed(_STAND_INS), STRONGEST)]
-    found = [_first_available(STRONGEST, *_STAND_INS, pretrained.DEFAULT)]
-    if options.recipe == "best" and found[0].name != SECOND_OPINION and options.minutes is None:
+        return {name: _find(name) for name in pretrained.names_in(options.backbone)}
+    affordable = 0 if options.recipe == "fast" else _affordable(options, count, device)
+    if affordable < 1:
+        return {pretrained.DEFAULT: _find(pretrained.DEFAULT)}
+    found = {STRONGEST: _find(STRONGEST)}
+    if affordable >= 2 and (options.score is None or options.recipe == "best"):
         try:
-            found.append(_find(SECOND_OPINION))
-        except UnavailableError:
-            warn(f"The weights of {SECOND_OPINION} cannot be had, so `best` goes without them.")
+            found[SECOND] = _find(SECOND)
+        except UnavailableError as error:
+            warn(f"Going on with {STRONGEST} alone. {error}")
     return found
 
 
-def readouts(network: Network) -> list[Readout]:
-    """The first holds all the others."""
-    if network.pooling == "token":
-        return [(*_LAST_FOUR, "patches:-1"), _LAST_FOUR, ("class:-3", "class:-1", "patches:-1")]
-    if network.pooling == "map":
-        return [("pooled:-1", "patches:-5", "patches:-1"), ("pooled:-1",)]
-    return [()]
+def read_out(networks: Sequence[Network], classes: int, images: int) -> list[Network]:
+    """With the finest cells that fit in memory. Only a plain transformer has layers and cells."""
+    grids = [network.patch_grid for network in networks]
+
+    def patches_a_cell(grid: tuple[int, int], side: int) -> int:
+        return math.ceil(max(grid) / side)
+
+    def size(side: int) -> float:
+        values = sum(
+            math.prod(math.ceil(count / patches_a_cell(grid, side)) for count in grid)
+            * network.backbone.num_features
+            for network, grid in zip(networks, grids, strict=True)
+            if grid
+        )
+        return 2 * len(_CELL_BLOCKS) * images * values
+
+    side = next((n for n in range(_MOST_CELLS_A_SIDE, 1, -1) if size(n) <= _MOST_CELL_BYTES), 1)
+    variants = []
+    for network, grid in zip(networks, grids, strict=True):
+        cells = (
+            {"cell_blocks": _CELL_BLOCKS, "cell_side": patches_a_cell(grid, side)} if grid else {}
+        )
+        network.spec = replace(network.spec, colours=True, **cells)  # type: ignore[arg-type]
+        variants.append(network.variant(_LAYERS.get(network.pooling or "", ()), classes))
+    return variants
 
 
-def usual_readout(network: Network) -> Readout:
-    is_narrow = network.pooling == "token" and not _is_wide(network)
-    return _LAST_FOUR if is_narrow else readouts(network)[0]
-
-
-def usual_score(network: Network) -> str:
-    return WIDE_SCORE if network.pooling and _is_wide(network) else NARROW_SCORE
-
-
-def _is_wide(network: Network) -> bool:
-    return cast(TimmBackbone, network.backbone).model.num_features >= _LEAST_WIDE
-
-
-def _is_too_much(options: TrainOptions, count: int, device: torch.device) -> bool:
+def _affordable(options: TrainOptions, count: int, device: torch.device) -> float:
+    """How many base-sized backbones there is time for."""
     if options.minutes is None:
-        return device.type == "cpu" and count > MOST_FOR_STRONGEST
+        is_limited = device.type == "cpu" and options.recipe != "best"
+        return MOST_PASSES / count if is_limited else math.inf
     like_it = TimmSource("vit_base_patch14_reg4_dinov2")
     each = budget.seconds_per_image(like_it, options.size or like_it.side, device)
-    return each * budget.frozen_passes(count, options) > options.minutes * 60
+    return options.minutes * 60 / (each * budget.frozen_passes(count, options))
 
 
-def _find(name: str, download: bool = True) -> Found:
-    return Found(name, pretrained.find(name, True, tuple(BACKBONES), download))
-
-
-def _first_available(wanted: str, *others: str) -> Found:
-    try:
-        return _find(wanted)
-    except UnavailableError as error:
-        for name in others:
-            try:
-                found = _find(name, download=isinstance(error, pretrained.RefusedError))
-            except UnavailableError:
-                continue
-            warn(f"The weights of {wanted} cannot be downloaded, so {name} is used instead.")
-            return found
-        raise
+def _find(name: str) -> TimmSource:
+    return pretrained.find(name, True, tuple(BACKBONES))

@@ -1,23 +1,26 @@
 """Cross-fitting on frozen features: every image is scored by a head and a detector that never
 saw it, so all the images can calibrate and all can train."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from demur.augment.fixed_views import PLAIN
 from demur.calibration.conformal import finite
 from demur.calibration.splits import spread_sample
 from demur.calibration.temperature import fit_temperature
 from demur.features.outputs import Needs, Outputs
 from demur.model.rule import Evidence
 from demur.scores.corrections import CORRUPTION, OUTLIERS, CorruptionEstimate
+from demur.scores.detector import TestViews
 from demur.scores.ensemble import Ensemble
+from demur.scores.registry import build
+from demur.scores.spec import ScoreSpec
 from demur.training.linear_head import fit_head
 
-Makers = Mapping[str, Callable[[], Ensemble]]
 MOST_FITTED = 50_000  # training images that a score is fitted on; the cap of the neighbour bank
 _ROWS_AT_ONCE = 2048
 _MOST_FORGIVEN, _LIKENESS_WEIGHT = 3, 15  # standard deviations of known images' scores
@@ -28,8 +31,8 @@ def uncorrected(detector: Ensemble, raw: Tensor) -> Tensor:
     return detector.contributions(raw)[:, kept].sum(dim=1)
 
 
-def needs_of(makers: Makers) -> Needs:
-    detectors = [make() for make in makers.values()]
+def needs_of(specs: Sequence[ScoreSpec], views: TestViews) -> Needs:
+    detectors = [build(spec, views) for spec in specs]
     return Needs.union(
         [needs for one in detectors for needs in (one.needs, one.fit_needs, Needs())]
     )
@@ -56,12 +59,17 @@ class FoldModel:
         outputs: Outputs,
         labels: Tensor,
         heads: Sequence[nn.Linear],
-        makers: Makers,
+        specs: Sequence[ScoreSpec],
+        views: TestViews,
         outliers: Outputs | None = None,
     ) -> "FoldModel":
-        sample = torch.from_numpy(spread_sample(labels.cpu().numpy(), MOST_FITTED))
-        seen, labels = outputs.rows(sample), labels[sample]
-        seen, detectors = seen.with_head(*heads), {name: make() for name, make in makers.items()}
+        if len(labels) > MOST_FITTED:
+            sample = torch.from_numpy(spread_sample(labels.cpu().numpy(), MOST_FITTED))
+            outputs, labels = outputs.rows(sample), labels[sample]
+        seen, detectors = (
+            outputs.with_head(*heads),
+            {spec.name: build(spec, views) for spec in specs},
+        )
         for detector in detectors.values():
             detector.fit(seen, labels)
             if outliers is not None:
@@ -71,9 +79,10 @@ class FoldModel:
     def raw(self, name: str, outputs: Outputs) -> tuple[Tensor, Tensor]:
         """The detector's parts before scaling, and the logits."""
         detector, seen = self.detectors[name], outputs.with_head(*self.heads)
-        logits = detector.logits(seen)
-        pieces = (slice(i, i + _ROWS_AT_ONCE) for i in range(0, len(logits), _ROWS_AT_ONCE))
-        return torch.cat([detector.raw(seen.rows(rows)) for rows in pieces]), logits
+        starts = range(0, len(seen.passes[0, PLAIN].features), _ROWS_AT_ONCE)
+        pieces = (detector.raw_and_logits(seen.rows(slice(k, k + _ROWS_AT_ONCE))) for k in starts)
+        raw, logits = map(torch.cat, zip(*pieces, strict=True))
+        return raw, logits
 
 
 class CrossFit:
@@ -83,7 +92,8 @@ class CrossFit:
         outputs: Outputs,
         labels: Tensor,
         folds: np.ndarray,
-        makers: Makers,
+        specs: Sequence[ScoreSpec],
+        views: TestViews,
         final_heads: Sequence[nn.Linear],
         outliers: Outputs | None = None,
     ) -> None:
@@ -93,9 +103,11 @@ class CrossFit:
         others = [self.folds != fold for fold in range(folds.max() + 1)]
         for rows in others:
             seen = outputs.rows(rows)
-            heads = fit_heads(seen, labels[rows], classes, stands_for=len(labels))
-            self.by_fold.append(FoldModel.on(seen, labels[rows], heads, makers, outliers))
-        self.final = FoldModel.on(outputs, labels, final_heads, makers, outliers)
+            heads = final_heads  # readouts name the class themselves
+            if not all(spec.readouts for spec in specs):
+                heads = fit_heads(seen, labels[rows], classes, stands_for=len(labels))
+            self.by_fold.append(FoldModel.on(seen, labels[rows], heads, specs, views, outliers))
+        self.final = FoldModel.on(outputs, labels, final_heads, specs, views, outliers)
         present = torch.stack([labels[rows].bincount(minlength=classes) > 0 for rows in others])
         self.learnable = present[self.folds, labels]
 
@@ -126,8 +138,8 @@ class CrossFit:
             detector, seen = model.detectors[name], folds != fold
             (estimate,) = (one for one in detector.terms if isinstance(one, CorruptionEstimate))
             if seen.any():
-                pairs = clean.joined_features[seen], worn.joined_features[seen]
-                estimate.fit_rise(*pairs, rise[seen], _MOST_FORGIVEN * spread.nan_to_num())
+                one, other = (detector.read(each).joined_features[seen] for each in (clean, worn))
+                estimate.fit_rise(one, other, rise[seen], _MOST_FORGIVEN * spread.nan_to_num())
 
     def temperature(self, logits: Tensor) -> float:
         """From the out-of-fold logits of the images whose class their fold had seen."""

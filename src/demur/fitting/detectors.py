@@ -1,8 +1,7 @@
 """Fitting detectors and calibrating their rules, by cross-fitting or on held-out images."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import cast
 
 import numpy as np
@@ -12,18 +11,18 @@ from torch import nn
 from demur.base.options import TrainOptions
 from demur.calibration import splits
 from demur.calibration.class_offsets import fit_allowance
-from demur.calibration.splits import CrossFitSplit, Split, spread_sample
+from demur.calibration.splits import CrossFitSplit, HeldOutSplit, Split, spread_sample
 from demur.calibration.temperature import fit_temperature
 from demur.datasets.store import DecodedImages
 from demur.features.outputs import Needs
-from demur.fitting.cross_fit import MOST_FITTED, CrossFit, Makers, needs_of
+from demur.fitting.cross_fit import MOST_FITTED, CrossFit, fit_heads, needs_of
 from demur.fitting.features import Extractor
 from demur.model.rule import DecisionRule, Evidence
 from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.detector import TestViews
 from demur.scores.ensemble import Ensemble
-from demur.scores.registry import build, make_detector, preset
-from demur.scores.spec import ScoreTerm
+from demur.scores.registry import build, frozen_count, plain_needs, preset
+from demur.scores.spec import ScoreSpec, ScoreTerm
 
 MOST_TUNED = 1000
 _MOST_WORN = 800
@@ -38,38 +37,42 @@ class FittedDetector:
     cross_fit: CrossFit | None
 
 
-def makers_of(
-    scores: Sequence[str], views: TestViews, backbones: int = 1, adjustments: Sequence[str] = ()
-) -> Makers:
-    def maker(name: str) -> Callable[[], Ensemble]:
-        spec = preset(name, backbones)
-        # A linear correction is fair only on the scale of normal ranks.
-        if CORRUPTION in adjustments and spec.terms[0].scale == "rank":
-            spec = spec.plus(ScoreTerm(CORRUPTION, -1))
-        if OUTLIERS in adjustments:
-            spec = spec.plus(ScoreTerm(OUTLIERS, scale="excess"))
-        return partial(build, spec, views)
+def corrected(spec: ScoreSpec, options: TrainOptions, has_outliers: bool) -> ScoreSpec:
+    # A linear correction is fair only on the scale of normal ranks.
+    if options.wear and spec.terms[0].scale == "rank":
+        spec = spec.plus(ScoreTerm(CORRUPTION, -1))
+    return spec.plus(ScoreTerm(OUTLIERS, scale="excess")) if has_outliers else spec
 
-    return {name: maker(name) for name in scores}
+
+def fit_network_heads(extractor: Extractor, images: DecodedImages) -> None:
+    """Of frozen networks, for the scores that read a network's own logits."""
+    outputs = extractor.remembered(images, plain_needs(extractor.networks))
+    heads = fit_heads(outputs, extractor.labels(images.labels), extractor.networks[0].spec.classes)
+    for network, head in zip(extractor.networks, heads, strict=True):
+        network.head = head
 
 
 @torch.no_grad()
 def fit_detectors(
     extractor: Extractor,
-    scores: Sequence[str],
+    scores: Sequence[ScoreSpec | str],
     views: TestViews,
     split: Split,
     options: TrainOptions,
     outliers: DecodedImages | None = None,
 ) -> dict[str, FittedDetector]:
+    """A name stands for its preset."""
+    count = frozen_count(extractor.networks)
+    specs = [preset(one, count) if isinstance(one, str) else one for one in scores]
     cross_fit, held_out = None, {}
     if isinstance(split, CrossFitSplit):
-        cross_fit = cross_fit_on(extractor, scores, views, split.fit, options, outliers)
+        specs = [corrected(spec, options, outliers is not None) for spec in specs]
+        cross_fit = cross_fit_on(extractor, specs, views, split.fit, options, outliers)
         detectors = cross_fit.final.detectors
-        held_out = {name: cross_fit.tune(name) for name in scores}
-        temperatures = {name: cross_fit.temperature(held_out[name].logits) for name in scores}
+        held_out = {name: cross_fit.tune(name) for name in detectors}
+        temperatures = {name: cross_fit.temperature(held_out[name].logits) for name in detectors}
     else:
-        detectors = {name: make_detector(name, views) for name in scores}
+        detectors = {spec.name: build(spec, views) for spec in specs}
         _fit(extractor, [detector for detector in detectors.values() if detector.fits], split)
         temperatures = _tune(extractor, detectors, split)
     if split.is_exact:
@@ -87,29 +90,28 @@ def fit_detectors(
 
 def cross_fit_on(
     extractor: Extractor,
-    scores: Sequence[str],
+    specs: Sequence[ScoreSpec],
     views: TestViews,
     images: DecodedImages,
     options: TrainOptions,
     outliers: DecodedImages | None,
 ) -> CrossFit:
     """On frozen networks whose heads are fitted."""
-    adjustments = [CORRUPTION] * options.wear + [OUTLIERS] * (outliers is not None)
-    makers = makers_of(scores, views, len(extractor.networks), adjustments)
-    needs = needs_of(makers)
+    needs = needs_of(specs, views)
     cross_fit = CrossFit(
         extractor.remembered(images, needs),
         extractor.labels(images.labels),
         splits.folds(images, options.folds, options.seed),
-        makers,
+        specs,
+        views,
         [cast(nn.Linear, network.linear_head()) for network in extractor.networks],
         None if outliers is None else extractor.remembered(outliers, needs),
     )
-    for name in scores:
-        if cross_fit.final.detectors[name].spec.has(CORRUPTION):
+    for spec in specs:
+        if spec.has(CORRUPTION):
             rows = _rows_to_wear(images)
             worn = extractor.remembered(images.subset(rows), needs, is_worn=True)
-            cross_fit.learn_wear(name, worn, rows)
+            cross_fit.learn_wear(spec.name, worn, rows)
     return cross_fit
 
 
@@ -123,7 +125,7 @@ def _rows_to_wear(images: DecodedImages) -> np.ndarray:
     return np.sort(rows[: max(2, (images.keys < b"8").sum())][:_MOST_WORN])
 
 
-def _fit(extractor: Extractor, learners: Sequence[Ensemble], split: Split) -> None:
+def _fit(extractor: Extractor, learners: Sequence[Ensemble], split: HeldOutSplit) -> None:
     if not learners:
         return
     sample = split.fit.subset(spread_sample(split.fit.labels, MOST_FITTED))
@@ -137,7 +139,7 @@ def _fit(extractor: Extractor, learners: Sequence[Ensemble], split: Split) -> No
 
 
 def _tune(
-    extractor: Extractor, detectors: Mapping[str, Ensemble], split: Split
+    extractor: Extractor, detectors: Mapping[str, Ensemble], split: HeldOutSplit
 ) -> dict[str, float]:
     """Sets each detector's scales, and returns its temperature."""
     sample = split.tune.subset(spread_sample(split.tune.labels, MOST_TUNED))

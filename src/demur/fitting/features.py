@@ -4,12 +4,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import PLAIN, View
 from demur.base.concat import joined
@@ -23,14 +22,14 @@ from demur.features.outputs import Needs, Outputs
 from demur.model.heat import HeatMaps
 from demur.model.model import Model
 from demur.model.rule import DecisionRule, Evidence
-from demur.networks.network import Classifier
+from demur.networks.network import Classifier, Network
 from demur.runtime.verdicts import Verdicts
 from demur.scores.ensemble import Ensemble
 from demur.scores.registry import plain_needs
 from demur.training import distributed
 from demur.training.loop import SHORTEN
 
-_CACHED_BATCH = 2048
+_CACHED_BATCH = 512
 _WORTH_ANNOUNCING = 5  # seconds
 
 Judgements = tuple[DecodedImages, Verdicts[np.ndarray]]
@@ -43,11 +42,7 @@ class FeatureMemory:
         self.cache = cache
         self.memory: dict[tuple[View, bool], dict[bytes, np.ndarray]] = {}
 
-    def features(self, images: DecodedImages, view: View = PLAIN, is_worn: bool = False) -> Tensor:
-        stacked = np.stack(self.vectors(images, view, is_worn))
-        return torch.from_numpy(stacked).to(self.cache.network.mean.device)
-
-    def vectors(
+    def records(
         self, images: DecodedImages, view: View = PLAIN, is_worn: bool = False
     ) -> list[np.ndarray]:
         known = self.memory.setdefault((view, is_worn), {})
@@ -98,7 +93,12 @@ class Extractor:
     @classmethod
     def of(cls, model: Model) -> "Extractor":
         caches = caches_for(model.parts.networks, model.bf16)
-        return cls(model.parts.networks, [FeatureMemory(cache) for cache in caches], model.bf16)
+        networks = model.parts.networks
+        if model.parts.detector.readouts is not None:  # other scores may give these heads
+            networks = [
+                cast(Network, one).variant(one.spec.readout, one.spec.classes) for one in networks
+            ]
+        return cls(networks, [FeatureMemory(cache) for cache in caches], model.bf16)
 
     def labels(self, labels: np.ndarray) -> Tensor:
         return torch.from_numpy(labels).to(self.networks[0].mean.device)
@@ -136,18 +136,12 @@ class Extractor:
         return Observed(Evidence(scores, logits), descriptions, distances[0] if heat else None)
 
     def remembered(self, images: DecodedImages, needs: Needs, is_worn: bool = False) -> Outputs:
-        """Of frozen networks, whose cached readout may hold more than theirs."""
-
-        def features(index: int, view: View) -> Tensor:
-            memory = self.memories[index]
-            found = memory.features(images, view, is_worn)
-            stored, wanted = memory.cache.network.spec.readout, self.networks[index].spec.readout
-            if stored == wanted:
-                return found
-            parts = found.chunk(len(stored), dim=1)
-            return normalize(torch.cat([parts[stored.index(name)] for name in wanted], dim=1))
-
-        return outputs_from(features, self.networks, needs)
+        """Of frozen networks."""
+        return outputs_from(
+            lambda index, view: self.memories[index].records(images, view, is_worn),
+            self.networks,
+            needs,
+        )
 
     @torch.no_grad()
     def evidence(
@@ -170,10 +164,11 @@ class Extractor:
         self, images: DecodedImages, needs: Needs, title: str
     ) -> Iterator[tuple[Outputs, slice]]:
         if self.memories and needs.features_suffice:
-            outputs = self.remembered(images, needs)
+            for index, view in runner.passes_for(needs):  # all at once, under one progress bar
+                self.memories[index].records(images, cast(View, view))
             for start in range(0, len(images), _CACHED_BATCH):
                 rows = slice(start, start + _CACHED_BATCH)
-                yield outputs.rows(rows), rows
+                yield self.remembered(images.subset(np.arange(len(images))[rows]), needs), rows
             return
         size = runner.batch_size_for(self.networks, needs)
         with progress(title, len(images)) as advance:

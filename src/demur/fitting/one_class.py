@@ -63,7 +63,7 @@ class OneClassStrategy:
         logits = distances.new_zeros(len(held), 1)
         evidence = Evidence(finite(worst_mean(distances), logits), logits)
         detector = Ensemble(preset(SCORE), [bank.detector], views)
-        split = CrossFitSplit.of(fit, None if held is fit else held)
+        split = CrossFitSplit(fit, None if held is fit else held)
         calibration = Evidence(*(column[split.counted] for column in evidence)).calibration()
         rule = DecisionRule(detector, 1.0, calibration, options.false_alarm, None)
         return OneClassResult(
@@ -87,8 +87,8 @@ class OneClassStrategy:
         network = Network.from_timm(source, spec)
         if network.pooling:
             network = network.cut_after(blocks_for_patches(network))
-        for parameter in network.head.parameters():
-            parameter.zero_()
+        else:
+            network = network.variant((), 1)
         if precision == "int8" or (precision != "float32" and source.suits_eight_bits):
             network.round_to_eight_bits()
         network.to(inputs.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -30,12 +30,10 @@ _USUAL_RANK, _COPIED = 12, 0.7  # a near copy is within this share of that neigh
 class PatchCache(FeatureCache):
     """Keeps each image's patches, in 8 bits. Their lengths are all 1, so no scale is kept."""
 
-    dtype = np.int8
-
-    def vectors(self, pixels: np.ndarray, view: View) -> np.ndarray:
+    def columns(self, pixels: np.ndarray, view: View) -> dict[str, np.ndarray]:
         patches = runner.run([self.network], torch.from_numpy(pixels), PatchDistance.needs).patches
         scaled = patches * (127 / patches.abs().amax(dim=3, keepdim=True).clamp(min=1e-12))
-        return scaled.nan_to_num().round().to(torch.int8).flatten(1).cpu().numpy()
+        return {"patches": scaled.nan_to_num().round().to(torch.int8).cpu().numpy()}
 
 
 class Scored(NamedTuple):
@@ -47,9 +45,7 @@ class PatchBank:
     """An equal random share of each image's patches."""
 
     def __init__(self, memory: FeatureMemory, images: DecodedImages, views: TestViews) -> None:
-        self.memory, self.images, network = memory, images, memory.cache.network
-        blank = torch.zeros(1, *images.pixels.shape[1:], dtype=torch.uint8)
-        self.grid = runner.run([network], blank, PatchDistance.needs).patches.shape[1:]
+        self.memory, self.images, self.grid = memory, images, memory.cache.dtype["patches"].shape
         most = min(_MOST_PATCHES, _MOST_NUMBERS // self.grid[2])
         self.each = max(1, min(most // len(images), self.grid[0] * self.grid[1]))
         chosen = (
@@ -99,8 +95,8 @@ class PatchBank:
         return joined(pieces, len(self.bank))[0]
 
     def _patches(self, images: DecodedImages) -> Iterator[Tensor]:
-        for packed in self.memory.vectors(images):
-            patches = torch.tensor(packed, device=self.memory.cache.network.mean.device)
+        for packed in self.memory.records(images):
+            patches = torch.tensor(packed["patches"], device=self.memory.cache.network.mean.device)
             yield normalize(patches.view(-1, self.grid[2]).float())
 
 

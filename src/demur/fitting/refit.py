@@ -11,7 +11,7 @@ from demur.calibration.conformal import images_needed
 from demur.calibration.splits import CrossFitSplit, Split
 from demur.datasets.resolve import Data
 from demur.datasets.store import DecodedImages, decode_all
-from demur.fitting.detectors import FittedDetector, fit_detectors
+from demur.fitting.detectors import FittedDetector, fit_detectors, fit_network_heads
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import open_known
 from demur.fitting.near_copies import grouped_by_features
@@ -87,6 +87,8 @@ def fit_scores(
 ) -> dict[str, DecisionRule]:
     images, validation = known
     options = replace(state.options, false_alarm=rate, wear=state.detector.spec.has(CORRUPTION))
+    if state.detector.readouts is not None:  # they name the class, so no head was fitted
+        fit_network_heads(extractor, images)
     fitted: dict[str, FittedDetector] = {}
     if crossed := _cross_fitted(state, names):
         together = _grouped_as_trained(state, extractor, images)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from demur.base.devices import choose_device, explaining_out_of_memory
+from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.messages import quiet, say
 from demur.base.options import TrainOptions
@@ -21,6 +22,7 @@ from demur.fitting.plan import FROZEN, Plan, check_recipe, make_plan
 from demur.fitting.strategy import FitResult, Strategy
 from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
+from demur.scores.spec import LEARNT
 from demur.training import distributed
 from demur.training.recipes import RECIPES
 
@@ -41,6 +43,11 @@ def prepared(
     data: Data, options: TrainOptions, outliers: Data = None
 ) -> Iterator[tuple[Strategy, TrainingInputs]]:
     check_recipe(options.recipe)
+    if options.score == LEARNT:
+        if options.recipe in RECIPES or options.one_class:
+            raise DemurError(f"The score '{LEARNT}' is for several classes on a frozen backbone.")
+        recipe = FROZEN if options.recipe == "auto" else options.recipe
+        options = replace(options, recipe=recipe, score=None)
     if options.score is not None:
         make_detector(options.score, TestViews.of((32, 32)))
     with quiet(options.quiet), _torch_set_for_training(options.device) as device:

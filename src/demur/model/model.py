@@ -96,8 +96,8 @@ class Model(Predictor):
         return self
 
     def embed(self, inputs: Data) -> np.ndarray:
-        """The features that the class head reads, (images, features), of the plain view. Those
-        of several frozen backbones stand side by side."""
+        """The features of each whole image, (images, features), in the plain view. Those of
+        several frozen backbones stand side by side."""
         networks = self.parts.networks
 
         def features(pixels: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 WITHHELD = "(private)"
 _OWN_WORDS_UNDER = {
-    *("recipe", "why", "score", "readouts", "weights_licence"),
+    *("recipe", "why", "score", "weights_licence"),
     *("losses", "transforms", "device", "encoding", "layout"),
     *(option.name for option in fields(TrainOptions) if option.metadata["among"]),
 }

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from demur.base.errors import DemurError, first_line
+from demur.networks import colours
 from demur.networks.backbones import stored_dinov2, timm_backbone
 from demur.networks.backbones.backbone import Backbone
 from demur.networks.backbones.densenet import densenet
@@ -30,6 +31,8 @@ BACKBONES: dict[str, Callable[[float, int], Backbone]] = {
     "wrn-28-10": wide_resnet,
     "densenet-bc-100": densenet,
 }
+
+FEATURES, COLOURS = "features", "colours"
 
 
 class NetworkOutput(NamedTuple):
@@ -62,6 +65,14 @@ class NetworkSpec:
     wrapped: bool = False  # trained elsewhere; `backbone` is "" unless timm can build it
     layer: str | None = None  # where a wrapped network's features are
     patch_blocks: tuple[int, ...] = ()  # of a transformer with a readout: where its patches are
+    cell_blocks: tuple[int, ...] = ()  # the same, for its cells
+    cell_side: int = 1  # patches
+    colours: bool = False  # it also gives each image's colour histogram
+
+    @property
+    def cell_names(self) -> tuple[str, ...]:
+        """Under which `NetworkOutput.extra` holds the cells."""
+        return tuple(f"cells:{block}" for block in self.cell_blocks)
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -123,7 +134,7 @@ class Network(Classifier):
         spec = replace(spec, backbone=source.architecture, arguments=arguments)
         if source.folder is not None:
             spec = replace(spec, mean=source.mean, std=source.std)
-        network = cls(spec, TimmBackbone(model, spec.readout, spec.patch_blocks)).eval()
+        network = cls(spec, _read_out(model, spec)).eval()
         try:
             with torch.no_grad():
                 network(torch.zeros(1, 3, *spec.size))
@@ -137,6 +148,13 @@ class Network(Classifier):
     @property
     def pooling(self) -> str | None:
         return self.backbone.pooling if isinstance(self.backbone, TimmBackbone) else None
+
+    @property
+    def patch_grid(self) -> tuple[int, int] | None:
+        """Rows and columns, of a transformer that can be given a readout."""
+        return (
+            cast(TimmBackbone, self.backbone).model.patch_embed.grid_size if self.pooling else None
+        )
 
     @property
     def runs_in_eight_bits(self) -> bool:
@@ -157,7 +175,9 @@ class Network(Classifier):
         """Another readout, and a head still to be fitted, on the same frozen timm weights."""
         spec = replace(self.spec, readout=readout, classes=classes)
         with torch.random.fork_rng(devices=[]):
-            variant = Network(spec, TimmBackbone(self.backbone.model, readout, spec.patch_blocks))
+            variant = Network(spec, _read_out(self.backbone.model, spec))
+        for parameter in variant.head.parameters():
+            nn.init.zeros_(parameter)
         variant.to(self.mean.device).set_precision("int8" if self.runs_in_eight_bits else "float32")
         return variant.eval().requires_grad_(False)
 
@@ -172,14 +192,12 @@ class Network(Classifier):
     def forward(self, images: Tensor, patches: bool = False) -> NetworkOutput:
         if self.spec.frozen and images.shape[2:] != self.spec.size:
             images = _resized(images, self.spec.size)  # another backbone of the model takes more
-        images, extra = self.normalised(images), {}
-        if patches:
-            features, extra["patches"] = self.backbone.with_patches(images)
-        else:
-            features = self.backbone(images)
+        features, extra = self.backbone.read(self.normalised(images), patches)
         features = normalize(features.float()) if self.spec.frozen else features.float()
         # Heads stay in float32: scores hang on small differences between logits.
         with torch.autocast(images.device.type, enabled=False):
+            if self.spec.colours:
+                extra[COLOURS] = colours.colour_histogram(_resized(images, (colours.SIDE,) * 2))
             extra |= {name: head(features) for name, head in self.extra_heads.items()}
             if isinstance(self.head, CosineHead):
                 extra["cosine"] = self.head.cosines(features)
@@ -207,10 +225,15 @@ def _resampling(old: int, new: int) -> np.ndarray:
     return np.array(identity.resize((old, new), Image.Resampling.BICUBIC))
 
 
+def _read_out(model: Any, spec: NetworkSpec) -> TimmBackbone:
+    cells = dict(zip(spec.cell_names, spec.cell_blocks, strict=True))
+    return TimmBackbone(model, spec.readout, spec.patch_blocks, cells, spec.cell_side)
+
+
 def _random_backbone(spec: NetworkSpec) -> Backbone:
     if spec.backbone in BACKBONES:
         return BACKBONES[spec.backbone](spec.width, max(spec.size))
     is_stored = spec.eight_bit and spec.readout  # then its weights come from a file
     model = stored_dinov2.create(spec.backbone, spec.arguments) if is_stored else None
     model = model or timm_backbone.create(spec.backbone, spec.arguments)
-    return TimmBackbone(model, spec.readout, spec.patch_blocks)
+    return _read_out(model, spec)

@@ -12,6 +12,7 @@ from demur.augment.fixed_views import PLAIN, View
 from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
+from demur.scores.readouts import ReadoutMeasure, Readouts
 from demur.scores.scales import SCALES, Scale
 from demur.scores.spec import ScoreSpec
 
@@ -22,6 +23,7 @@ class Ensemble(Detector):
     def __init__(self, spec: ScoreSpec, detectors: Sequence[Detector], views: TestViews) -> None:
         super().__init__(views)
         self.spec = spec
+        self.readouts = Readouts(spec.readouts) if spec.readouts else None
         self.terms = cast(Sequence[Detector], nn.ModuleList(detectors))
         scales = (SCALES[term.scale]() for term in spec.terms)
         self.scales = cast(Sequence[Scale], nn.ModuleList(scales))
@@ -65,6 +67,8 @@ class Ensemble(Detector):
         return None
 
     def fit(self, outputs: Outputs, labels: Tensor) -> None:
+        if self.readouts is not None:
+            outputs = self.readouts.fit(outputs, labels)
         for detector, own in self._shares(outputs):
             detector.fit(own.select(detector.fit_needs), labels)
 
@@ -79,7 +83,9 @@ class Ensemble(Detector):
                 detector.finish()
 
     def fit_outliers(self, outputs: Outputs) -> None:
-        for detector, own in self._shares(outputs):
+        if self.readouts is not None:
+            self.readouts.fit_outliers(outputs)
+        for detector, own in self._shares(self.read(outputs)):
             detector.fit_outliers(own.select(detector.fit_needs))
 
     def tune(self, outputs: Outputs) -> None:
@@ -94,8 +100,17 @@ class Ensemble(Detector):
             detector.restore(own)
         super().restore({k: v for k, v in state.items() if not k.startswith("terms.")})
 
+    def read(self, outputs: Outputs) -> Outputs:
+        """What the terms see."""
+        return outputs if self.readouts is None else self.readouts(outputs)
+
     def raw(self, outputs: Outputs) -> Tensor:
-        return torch.stack([detector.score(own) for detector, own in self._shares(outputs)], dim=1)
+        return self.raw_and_logits(outputs)[0]
+
+    def raw_and_logits(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        seen = self.read(outputs)
+        raw = torch.stack([detector.score(own) for detector, own in self._shares(seen)], dim=1)
+        return raw, self._logits(seen)
 
     def set_scales(self, raw: Tensor) -> None:
         for scale, known in zip(self.scales, raw.unbind(dim=1), strict=True):
@@ -113,6 +128,9 @@ class Ensemble(Detector):
         return self.combine(self.raw(outputs))
 
     def logits(self, outputs: Outputs) -> Tensor:
+        return self._logits(self.read(outputs))
+
+    def _logits(self, outputs: Outputs) -> Tensor:
         """(images, classes): the mean over the networks, each in the views of its first term."""
         views: dict[int, tuple[View, ...]] = {}
         for term, detector in zip(self.spec.terms, self.terms, strict=True):
@@ -126,7 +144,7 @@ class Ensemble(Detector):
 
     def reasons(self, outputs: Outputs) -> np.ndarray:
         """For each image, in words, what adds most to its score."""
-        words, index = np.unique([one.reason for one in self.terms], return_inverse=True)
+        words, index = np.unique(list(map(self._reason, self.terms)), return_inverse=True)
         added = self.contributions(self.raw(outputs)).cpu().numpy()
         is_raising = np.array([term.weight > 0 for term in self.spec.terms])
         sums = np.full((len(added), len(words)), -np.inf)
@@ -134,11 +152,18 @@ class Ensemble(Detector):
             sums[:, number] = added[:, index == number].sum(axis=1)
         return words.astype(object)[sums.argmax(axis=1)]
 
+    def _reason(self, detector: Detector) -> str:
+        if isinstance(detector, ReadoutMeasure) and self.readouts is not None:
+            return self.readouts.each[detector.readout].reason
+        return detector.reason
+
     def _shares(self, outputs: Outputs) -> Iterator[tuple[Detector, Outputs]]:
         for term, detector in zip(self.spec.terms, self.terms, strict=True):
             yield detector, outputs if term.network is None else outputs.of_network(term.network)
 
     def _needs(self, kind: str) -> Needs:
+        if self.readouts is not None:
+            return self.readouts.needs
         parts = []
         for term, detector in zip(self.spec.terms, self.terms, strict=True):
             own = getattr(detector, kind).flat()

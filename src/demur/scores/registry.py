@@ -20,6 +20,7 @@ from demur.scores.mahalanobis import LayerMahalanobis, Mahalanobis, RelativeMaha
 from demur.scores.odin import GeneralisedOdin, Odin, SearchedOdin
 from demur.scores.patches import PatchDistance
 from demur.scores.react import React
+from demur.scores.readouts import MEASURE, ReadoutMeasure
 from demur.scores.spec import ScoreSpec, ScoreTerm
 from demur.scores.vim import VirtualLogit
 
@@ -52,6 +53,7 @@ _SCORES_BY_THEMSELVES: dict[str, Callable[..., Detector]] = {
 DETECTORS: dict[str, Callable[..., Detector]] = {
     **_SCORES_BY_THEMSELVES,
     "joint-max-logit": JointMaxLogit,
+    MEASURE: ReadoutMeasure,
     CORRUPTION: CorruptionEstimate,
     OUTLIERS: OutlierLikeness,
 }

@@ -3,6 +3,21 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from demur.networks.network import COLOURS
+
+LEARNT = "learnt"
+
+
+@dataclass(frozen=True)
+class ReadoutSpec:
+    source: str  # a network's features, its colours, or the cells of one of its blocks
+    network: int = 0
+    vote: float = 1.0  # its weight in naming the class
+
+    @property
+    def needs_no_backbone(self) -> bool:
+        return self.source == COLOURS
+
 
 @dataclass(frozen=True)
 class ScoreTerm:
@@ -23,6 +38,16 @@ class ScoreSpec:
     terms: tuple[ScoreTerm, ...]
     offset: float = 0.0
     averages_views: bool = False  # over mirrors and small shifts of the image
+    readouts: tuple[ReadoutSpec, ...] = ()  # if any, the terms see these in place of the networks
+
+    def on_its_own_networks(self) -> tuple[list[int], "ScoreSpec"]:
+        """The networks that its readouts need, and itself for a model of those alone."""
+        kept = sorted({one.network for one in self.readouts if not one.needs_no_backbone})
+        readouts = (
+            replace(one, network=0 if one.needs_no_backbone else kept.index(one.network))
+            for one in self.readouts
+        )
+        return kept, replace(self, readouts=tuple(readouts))
 
     def plus(self, *terms: ScoreTerm) -> "ScoreSpec":
         return replace(self, terms=(*self.terms, *terms))
@@ -31,8 +56,10 @@ class ScoreSpec:
         return any(term.detector == detector for term in self.terms)
 
     def as_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "terms": [asdict(term) for term in self.terms]}
+        return {name: list(v) if type(v) is tuple else v for name, v in asdict(self).items()}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ScoreSpec":
-        return cls(**{**stored, "terms": tuple(ScoreTerm(**term) for term in stored["terms"])})
+        terms = tuple(ScoreTerm(**term) for term in stored["terms"])
+        readouts = tuple(ReadoutSpec(**readout) for readout in stored["readouts"])
+        return cls(**{**stored, "terms": terms, "readouts": readouts})

@@ -6,8 +6,9 @@ from functools import cached_property
 from demur.calibration import splits
 from demur.features.outputs import Needs, Outputs
 from demur.fitting.cross_fit import CrossFit, fit_heads
-from demur.fitting.detectors import cross_fit_on, makers_of
+from demur.fitting.detectors import cross_fit_on
 from demur.fitting.strategy import FitResult
+from demur.scores.registry import preset
 
 
 class Refolder:
@@ -29,16 +30,14 @@ class Refolder:
         extractor, fitted, inputs = self.whole.extractor, self.whole.fitted, self.whole.inputs
         if fitted.cross_fit is not None:
             options = replace(inputs.options, folds=order)
-            scores = [fitted.score]
+            scores = [fitted.rule.detector.spec]
             return cross_fit_on(
                 extractor, scores, fitted.views, self.images, options, inputs.outliers
             )
         labels = extractor.labels(self.images.labels)
         folds = splits.folds(self.images, order, inputs.options.seed)
         heads = fit_heads(self._features, labels, len(inputs.classes))
-        return CrossFit(
-            self._features, labels, folds, makers_of(["mahalanobis"], fitted.views), heads
-        )
+        return CrossFit(self._features, labels, folds, [preset("mahalanobis")], fitted.views, heads)
 
     @cached_property
     def _features(self) -> Outputs:

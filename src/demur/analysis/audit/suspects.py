@@ -52,10 +52,10 @@ def find_suspects(images: DecodedImages, cross_fit: CrossFit) -> Suspects:
     doubt = (1 - probabilities.gather(1, cross_fit.labels[:, None])[:, 0]) * cross_fit.learnable
     sure, guess = probabilities.max(dim=1)
     doubt = doubt * (guess != cross_fit.labels)
-    doubted = [row for row in _highest(doubt) if doubt[row] >= _LEAST_DOUBT]
+    doubted = _highest(doubt)[: int((doubt >= _LEAST_DOUBT).sum())]
     mislabelled = [(row, int(guess[row]), float(sure[row])) for row in doubted]
-    return Suspects(images, conflicting_copies(images), mislabelled, _highest(scores))
+    return Suspects(images, conflicting_copies(images), mislabelled, _highest(scores)[:MOST_LISTED])
 
 
 def _highest(values: torch.Tensor) -> list[int]:
-    return np.argsort(-values.cpu().numpy(), kind="stable")[:MOST_LISTED].tolist()
+    return np.argsort(-values.cpu().numpy(), kind="stable").tolist()

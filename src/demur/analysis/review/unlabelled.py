@@ -21,10 +21,6 @@ class Review:
     near_duplicates: np.ndarray
 
     @property
-    def moved(self) -> list[int]:
-        return self.shifted
-
-    @property
     def changed(self) -> bool:
         return self.p_value <= drift.LEVEL
 
@@ -61,9 +57,6 @@ def review_unlabelled(
         groups.shifted_classes(pool, ranks) if changed else [],
         pool.point_of,
     )
-
-
-review_pile = review_unlabelled
 
 
 def _images_of(points: np.ndarray, pool: Pool, is_flagged: np.ndarray) -> np.ndarray:

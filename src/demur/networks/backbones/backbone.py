@@ -17,7 +17,14 @@ class Backbone(nn.Module):
         """The modules whose outputs stand for the network's depths: a stem and its blocks."""
         raise NotImplementedError
 
-    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, images: Tensor, patches: bool) -> tuple[Tensor, dict[str, Tensor]]:
+        """The features, and whatever else it gives, by name."""
+        if not patches:
+            return self(images), {}
+        features, grid = self._with_patches(images)
+        return features, {"patches": grid}
+
+    def _with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and those of each place: (N, rows, columns, channels), of length 1."""
         stages, seen = self.stages(), []
         if not stages:

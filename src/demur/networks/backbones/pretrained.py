@@ -43,10 +43,6 @@ _SET_BY_DEMUR = ("in_chans", "num_classes")
 _TEXT_SIDE = "text_model."
 
 
-class RefusedError(UnavailableError):
-    """Never raised; it goes with its last caller."""
-
-
 @dataclass(frozen=True)
 class TimmSource:
     """A timm architecture and, if it is pretrained, the folder with its weights."""
@@ -112,9 +108,7 @@ def names_in(backbones: str) -> list[str]:
     return list(dict.fromkeys(name.strip() for name in names))
 
 
-def find(
-    name: str, pretrained: bool, other_names: tuple[str, ...] = (), download: bool = True
-) -> TimmSource:
+def find(name: str, pretrained: bool, other_names: tuple[str, ...] = ()) -> TimmSource:
     """`name` is a folder, `dinov2-small` and its kin, a timm name, or a hub `owner/name`."""
     import timm
 

@@ -1,11 +1,11 @@
 """Any timm model as a backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import avg_pool2d, normalize
 
 from demur.base.errors import DemurError
 from demur.networks.backbones.backbone import Backbone
@@ -47,13 +47,21 @@ class TimmBackbone(Backbone):
     """`readout` lists what a vision transformer gives instead of its usual features, such as
     `class:-1` (the last block's class token), `patches:-5` (a block's mean patch token) or
     `pooled:-1` (what its own attention pooling makes of a block). With a readout, its patches
-    are those of `patch_blocks`, side by side."""
+    are those of `patch_blocks`, side by side. `cells` names blocks whose patches it also
+    gives, averaged over squares of `cell_side`."""
 
     def __init__(
-        self, model: Any, readout: Sequence[str] = (), patch_blocks: Sequence[int] = ()
+        self,
+        model: Any,
+        readout: Sequence[str] = (),
+        patch_blocks: Sequence[int] = (),
+        cells: Mapping[str, int] | None = None,
+        cell_side: int = 1,
     ) -> None:
         super().__init__()
         self.model, self.readout, self.patch_blocks = model, tuple(readout), tuple(patch_blocks)
+        self.cells = {name: block % len(model.blocks) for name, block in (cells or {}).items()}
+        self.cell_side = cell_side
         pooled = getattr(model, "head_hidden_size", None) or model.num_features
         self.num_features = model.num_features * len(readout) if readout else pooled
         self.engine: eight_bit.EightBitBlocks | None = None
@@ -67,7 +75,7 @@ class TimmBackbone(Backbone):
 
     def use_eight_bits(self, enabled: bool) -> None:
         if enabled != (self.engine is not None):
-            blocks = {*(block for _, block in self._wanted), *self.patch_blocks}
+            blocks = self._blocks_read
             engine = eight_bit.EightBitBlocks(self.model, list(blocks), self._is_last_class_only)
             self.engine = engine if enabled else None
 
@@ -77,10 +85,14 @@ class TimmBackbone(Backbone):
         return [(kind, int(block) % len(self.model.blocks)) for kind, block in parts]
 
     @property
+    def _blocks_read(self) -> set[int]:
+        return {*(block for _, block in self._wanted), *self.patch_blocks, *self.cells.values()}
+
+    @property
     def _is_last_class_only(self) -> bool:
         last = len(self.model.blocks) - 1
         kinds = {kind for kind, block in self._wanted if block == last}
-        return kinds == {"class"} and last not in self.patch_blocks
+        return kinds == {"class"} and last not in (*self.patch_blocks, *self.cells.values())
 
     def stages(self) -> list[nn.Module]:
         return stages_of(self.model)
@@ -88,13 +100,23 @@ class TimmBackbone(Backbone):
     def forward(self, images: Tensor) -> Tensor:
         return self._features(self._blocks(images)) if self.readout else self.model(images)
 
-    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        if not self.patch_blocks:
-            return super().with_patches(images)
+    def read(self, images: Tensor, patches: bool) -> tuple[Tensor, dict[str, Tensor]]:
+        if not self.readout or (patches and not self.patch_blocks):
+            return super().read(images, patches)
         tokens = self._blocks(images)
-        grids = [self.as_grid(self.model.norm(tokens[k]), self.model) for k in self.patch_blocks]
-        units = torch.cat([normalize(grid.float(), dim=3) for grid in grids], dim=3)
-        return self._features(tokens), units / len(grids) ** 0.5
+
+        def grid(block: int) -> Tensor:
+            return self.as_grid(self.model.norm(tokens[block]), self.model).float()
+
+        extra = {name: self._cells(grid(block)) for name, block in self.cells.items()}
+        if patches:
+            units = torch.cat([normalize(grid(block), dim=3) for block in self.patch_blocks], dim=3)
+            extra["patches"] = units / len(self.patch_blocks) ** 0.5
+        return self._features(tokens), extra
+
+    def _cells(self, grid: Tensor) -> Tensor:
+        pooled = avg_pool2d(grid.permute(0, 3, 1, 2), self.cell_side, ceil_mode=True)
+        return normalize(pooled.permute(0, 2, 3, 1), dim=3)
 
     def as_grid(self, output: Tensor, stage: nn.Module) -> Tensor:
         if output.ndim == 4:
@@ -105,7 +127,7 @@ class TimmBackbone(Backbone):
     def _blocks(self, images: Tensor) -> dict[int, Tensor]:
         model = self.model
         if self.engine is None or eight_bit.is_suspended():
-            first = min([*(block for _, block in self._wanted), *self.patch_blocks])
+            first = min(self._blocks_read)
             return self._tokens(images, first)
         return self.engine(model.norm_pre(model._pos_embed(model.patch_embed(images))))
 

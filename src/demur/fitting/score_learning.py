@@ -1,0 +1,211 @@
+"""Learning a score from the user's classes: each plays the unknown in turn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demur.base.progress import progress
+from demur.calibration.splits import spread_sample
+from demur.features.outputs import Outputs
+from demur.metrics.detection import auroc
+from demur.scores.discriminant import MEASURES, Discriminant
+from demur.scores.readouts import MEASURE, Readouts, spans_of, voted
+from demur.scores.scales import NormalRank
+from demur.scores.spec import LEARNT, ReadoutSpec, ScoreSpec, ScoreTerm
+
+# Tuned, by leaving classes out of the training parts of the six sets in docs/results.md.
+_USUAL_WEIGHTS = {"axis": 0.7, "distance": 0.4, "span": 1.7}  # in all, over the readouts
+_RIDGE_FOR_CLASSES, _VOTE_RIDGE = 0.04, 0.01
+_RANKS = (-3, 4)  # so that a few wild images do not set the weights
+_LEAST_GAIN = 0.003  # of AUROC or accuracy, for which a further backbone is kept
+
+# These bound the time.
+_MOST_CLASSES, _MOST_IMAGES, _MOST_TRIALS = 100, 1500, 12
+_LEAST_VOTE = 1e-3
+
+
+class Trial(NamedTuple):
+    """Images that a set of readouts was fitted without: a fold of the known classes, and all of
+    those that were left out."""
+
+    discriminants: list[Discriminant]
+    vectors: list[Tensor]
+    labels: Tensor
+    is_known: Tensor
+
+    def of_readouts(self, kept: list[int]) -> "Trial":
+        discriminants, vectors = ([each[index] for index in kept] for each in self[:2])
+        return self._replace(discriminants=discriminants, vectors=vectors)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class LearntScore:
+    spec: ScoreSpec
+    accuracy: float
+    auroc: float | None  # None where no class could be left out
+    caught: float | None
+
+
+def learn_score(
+    outputs: Outputs,
+    labels: Tensor,
+    folds: np.ndarray,
+    readouts: Sequence[ReadoutSpec],
+    false_alarm: float,
+    may_drop_backbones: bool,
+) -> LearntScore:
+    """No image is used up: the few weights that this learns are all that it keeps."""
+    rows = torch.from_numpy(_sample(labels.cpu().numpy())).to(labels.device)
+    sample = outputs if len(rows) == len(labels) else outputs.rows(rows)
+    trials = _trials(sample, labels[rows], torch.from_numpy(folds).to(rows.device)[rows], readouts)
+
+    def using(kept: list[int]) -> LearntScore:
+        own = [trial.of_readouts(kept) for trial in trials]
+        return _learnt(own, [readouts[index] for index in kept], len(rows), false_alarm)
+
+    together = using(list(range(len(readouts))))
+    networks = sorted({readout.network for readout in readouts})
+    if not may_drop_backbones or len(networks) < 2 or together.auroc is None:
+        return together
+    alone = (using(_readouts_on(network, readouts)) for network in networks)
+    enough = [
+        one
+        for one in alone
+        if max(together.auroc - (one.auroc or 0), together.accuracy - one.accuracy) < _LEAST_GAIN
+    ]
+    return max(enough, key=lambda one: one.auroc or 0, default=together)
+
+
+def _readouts_on(network: int, readouts: Sequence[ReadoutSpec]) -> list[int]:
+    return [k for k, one in enumerate(readouts) if one.network == network or one.needs_no_backbone]
+
+
+def _sample(labels: np.ndarray) -> np.ndarray:
+    classes = np.unique(labels)
+    rows = np.flatnonzero(np.isin(labels, classes[spread_sample(classes * 0, _MOST_CLASSES)]))
+    return rows[spread_sample(labels[rows], _MOST_IMAGES)]
+
+
+def _trials(
+    outputs: Outputs, labels: Tensor, folds: Tensor, specs: Sequence[ReadoutSpec]
+) -> list[Trial]:
+    """Many classes are left out several at a time. Of two, none can be."""
+    classes, labels = labels.unique(return_inverse=True)
+    outputs = outputs.with_classes(len(classes))
+    turns, fold_count = min(len(classes), _MOST_TRIALS), int(folds.max()) + 1
+    trials, count = [], max(turns, fold_count)
+    with progress("Learning the score", count) as advance:
+        for number in range(count):
+            is_known = (labels % turns != number % turns) | (len(classes) < 3)
+            is_fitted = is_known & (folds != number % fold_count)
+            # A known image whose class this trial has not seen is neither one thing nor the other.
+            is_tested = ~is_fitted & (torch.isin(labels, labels[is_fitted]) | ~is_known)
+            if (is_tested & is_known).any():
+                readouts = Readouts(specs)
+                readouts.fit(outputs.rows(is_fitted), labels[is_fitted])
+                vectors = [one.cpu() for one in readouts.vectors(outputs.rows(is_tested))]
+                fitted = [readout.discriminant.cpu() for readout in readouts.each]
+                trials.append(
+                    Trial(fitted, vectors, labels[is_tested].cpu(), is_known[is_tested].cpu())
+                )
+            advance(1)
+    return trials
+
+
+def _learnt(
+    trials: list[Trial], readouts: list[ReadoutSpec], images: int, false_alarm: float
+) -> LearntScore:
+    votes = _votes(trials, len(readouts))
+    right, sides = [], []
+    for discriminants, vectors, labels, is_known in trials:
+        logits, chosen = voted(discriminants, vectors, votes)
+        right += (logits.argmax(dim=1) == labels)[is_known].tolist()
+        if not is_known.all() and is_known.sum() > 1:
+            ranks = _ranks(chosen.flatten(1), is_known)
+            sides.append((ranks[is_known].numpy(), ranks[~is_known].numpy()))
+    usual = np.tile([_USUAL_WEIGHTS[name] for name in MEASURES], len(readouts)) / len(readouts)
+    weights, found_auroc, caught = usual, None, None
+    if sides:
+        # Each class is one example of an unknown kind, and a trial needs two others.
+        classes = len(trials[0].discriminants[0].means)
+        weights = term_weights(sides, usual, _RIDGE_FOR_CLASSES / (classes - 2) + 1 / images)
+        scores = [(known @ weights, new @ weights) for known, new in sides]
+        threshold = np.quantile(np.concatenate([known for known, _ in scores]), 1 - false_alarm)
+        found_auroc = float(np.mean([auroc(known, new) for known, new in scores]))
+        caught = float(np.mean([np.mean(new > threshold) for _, new in scores]))
+    terms = [
+        ScoreTerm(MEASURE, float(weight), "rank", parameters={"readout": index, "measure": name})
+        for index, own in enumerate(weights.reshape(len(readouts), -1))
+        for name, weight in zip(MEASURES, own, strict=True)
+        if weight > 0
+    ]
+    voting = [replace(one, vote=vote) for one, vote in zip(readouts, votes.tolist(), strict=True)]
+    spec = ScoreSpec(LEARNT, tuple(terms), readouts=tuple(voting))
+    return LearntScore(spec, float(np.mean(right or [0])), found_auroc, caught)
+
+
+def _ranks(values: Tensor, is_known: Tensor) -> Tensor:
+    scale, columns = NormalRank(), []
+    for column in values.unbind(dim=1):
+        scale.fit(column[is_known])
+        columns.append(scale(column))
+    return torch.stack(columns, dim=1).nan_to_num().clamp(*_RANKS)
+
+
+def term_weights(
+    sides: Sequence[tuple[np.ndarray, np.ndarray]], usual: np.ndarray, ridge: float
+) -> np.ndarray:
+    """A logistic regression that tells each trial's new images from its known ones. Every side
+    of every trial counts alike, and the weights are at least 0 and drawn towards `usual`."""
+    from scipy.special import expit
+
+    rows = np.concatenate([side for pair in sides for side in pair]).astype(np.float64)
+    rows = np.column_stack([rows, np.ones(len(rows))])
+    sizes = np.array([len(side) for pair in sides for side in pair])
+    is_new, shares = np.repeat([0, 1] * len(sides), sizes), np.repeat(1 / sizes / len(sizes), sizes)
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, apart = rows @ weights, np.append(weights[:-1] - usual, 0)
+        value = shares @ (np.logaddexp(0, logits) - is_new * logits) + ridge * apart @ apart
+        return value, rows.T @ (shares * (expit(logits) - is_new)) + 2 * ridge * apart
+
+    found = _least(loss, np.append(usual, 0), [0] * len(usual) + [None])[:-1]
+    return found if found.any() else usual
+
+
+def _votes(trials: list[Trial], readouts: int) -> Tensor:
+    """The mix of the readouts' distances under which the known images' labels are likeliest."""
+    from scipy.special import log_softmax
+
+    if not trials:
+        return torch.ones(readouts)
+    spans = torch.cat([spans_of(one.discriminants, one.vectors)[one.is_known] for one in trials])
+    labels = torch.cat([one.labels[one.is_known] for one in trials]).numpy()
+    unit = spans.amin(dim=1).mean(dim=0).clamp(min=1e-6)
+    closeness, rows = -(spans / unit).double().numpy(), np.arange(len(labels))
+
+    def loss(votes: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_softmax(closeness @ votes, axis=1)
+        slopes = np.einsum("nc,ncr->nr", np.exp(logs), closeness) - closeness[rows, labels]
+        value = _VOTE_RIDGE * votes @ votes - logs[rows, labels].mean()
+        return value, slopes.mean(axis=0) + 2 * _VOTE_RIDGE * votes
+
+    votes = _least(loss, np.full(readouts, 1 / readouts), [_LEAST_VOTE] * readouts)
+    return torch.from_numpy(votes).float() / unit
+
+
+def _least(
+    loss: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    start: np.ndarray,
+    lowest: Sequence[float | None],
+) -> np.ndarray:
+    from scipy.optimize import minimize
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):  # they would spin on the cores of torch's threads
+        bounds = [(one, None) for one in lowest]
+        return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
