@@ -9,6 +9,7 @@ from demur.base.text import listing
 from demur.datasets.names import key_of
 from demur.datasets.options import DataOptions
 
+LABELLING = ["path", "label", "refuse"]  # the header that `demur label` writes
 # For each role, spellings from the surest down.
 _SPELLINGS = {
     "path": (

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from demur.base.errors import DemurError
 from demur.base.text import canonical
@@ -30,7 +31,9 @@ def locate(table: str, folder: Path | None, cells: Sequence[str], split: str) ->
 
 def _as_written(folder: Path, cell: str) -> Path | None:
     forward = cell.replace("\\", "/")
-    spellings = (cell, forward, canonical(forward), unicodedata.normalize("NFD", forward))
+    spellings = [cell, forward, canonical(forward), unicodedata.normalize("NFD", forward)]
+    # As in a URL: so `demur label` writes a name with a line break, or with bytes that are no text.
+    spellings.append(unquote(cell, errors="surrogateescape"))
     candidates = (folder / spelling for spelling in dict.fromkeys(spellings))
     # Unlike Path.exists, lexists answers False for a name that the system cannot hold.
     found = next((path for path in candidates if os.path.lexists(path)), None)

@@ -32,6 +32,8 @@ class Manifest:
     """A column is looked at when it is first needed: `predict` has no quarrel with the labels."""
 
     def __init__(self, table: Table, options: DataOptions) -> None:
+        if table.header == columns.LABELLING and options.unlabelled is None:
+            options = replace(options, unlabelled="")  # a person typed these, so NA is a class
         self.table, self.options = table, options
         self.rows = range(len(table.numbers))
         self.named_split = table.path and names.split_of(table.path.stem)
