@@ -18,8 +18,10 @@ from demur.fitting.near_copies import with_near_copies_grouped
 from demur.fitting.patch_bank import PatchBank, PatchCache, blocks_for_patches
 from demur.fitting.plan import Plan
 from demur.fitting.strategy import FitResult
+from demur.fitting.teaching_sample import judged, table_of
 from demur.model.heat import HeatMaps
 from demur.model.rule import DecisionRule, Evidence
+from demur.model.training_features import FITTED, HELD_OUT, TrainingFeatures
 from demur.networks.network import Network, NetworkSpec
 from demur.scores.detector import TestViews
 from demur.scores.ensemble import Ensemble
@@ -28,7 +30,7 @@ from demur.scores.registry import preset
 
 SCORE = "patch-distance"
 MOST_IMAGES = 1000
-_MOST_FOR_HEAT = 400
+MOST_FOR_HEAT = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class OneClassStrategy:
             fit if inputs.validation is None else _bounded(inputs.validation, options.false_alarm)
         )
         network, views = self._network(inputs), TestViews.of(inputs.preprocess.shape[:2])
-        bank = PatchBank(FeatureMemory(PatchCache(network, options.cache)), fit, views)
+        bank = PatchBank.of(FeatureMemory(PatchCache(network, options.cache)), fit, views)
         scored = {images: bank.score(images) for images in dict.fromkeys([fit, held])}
         distances = scored[held].distances
         logits = distances.new_zeros(len(held), 1)
@@ -66,6 +68,11 @@ class OneClassStrategy:
         split = CrossFitSplit(fit, None if held is fit else held)
         calibration = Evidence(*(column[split.counted] for column in evidence)).calibration()
         rule = DecisionRule(detector, 1.0, calibration, options.false_alarm, None)
+        tables = [
+            table_of(images, images.labels, found.vectors(), FITTED if images is fit else HELD_OUT)
+            for images, found in scored.items()
+        ]
+        own = Evidence(worst_mean(scored[fit].distances), logits.new_zeros(len(fit), 1))
         return OneClassResult(
             inputs,
             Extractor([network]),
@@ -73,6 +80,7 @@ class OneClassStrategy:
             FittedDetector(SCORE, views, rule, evidence, None),
             {**self.plan.as_record(), "backbones": [self.plan.backbone]},
             HeatMaps.scaled(bank.detector, distances, options.false_alarm),
+            judged(TrainingFeatures.joined(tables), np.arange(len(fit)), rule.decide(own)),
             {
                 key: description
                 for images, found in scored.items()
@@ -96,9 +104,13 @@ class OneClassStrategy:
         return network.eval().requires_grad_(False)
 
 
+def most_images(false_alarm: float) -> int:
+    return max(MOST_IMAGES, 5 * images_needed(false_alarm))
+
+
 def _bounded(images: DecodedImages, false_alarm: float) -> DecodedImages:
     """Each image's hash decides, so that nearly the same ones are taken after more are added."""
-    most = max(MOST_IMAGES, 5 * images_needed(false_alarm))
+    most = most_images(false_alarm)
     if len(images) <= most:
         return images
     say(f"A random {most:,} of the {len(images):,} images fill the bank and set the threshold.")
@@ -110,11 +122,15 @@ def with_heat_maps(result: FitResult) -> FitResult:
     network, split, options = result.extractor.networks[0], result.split, result.inputs.options
     assert isinstance(network, Network)
     fit, held = (
-        images.subset(spread_sample(images.labels, _MOST_FOR_HEAT))
+        images.subset(spread_sample(images.labels, MOST_FOR_HEAT))
         for images in (split.fit, split.calibrate)
     )
     memory = FeatureMemory(PatchCache(network, options.cache and network.spec.frozen))
     with torch.no_grad(), exact_float32(result.inputs.device):
-        bank = PatchBank(memory, fit, result.fitted.views)
-        distances = bank.score(fit if result.is_approximate else held).distances
-    return replace(result, heat=HeatMaps.scaled(bank.detector, distances, options.false_alarm))
+        bank = PatchBank.of(memory, fit, result.fitted.views)
+        scored = bank.score(fit if result.is_approximate else held)
+        heat = HeatMaps.scaled(bank.detector, scored.distances, options.false_alarm)
+        if not result.keeps_features:
+            return replace(result, heat=heat)
+        vectors = (scored if result.is_approximate else bank.score(fit)).vectors()
+    return replace(result, heat=heat, patches=table_of(fit, fit.labels, vectors))

@@ -18,12 +18,14 @@ from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.reference_set import examples_of, held_out_of, pictures_of
+from demur.fitting.teaching_sample import bounded, kept_features
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model
-from demur.model.seen import SeenImages
+from demur.model.seen import OUTLIER, SeenImages
 from demur.model.sources import weights_licence
 from demur.model.state import ModelState
+from demur.model.training_features import HELD_OUT, TrainingFeatures
 from demur.runtime.verdicts import Verdicts
 
 
@@ -43,6 +45,7 @@ class FitResult:
     fitted: FittedDetector
     description: dict[str, Any]  # for the model's record
     heat: HeatMaps | None = None
+    patches: TrainingFeatures | None = None  # of the images in the bank of `heat`
 
     @cached_property
     def held_out(self) -> Verdicts[np.ndarray]:
@@ -52,6 +55,10 @@ class FitResult:
     @property
     def is_approximate(self) -> bool:
         return not self.split.is_exact
+
+    @property
+    def keeps_features(self) -> bool:
+        return self.fitted.cross_fit is not None and bool(self.extractor.memories)
 
     @cached_property
     def model(self) -> Model:
@@ -69,13 +76,26 @@ class FitResult:
             self.is_approximate,
             SeenImages.of(fit, outliers=self.inputs.outliers),
             SeenImages.of(*self.split.held_out),
-            self._record(),
+            self.record(),
             is_private=not options.pictures,
             held_out=held_out_of(held, self.held_out, partial(self.describe, held)),
             examples=examples,
             heat=self.heat,
+            training_patches=self.patches,
         )
-        return Model(state)
+        return Model(replace(state, training_features=self._training_features(state)))
+
+    def _training_features(self, state: ModelState) -> TrainingFeatures | None:
+        cross_fit, fit, outliers = self.fitted.cross_fit, self.split.fit, self.inputs.outliers
+        if cross_fit is None or not self.keeps_features:
+            return None
+        keep, verdicts = partial(kept_features, state, self.extractor), self.held_out
+        if self.split.is_exact:
+            verdicts = self.fitted.rule.decide(cross_fit.tune(self.fitted.score))
+        tables = [keep(fit, fit.labels, verdicts=verdicts)]
+        tables += [keep(held, held.labels, HELD_OUT) for held in self.split.held_out]
+        tables += [keep(outliers, np.full(len(outliers), OUTLIER))] if outliers else []
+        return bounded(state, *tables)
 
     def describe(self, images: DecodedImages, rows: np.ndarray) -> Tensor:
         """What `review` compares these rows of the fitted or held-out images by."""
@@ -118,7 +138,7 @@ class FitResult:
         outputs = self.extractor.all(images, rule.detector.needs, images.dataset.name)
         return rule.decide(cross_fit.score_versions(self.fitted.score, outputs, rows))
 
-    def _record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         split, figures = self.split, known_figures(self.held_out, self.split.calibrate.labels)
         tuned = len(split.tune) if isinstance(split, HeldOutSplit) else 0
         return {

@@ -55,7 +55,6 @@ def _laid_out_as_version_3(tensors: Tensors, header: Header) -> tuple[Tensors, H
         **header,
         "patch_banks": banks,
         "region": None,
-        "training_features": None,
         "private": False,
         "example_paths": header["example_paths"] or [],
         "record": record,

@@ -23,8 +23,9 @@ from demur.model import sources
 from demur.model.heat import HeatMaps
 from demur.model.reference import Examples, HeldOut
 from demur.model.rule import DecisionRule
-from demur.model.seen import FINGERPRINT_SIZE, SeenImages
+from demur.model.seen import FINGERPRINT_SIZE, OUTLIER, SeenImages
 from demur.model.state import FORMAT_VERSION, ModelState
+from demur.model.training_features import TrainingFeatures
 from demur.networks.backbones import timm_backbone
 from demur.networks.network import Classifier, Network, NetworkSpec
 from demur.networks.quantization import packing
@@ -39,8 +40,9 @@ from demur.scores.spec import ScoreSpec
 MAX_SIDE, MAX_VIEWS, MAX_NETWORKS, MAX_DEPTH = 2048, 64, 8, 256
 
 
-# Version 3 has room for these. A file that uses it would be misread here, so it is refused.
-_RESERVED = ("region", "training_features")
+# Version 3 has room for this. A file that uses it would be misread here, so it is refused.
+_RESERVED = ("region",)
+_FOR_TEACHING = ("training_features", "training_patches")
 
 
 def write(state: ModelState, path: PathLike) -> None:
@@ -83,13 +85,13 @@ def write(state: ModelState, path: PathLike) -> None:
     for index, one in enumerate(heat):
         if one.patches not in terms:
             tensors |= one.patches.state_dict(prefix=f"patch_banks.{index}.")
-    for prefix, kept in (
-        ("fitted_on", state.fitted_on),
-        ("calibrated_on", state.calibrated_on),
-        ("held_out", state.held_out),
-        ("examples", examples),
+    for prefix, arrays in (
+        ("fitted_on", state.fitted_on.as_arrays()),
+        ("calibrated_on", state.calibrated_on.as_arrays()),
+        ("held_out", state.held_out.as_arrays() if state.held_out else {}),
+        ("examples", examples.as_arrays() if examples else {}),
+        *((name, kept.packed()) for name in _FOR_TEACHING if (kept := getattr(state, name))),
     ):
-        arrays = {} if kept is None else kept.as_arrays()
         for name, array in arrays.items():  # NumPy gives an empty array strides that torch refuses
             stored = torch.from_numpy(array).clone(memory_format=torch.contiguous_format)
             tensors[f"{prefix}.{name}"] = stored
@@ -166,7 +168,15 @@ def _state(
         HeldOut(**held_out) if held_out else None,
         Examples.from_arrays(examples, header["example_paths"]) if examples else None,
         _heat(header["patch_banks"], under("patch_banks.0."), detector, views),
+        *(_kept(arrays_under(f"{name}."), len(classes)) for name in _FOR_TEACHING),
     )
+
+
+def _kept(arrays: dict[str, np.ndarray], classes: int) -> TrainingFeatures | None:
+    kept = TrainingFeatures.unpacked(arrays) if arrays else None
+    if kept is not None and not OUTLIER <= kept.labels.min() <= kept.labels.max() < classes:
+        raise ValueError("the training features do not match the classes")
+    return kept
 
 
 def _seen(arrays: dict[str, np.ndarray]) -> SeenImages:

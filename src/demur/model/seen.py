@@ -24,6 +24,7 @@ _FARTHEST_COPY = 12.0**2
 _OF_FOURTH_NEAREST = 0.1  # the fourth, since a few versions of the image may have been seen
 _OF_CLOSEST_PAIRS, _CLOSEST_PAIRS = 0.4, 0.02
 _SAME_PICTURE = 3.0**2  # what JPEG at quality 60 does to a small image
+_AS_NEAR = 2  # several versions of one picture may have been seen
 _MOST_SAMPLED = 1000
 OUTLIER = -1  # the label of an image of no known class
 
@@ -39,10 +40,11 @@ class Traces(NamedTuple):
     fingerprints: np.ndarray  # (N, 3, size): as it is, and mirrored each way
 
     @classmethod
-    def of(cls, images: DecodedImages) -> "Traces":
-        none = np.zeros((0, 3, FINGERPRINT_SIZE), np.float32)
-        found = [none, *map(_fingerprints, images.batches(32))]
-        return cls(short_keys(images.keys), np.concatenate(found))
+    def of(cls, *sets: DecodedImages | None) -> "Traces":
+        none, given = np.zeros((0, 3, FINGERPRINT_SIZE), np.float32), list(filter(None, sets))
+        found = [_fingerprints(pixels) for images in given for pixels in images.batches(32)]
+        keys = [key for images in given for key in images.keys]
+        return cls(short_keys(keys), np.concatenate([none, *found]))
 
     @classmethod
     def of_batch(cls, keys: Sequence[str], pixels: np.ndarray) -> "Traces":
@@ -75,7 +77,7 @@ class SeenImages:
         sets += [(outliers, np.full(len(outliers), OUTLIER))] if outliers else []
         if not sets:
             return cls.by_keys()
-        traces = Traces.joined([Traces.of(images) for images, _ in sets])
+        traces = Traces.of(*(images for images, _ in sets))
         return cls.from_traces(traces, np.concatenate([labels for _, labels in sets]))
 
     @classmethod
@@ -88,6 +90,11 @@ class SeenImages:
     def by_keys(cls, keys: Sequence[int] | np.ndarray = ()) -> "SeenImages":
         fingerprints = np.zeros((0, FINGERPRINT_SIZE), np.float16)
         return cls(np.asarray(keys, np.int64), fingerprints, np.zeros(0, np.int32))
+
+    @classmethod
+    def joined(cls, *several: "SeenImages") -> "SeenImages":
+        columns = zip(*(one.as_arrays().values() for one in several), strict=True)
+        return cls(*map(np.concatenate, columns))
 
     def as_arrays(self) -> dict[str, np.ndarray]:
         return {"keys": self.keys, "fingerprints": self.fingerprints, "labels": self.labels}
@@ -103,6 +110,19 @@ class SeenImages:
         if labels is None and is_copy.any():  # an image may only lie near another class's stray
             is_copy[is_copy] = self._are_copies(traces.fingerprints[is_copy], self.fingerprints)
         return is_copy | np.isin(traces.keys, self.keys)
+
+    def copies_of(self, traces: Traces) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of rows, of a new image and of a seen one that is the same picture, whatever their
+        labels. A mirror image is another picture."""
+        if not len(traces.keys):
+            return np.zeros(0, int), np.zeros(0, int)
+        plain, seen = traces.fingerprints[:, :1], self.fingerprints
+        near = nearest(plain[:, 0], seen, min(NEIGHBOURS, len(seen)), metric=squared)
+        is_copy = self._are_copies(plain, seen)[:, None] & (
+            near.distances <= _AS_NEAR * near.distances[:, :1]
+        )
+        _, exact, own = np.intersect1d(traces.keys, self.keys, return_indices=True)
+        return np.append(is_copy.nonzero()[0], exact), np.append(near.rows[is_copy], own)
 
     def copies_among(self, traces: Traces) -> np.ndarray:
         """A number for each new image, shared by copies of one picture, however many they are.

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 WITHHELD = "(private)"
 _OWN_WORDS_UNDER = {
-    *("recipe", "why", "score", "weights_licence"),
+    *("recipe", "why", "score", "weights_licence", "taught"),
     *("losses", "transforms", "device", "encoding", "layout"),
     *(option.name for option in fields(TrainOptions) if option.metadata["among"]),
 }
@@ -49,7 +49,7 @@ def public_record(state: "ModelState") -> dict[str, Any]:
     def public(value: Any, level: int, is_own: bool) -> Any:
         if isinstance(value, dict):
             return {
-                key if level < _LEVELS_OF_FIELDS else shown(key): public(
+                key if is_own or level < _LEVELS_OF_FIELDS else shown(key): public(
                     one, level + 1, is_own or key in _OWN_WORDS_UNDER
                 )
                 for key, one in value.items()
@@ -105,6 +105,8 @@ def _note_of(state: "ModelState") -> Path:
 def training_data(state: "ModelState") -> str:
     """The DATA that a `recalled` model was trained on."""
     data = state.record.get("data")
+    if "taught" in state.record:
+        raise DemurError("The model has been taught, so no one DATA holds its images.")
     if data is None:
         raise DemurError("The model was trained on images in memory.")
     if data == WITHHELD:

@@ -15,6 +15,7 @@ from demur.model.reference import Examples, HeldOut
 from demur.model.rule import DecisionRule
 from demur.model.seen import SeenImages, short_keys
 from demur.model.sources import WITHHELD, ExampleFiles, public_record
+from demur.model.training_features import TrainingFeatures
 from demur.networks.network import Classifier
 from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.detector import TestViews
@@ -41,6 +42,8 @@ class ModelState:
     held_out: HeldOut | None = None
     examples: Examples | None = None
     heat: HeatMaps | None = None
+    training_features: TrainingFeatures | None = None  # to fit a frozen model's score again
+    training_patches: TrainingFeatures | None = None  # and the patch bank of `heat`
 
     @property
     def options(self) -> TrainOptions:
@@ -55,6 +58,10 @@ class ModelState:
     @property
     def is_one_class(self) -> bool:
         return len(self.classes) == 1
+
+    @property
+    def is_teachable(self) -> bool:
+        return (self.training_patches if self.is_one_class else self.training_features) is not None
 
     @property
     def adjustments(self) -> list[str]:
@@ -105,6 +112,7 @@ class ModelState:
             "label_sets": rule.label_sets and asdict(rule.label_sets),
             "heat_maps": self.heat is not None,
             "pictures": 0 if self.examples is None else len(self.examples.pictures),
+            "teachable": self.is_teachable,
             "private": self.is_private,
             **record,
         }

@@ -1,0 +1,215 @@
+"""Fitting a frozen model again, on the features that it kept and those of a lesson."""
+
+import time
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from demur.base.errors import DemurError
+from demur.base.messages import say
+from demur.base.options import TrainOptions
+from demur.base.text import listing
+from demur.calibration import splits
+from demur.calibration.conformal import images_needed
+from demur.calibration.splits import CrossFitSplit, counted_rows, independent_rows
+from demur.datasets.store import DecodedImages
+from demur.fitting.detectors import FittedDetector, fit_detectors, fit_network_heads, worn_count
+from demur.fitting.features import Extractor
+from demur.fitting.inputs import TrainingInputs
+from demur.fitting.near_copies import grouped_by_features
+from demur.fitting.reference_set import examples_after, held_out_of
+from demur.fitting.risk_control import Promises
+from demur.fitting.score_learning import learn_score
+from demur.fitting.strategy import FitResult
+from demur.fitting.teaching_lesson import Lesson
+from demur.fitting.teaching_sample import Vectors, judged, sample_rows, table_of, without_pixels
+from demur.model.rule import DecisionRule, Evidence
+from demur.model.seen import OUTLIER
+from demur.model.state import ModelState
+from demur.model.training_features import FITTED, UNLABELLED, TrainingFeatures
+from demur.networks.network import Network
+from demur.scores.readouts import Readouts
+from demur.scores.spec import ScoreSpec
+
+
+def taught_classes(lesson: Lesson, extractor: Extractor) -> ModelState:
+    """`extractor` is the old model's. The steps are those of `FrozenStrategy`."""
+    state, vectors, started = lesson.state, Vectors(lesson.state), time.monotonic()
+    if len(lesson.classes) < 2:
+        left = f"only {listing(list(lesson.classes))}" if lesson.classes else "no class"
+        raise DemurError(
+            f"That would leave {left}, and this model needs two. Teach another class with it, or "
+            "run `demur train --one-class` on the good images."
+        )
+    assert state.training_features is not None
+    room = vectors.room_for(state.training_features.vectors)
+    table = TrainingFeatures.joined(
+        [lesson.left_of(state.training_features), *_new_rows(lesson, extractor, vectors, room)]
+    )
+    networks = [
+        cast(Network, one).variant(one.spec.readout, len(lesson.classes)) for one in state.networks
+    ]
+    kept, options = vectors.extractor(table, networks), options_now(state)
+    images = without_pixels(table, lesson.classes)
+    known, outliers = (
+        images.subset(np.flatnonzero(rows))
+        for rows in (table.labels != OUTLIER, table.labels == OUTLIER)
+    )
+    if options.near_copies:
+        known = grouped_by_features(known, kept.features(known))
+    fit = known.subset(np.flatnonzero(table.is_fitted[known.rows]))
+    device = networks[0].mean.device
+    inputs = TrainingInputs(
+        options, device, state.preprocess, fit, None, outliers or None, None, started
+    )
+    score, expected = _score(state, kept, inputs)
+    split = CrossFitSplit(fit)
+    (fitted,) = fit_detectors(kept, [score], state.views, split, options, inputs.outliers).values()
+    _put_places_back(state.detector.readouts, fitted.rule.detector.readouts)
+
+    held, evidence = _calibration_set(table, known, kept, fitted, state)
+    rule = calibrated_as(state, fitted.rule, evidence, held)
+    rule = _promises(state).added_to(rule, rule.decide(evidence), held)
+    after = judged(table, fit.rows, rule.decide(fitted.held_out))
+    result = FitResult(inputs, kept, split, replace(fitted, rule=rule), state.record | expected)
+    if not (table.roles == UNLABELLED).any() and len(held) != len(fit):
+        fitted = replace(fitted, rule=rule, held_out=evidence)
+        result = replace(result, split=CrossFitSplit(fit, held), fitted=fitted)
+    result.warn_of_rare_classes()
+    units = -1 - np.arange(len(table))
+    units[known.rows] = splits.units(known)
+    return replace(
+        state,
+        networks=networks,
+        classes=lesson.classes,
+        rule=rule,
+        approximate=bool(table.is_fitted[held.rows].any()),
+        record=record_after(lesson, result.record(), table, after, len(held)),
+        held_out=held_out_of(held, rule.decide(evidence), lambda rows: result.describe(held, rows)),
+        examples=examples_after(
+            lesson, lambda images: extractor.descriptions(state.detector, images)
+        ),
+        training_features=after.bounded(room, units),
+        **lesson.seen(),
+    )
+
+
+def options_now(state: ModelState) -> TrainOptions:
+    """`calibrate` may have changed the rate."""
+    return replace(state.options, false_alarm=state.false_alarm)
+
+
+def calibrating_rows(table: TrainingFeatures, state: ModelState) -> np.ndarray:
+    """A mask. Images that were held out to set the threshold go on setting it, beside the taught
+    ones, for which they cannot speak. Without enough of them, all known images do."""
+    is_known, is_held_out = table.labels != OUTLIER, table.roles != FITTED
+    rows = is_known & (is_held_out | (table.rounds > 0))
+    needed = images_needed(state.false_alarm, state.calibration.confidence)
+    return rows if len(np.unique(table.groups[is_held_out])) >= needed else is_known
+
+
+def calibrated_as(
+    state: ModelState, rule: DecisionRule, evidence: Evidence, images: DecodedImages
+) -> DecisionRule:
+    """With the old model's kind of threshold."""
+    old = state.calibration
+    rows = counted_rows(images) if old.confidence is None else independent_rows(images)
+    counted = Evidence(*(column[rows] for column in evidence.less(rule.allowance)))
+    calibration = counted.calibration(old.per_class, old.confidence)
+    try:
+        calibration.check(state.false_alarm, images.dataset.classes)
+    except DemurError as error:
+        raise DemurError(
+            f"The threshold cannot be set again, so teach more images at once. {error}"
+        ) from error
+    return rule.changed(calibration=calibration)
+
+
+def record_after(
+    lesson: Lesson,
+    record: dict[str, Any],
+    before: TrainingFeatures,
+    after: TrainingFeatures,
+    calibrating: int,
+) -> dict[str, Any]:
+    old, held_out = lesson.state.record, int((after.roles != FITTED).sum())
+    counts = {"calibrate": calibrating, "held_out": held_out, "skipped": lesson.skipped}
+    return {
+        **{name: one for name, one in record.items() if held_out or name != "calibrated_on"},
+        "images": {**record["images"], "fit": int(after.is_fitted.sum()), **counts},
+        "data": None,
+        "near_copies": old["near_copies"],
+        "options": old["options"],
+        "taught": lesson.record(before, after),
+    }
+
+
+def _new_rows(
+    lesson: Lesson, extractor: Extractor, vectors: Vectors, room: int
+) -> list[TrainingFeatures]:
+    tables = []
+    for images in filter(None, (lesson.known, lesson.outliers)):
+        is_known = images is lesson.known
+        labels = images.labels if is_known else np.full(len(images), OUTLIER)
+        if len(rows := sample_rows(images, labels, room)) < len(images):
+            say(f"A spread {len(rows):,} of the {len(images):,} images are taught.")
+        images = images.subset(rows)
+        is_corrupted = images.keys.argsort().argsort() < worn_count(len(images)) * is_known
+        found = vectors.of(extractor, images, is_corrupted)
+        tables.append(table_of(images, labels[rows], found, number=lesson.number))
+    return tables
+
+
+def _score(
+    state: ModelState, extractor: Extractor, inputs: TrainingInputs
+) -> tuple[ScoreSpec | str, dict[str, Any]]:
+    """And what the record says of it."""
+    images, options, readouts = inputs.images, inputs.options, state.detector.readouts
+    if readouts is None:
+        fit_network_heads(extractor, images)
+        return state.score, {}
+    learnt = learn_score(
+        extractor.remembered(images, readouts.needs),
+        extractor.labels(images.labels),
+        splits.folds(images, options.folds, options.seed),
+        state.detector.spec.readouts,
+        options.false_alarm,
+        may_drop_backbones=False,
+    )
+    return learnt.spec, {"expected_caught": learnt.caught, "expected_auroc": learnt.auroc}
+
+
+def _put_places_back(old: Readouts | None, new: Readouts | None) -> None:
+    """The kept vectors were averaged at these, so later images must be too."""
+    if old is not None and new is not None:
+        for before, after in zip(old.each, new.each, strict=True):
+            if hasattr(before, "places"):
+                after.register_buffer("places", before.places.clone())
+
+
+def _calibration_set(
+    table: TrainingFeatures,
+    known: DecodedImages,
+    extractor: Extractor,
+    fitted: FittedDetector,
+    state: ModelState,
+) -> tuple[DecodedImages, Evidence]:
+    """Each image is scored by a model that was fitted without it."""
+    is_fitted, evidence = table.is_fitted[known.rows], fitted.held_out
+    if not is_fitted.all():
+        others = known.subset(np.flatnonzero(~is_fitted))
+        further = extractor.evidence({"": fitted.rule.detector}, others)[""]
+        back = np.argsort(~is_fitted, kind="stable").argsort()
+        evidence = Evidence(*(torch.cat(two)[back] for two in zip(evidence, further, strict=True)))
+    rows = np.flatnonzero(calibrating_rows(table, state)[known.rows])
+    return known.subset(rows), Evidence(*(column[rows] for column in evidence))
+
+
+def _promises(state: ModelState) -> Promises:
+    bound, sets = state.rule.error_bound, state.rule.label_sets
+    promises = Promises(
+        state.false_alarm, bound.max_error if bound else None, sets.coverage if sets else None
+    )
+    return replace(promises, confidence=bound.confidence) if bound else promises

@@ -1,0 +1,131 @@
+"""Teaching a patch bank: that of a one-class model, or that of a model's heat maps."""
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demur.base.errors import DemurError
+from demur.base.messages import warn
+from demur.base.text import counted, listing
+from demur.calibration.conformal import finite
+from demur.datasets.store import DecodedImages
+from demur.fitting.features import FeatureMemory
+from demur.fitting.near_copies import grouped, groups_in
+from demur.fitting.one_class import MOST_FOR_HEAT, most_images
+from demur.fitting.patch_bank import PatchBank, PatchCache, shares_of
+from demur.fitting.reference_set import examples_after
+from demur.fitting.teaching import calibrated_as, calibrating_rows, record_after
+from demur.fitting.teaching_lesson import Lesson
+from demur.fitting.teaching_sample import judged, table_of, without_pixels
+from demur.model.heat import HeatMaps
+from demur.model.reference import HeldOut
+from demur.model.rule import Evidence
+from demur.model.seen import short_keys
+from demur.model.state import ModelState
+from demur.model.training_features import TrainingFeatures
+from demur.networks.network import Network
+from demur.scores.ensemble import Ensemble
+from demur.scores.patches import worst_mean
+
+
+class _Refilled(NamedTuple):
+    table: TrainingFeatures
+    distances: Tensor  # of its rows, each without its own patches
+    heat: HeatMaps
+    added: DecodedImages | None
+
+
+def taught_heat_maps(lesson: Lesson) -> dict[str, Any]:
+    """The new `heat` and `training_patches` of a model of several classes."""
+    refilled = _refilled(lesson, MOST_FOR_HEAT)
+    return {"heat": refilled.heat, "training_patches": refilled.table}
+
+
+def taught_one_class(lesson: Lesson) -> ModelState:
+    state, started = lesson.state, time.monotonic()
+    _check(lesson)
+    table, distances, heat, added = _refilled(lesson, most_images(state.false_alarm))
+    logits, rows = distances.new_zeros(len(table), 1), calibrating_rows(table, state).nonzero()[0]
+    evidence = Evidence(finite(worst_mean(distances), logits), logits)
+    held = without_pixels(table, lesson.classes).subset(rows)
+    rule = state.rule.changed(detector=Ensemble(state.detector.spec, [heat.patches], state.views))
+    rule = calibrated_as(state, rule, Evidence(*(column[rows] for column in evidence)), held)
+    verdicts, described = rule.decide(evidence), table.vectors["description"]
+    after = judged(table, np.arange(len(table)), verdicts)
+    record = {**state.record, "seconds": round(time.monotonic() - started, 1)}
+    row_of = {key: row for row, key in enumerate(table.keys)}
+
+    def describe(images: DecodedImages) -> Tensor:
+        return torch.from_numpy(described[[row_of[key] for key in short_keys(images.keys)]])
+
+    return replace(
+        state,
+        rule=rule,
+        approximate=bool(table.is_fitted[rows].any()),
+        record=record_after(lesson, record, table, after, len(rows)),
+        held_out=HeldOut(
+            *(one[rows] for one in (described, verdicts.score, verdicts.guess, table.groups))
+        ),
+        examples=examples_after(replace(lesson, known=added), describe),
+        heat=heat,
+        training_patches=after,
+        **lesson.seen(),
+    )
+
+
+def _check(lesson: Lesson) -> None:
+    state, outliers = lesson.state, len(lesson.outliers or ())
+    if others := [name for name in lesson.classes if name not in state.classes]:
+        raise DemurError(
+            f"This model learns from good images alone, not from {listing(others)}. Give the "
+            "folder of the good ones; to tell classes apart, run `demur train`."
+        )
+    if not lesson.classes:
+        raise DemurError("That would leave the model without a good image.")
+    why = "A one-class model refuses all that is unlike its good images, and cannot learn more from"
+    if outliers and not (lesson.known or lesson.relabelled):
+        raise DemurError(
+            f"{why} outliers; it only drops those that it held as good, and it held none of these. "
+            "To catch more, raise the false-alarm rate, or run `demur train` with the faults as a class."
+        )
+    if outliers > lesson.relabelled:
+        warn(f"{why} {counted(outliers - lesson.relabelled, 'outlier')} that it did not hold.")
+
+
+def _refilled(lesson: Lesson, most: int) -> _Refilled:
+    state, old, added = lesson.state, lesson.state.training_patches, lesson.known
+    assert state.heat is not None and old is not None
+    shares = state.heat.patches.bank.unflatten(0, (int(old.is_fitted.sum()), -1))
+    share_of = dict(zip(old.keys[old.is_fitted], shares, strict=True))
+    old = lesson.left_of(old)
+    if added:
+        if state.options.near_copies:
+            added = grouped(added, *[groups_in(added, added.labels)] * 2)
+        new = table_of(added, added.labels, {}, number=lesson.number)
+        both = TrainingFeatures.joined([replace(old, vectors={}), new])
+        sample = both.rows(both.is_fitted).bounded(most).keys
+        old = old.rows(np.isin(old.keys, sample) | ~old.is_fitted)
+        added = added.subset(np.flatnonzero(np.isin(new.keys, sample))) or None
+    if not (added or old.is_fitted.any()):
+        raise DemurError("None of the images in the model's patch bank would be left.")
+
+    memory = FeatureMemory(PatchCache(cast(Network, state.networks[0]), state.options.cache))
+    kept = [share_of[key] for key in old.keys[old.is_fitted]]
+    count = len(kept) + len(added or ())
+    kept += shares_of(memory, added, count) if added else []
+    keys = np.append(old.keys[old.is_fitted], short_keys(added.keys if added else []))
+    bank = PatchBank(memory, kept, keys, state.views)
+    tables, distances = [old], []
+    if added:
+        scored = bank.score(added)
+        tables.append(table_of(added, added.labels, scored.vectors(), number=lesson.number))
+        distances.append(scored.distances)
+    table = TrainingFeatures.joined(tables)
+    every = torch.cat([bank.score_kept(table, len(old), state.heat.usual), *distances])
+    rows = calibrating_rows(table, state).nonzero()[0]
+    heat = HeatMaps.scaled(bank.detector, every[rows], state.false_alarm)
+    return _Refilled(table, every, heat, added)
