@@ -73,8 +73,9 @@ def test_probabilities_features_and_top_classes_agree_with_predict(frozen_file, 
     assert chances.shape == (20, 3) and chances.sum(axis=1) == pytest.approx(1)
     assert [model.classes[k] for k in chances.argmax(1)] == [row.best_guess for row in rows]
     assert list(rows[0].top.values()) == sorted(chances[0], reverse=True)
-    logits = model.parts.networks[0].head(torch.from_numpy(features)) / model.parts.temperature
-    assert logits.softmax(1).numpy() == pytest.approx(chances, abs=1e-5)
+    with torch.no_grad():
+        outputs = model.judge().outputs(torch.tensor(model.preprocess(rows[0].path))[None])
+    assert features[0] == pytest.approx(outputs.joined_features[0].numpy(), abs=1e-4)
     assert model.embed([]).shape == (0, features.shape[1])
     with pytest.raises(DemurError, match=r"Cannot read gone\.png"):
         model.embed([folder, "gone.png"])

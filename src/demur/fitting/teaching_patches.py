@@ -90,7 +90,7 @@ def _check(lesson: Lesson) -> None:
     if outliers and not (lesson.known or lesson.relabelled):
         raise DemurError(
             f"{why} outliers; it only drops those that it held as good, and it held none of these. "
-            "To catch more, raise the false-alarm rate, or run `demur train` with the faults as a class."
+            "To catch more, raise the false-alarm rate, or train with the faults as a class."
         )
     if outliers > lesson.relabelled:
         warn(f"{why} {counted(outliers - lesson.relabelled, 'outlier')} that it did not hold.")
