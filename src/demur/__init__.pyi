@@ -8,6 +8,7 @@ from demur.api.evaluate import evaluate as evaluate
 from demur.api.load import load as load
 from demur.api.review import review as review
 from demur.api.share import share as share
+from demur.api.teach import teach as teach
 from demur.api.train import train as train
 from demur.api.wrap import wrap as wrap
 from demur.augment.fixed_views import View as View

@@ -26,12 +26,13 @@ from demur.cli.commands.reproduce import reproduce
 from demur.cli.commands.review import review
 from demur.cli.commands.serve import serve
 from demur.cli.commands.share import share
+from demur.cli.commands.teach import teach
 from demur.cli.commands.train import train
 from demur.cli.ending import INTERRUPTED, WRONG_CALL
 from demur.cli.help import GroupedHelp
 
 _COMMANDS = (
-    *(demo, train, predict, review, evaluate, compare),
+    *(demo, train, predict, review, teach, evaluate, compare),
     *(audit, calibrate, info, share, export, serve, reproduce),
 )
 
