@@ -1,6 +1,7 @@
 """The false-alarm rate on DATA's test images, for an asked 5%, when the data is awkward.
 
-plain     trained on train/, and also tested on worn copies of the test images
+plain     trained on train/, and with --no-near-copies
+altered   tested on corrupted copies of the test images, and on copies moved by a tenth of the side
 copies    trained on each folder given with --also in place of train/
 rare      each class in turn cut to 20 images, beside the others as one or several classes
 outliers  each class in turn refused from 20 examples, while each of --pairs others is left out;
@@ -15,6 +16,7 @@ from common import describe_machine, print_table
 
 from demur.base.allocator import keep_freed_memory
 from demur.base.options import TrainOptions
+from demur.calibration.splits import sample_of
 from demur.datasets.dataset import Dataset
 from demur.datasets.resolve import resolve
 from demur.datasets.store import decode_all
@@ -49,18 +51,31 @@ RATE_HEADER = ["", "Near copies", "False alarms", "Accuracy reported", "On test 
 
 
 def plain(train, test, arguments):
-    usual, unworn = fit(train, arguments), fit(train, arguments, wear=False)
-    pixels = decode_all(test, usual.inputs.preprocess).take(slice(None))
-    tired = Dataset.of(
-        "worn", np.stack([worn(image) for image in pixels]), test.labels, test.classes
-    )
     rows = [
-        rate_row("default", usual, test),
+        rate_row("default", fit(train, arguments), test),
         rate_row("`--no-near-copies`", fit(train, arguments, near_copies=False), test),
     ]
-    if arguments.worn:
-        rows += [rate_row("worn", usual, tired), rate_row("worn, `--no-wear`", unworn, tired)]
     print_table(RATE_HEADER, rows)
+
+
+def moved(image, angle):
+    """By a tenth of its side. The edge is repeated, so that no black border gives it away."""
+    step = round(len(image) / 10)
+    down, right = step + np.round(step * np.array([np.sin(angle), np.cos(angle)])).astype(int)
+    padded = np.pad(image, ((step, step), (step, step), (0, 0)), mode="edge")
+    return padded[down : down + image.shape[0], right : right + image.shape[1]]
+
+
+def altered(train, test, arguments):
+    result, test = fit(train, arguments), sample_of(test, arguments.most)
+    pixels = decode_all(test, result.inputs.preprocess).take(slice(None))
+    versions = {
+        "as they are": pixels,
+        "corrupted": np.stack([worn(image) for image in pixels]),
+        "moved": np.stack([moved(image, angle) for angle, image in enumerate(pixels)]),
+    }
+    sets = (Dataset.of(name, one, test.labels, test.classes) for name, one in versions.items())
+    print_table(RATE_HEADER, [rate_row(one.name, result, one) for one in sets])
 
 
 def copies(train, test, arguments):
@@ -116,7 +131,7 @@ def print_with_mean(header, rows):
 
 
 def main():
-    parts = {part.__name__: part for part in (plain, copies, rare, outliers)}
+    parts = {part.__name__: part for part in (plain, altered, copies, rare, outliers)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -125,7 +140,7 @@ def main():
     parser.add_argument("--also", nargs="+", default=[], metavar="FOLDER")
     parser.add_argument("--foreign", metavar="DATA")
     parser.add_argument("--pairs", type=int, default=5)
-    parser.add_argument("--no-worn", dest="worn", action="store_false")
+    parser.add_argument("--most", type=int, default=100, help="test images to alter")
     parser.add_argument("--recipe", default="auto")
     arguments = parser.parse_args()
     describe_machine()

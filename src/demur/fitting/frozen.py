@@ -8,6 +8,7 @@ import torch
 
 from demur.base.devices import exact_float32, use_bf16
 from demur.base.errors import DemurError
+from demur.base.options import TrainOptions
 from demur.calibration import splits
 from demur.calibration.splits import Split
 from demur.features.cache import FeatureCache
@@ -38,11 +39,10 @@ class FrozenStrategy:
         if flips is None:
             flips = not find_asymmetries(inputs.images).flips
         self.views = TestViews.of(inputs.preprocess.shape[:2], flips, count=self.options.views)
-        networks = backbones.read_out(self._networks(inputs), 2, len(inputs.images))
-        self.memories = {
-            name: self._memory(network, source.suits_eight_bits, inputs.device)
-            for network, (name, source) in zip(networks, plan.sources.items(), strict=True)
-        }
+        caches = planned_caches(
+            plan, self.options, inputs.preprocess.height, len(inputs.images), inputs.device
+        )
+        self.memories = {name: FeatureMemory(cache) for name, cache in caches.items()}
 
     @torch.no_grad()
     def fit(self, inputs: TrainingInputs) -> FitResult:
@@ -100,27 +100,6 @@ class FrozenStrategy:
             inputs, extractor, split, fitted[spec.name], self.plan.as_record() | record
         )
 
-    def _networks(self, inputs: TrainingInputs) -> list[Network]:
-        networks, largest = [], max(source.side for source in self.plan.sources.values())
-        for source in self.plan.sources.values():
-            side = inputs.preprocess.height * source.side // largest
-            network = Network.from_timm(source, NetworkSpec("", 2, (side, side), frozen=True))
-            if self.options.heat_maps and network.pooling:
-                network.spec = replace(network.spec, patch_blocks=blocks_for_patches(network))
-            networks.append(network)
-        return networks
-
-    def _memory(
-        self, network: Network, suits_eight_bits: bool, device: torch.device
-    ) -> FeatureMemory:
-        precision = self.options.precision
-        if precision == "int8" or (precision != "float32" and suits_eight_bits):
-            network.round_to_eight_bits()
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        network.set_precision(precision)
-        bf16 = precision == "bf16" and use_bf16("bf16", device)
-        return FeatureMemory(FeatureCache(network, self.options.cache, bf16))
-
     def _extractor(self, names: Sequence[str], inputs: TrainingInputs) -> Extractor:
         memories = [self.memories[name] for name in names]
         networks = [memory.cache.network for memory in memories]
@@ -128,3 +107,25 @@ class FrozenStrategy:
             network.variant(network.spec.readout, len(inputs.classes)) for network in networks
         ]
         return Extractor(headless, memories, memories[0].cache.bf16)
+
+
+def planned_caches(
+    plan: Plan, options: TrainOptions, side: int, images: int, device: torch.device
+) -> dict[str, FeatureCache]:
+    """The plan's backbones, ready to run on so many images of this side."""
+    networks, largest = [], max(source.side for source in plan.sources.values())
+    for source in plan.sources.values():
+        own = side * source.side // largest
+        network = Network.from_timm(source, NetworkSpec("", 2, (own, own), frozen=True))
+        if options.heat_maps and network.pooling:
+            network.spec = replace(network.spec, patch_blocks=blocks_for_patches(network))
+        networks.append(network)
+    networks, precision, caches = backbones.read_out(networks, 2, images), options.precision, {}
+    for network, (name, source) in zip(networks, plan.sources.items(), strict=True):
+        if precision == "int8" or (precision != "float32" and source.suits_eight_bits):
+            network.round_to_eight_bits()
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.set_precision(precision)
+        bf16 = precision == "bf16" and use_bf16("bf16", device)
+        caches[name] = FeatureCache(network, options.cache, bf16)
+    return caches
