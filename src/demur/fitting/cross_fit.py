@@ -138,7 +138,7 @@ class CrossFit:
             detector, seen = model.detectors[name], folds != fold
             (estimate,) = (one for one in detector.terms if isinstance(one, CorruptionEstimate))
             if seen.any():
-                one, other = (detector.read(each).joined_features[seen] for each in (clean, worn))
+                one, other = (detector.features(each)[seen] for each in (clean, worn))
                 estimate.fit_rise(one, other, rise[seen], _MOST_FORGIVEN * spread.nan_to_num())
 
     def temperature(self, logits: Tensor) -> float:

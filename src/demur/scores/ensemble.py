@@ -104,6 +104,12 @@ class Ensemble(Detector):
         """What the terms see."""
         return outputs if self.readouts is None else self.readouts(outputs)
 
+    def features(self, outputs: Outputs) -> Tensor:
+        """As `read(outputs).joined_features`, without measuring them."""
+        if self.readouts is None:
+            return outputs.joined_features
+        return torch.cat(self.readouts.vectors(outputs), dim=1)
+
     def raw(self, outputs: Outputs) -> Tensor:
         return self.raw_and_logits(outputs)[0]
 
