@@ -11,9 +11,13 @@ from demur.server.limits import Limits
 from demur.server.run import Server
 
 
-@contextmanager
 def serving(model, access=None, **limits):
-    server = Server(create_app(model, Limits(**limits), access))
+    return serving_app(create_app(model, Limits(**limits), access))
+
+
+@contextmanager
+def serving_app(app):
+    server = Server(app)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -5,6 +5,7 @@ from demur.api.calibrate import calibrate as calibrate
 from demur.api.compare import compare as compare
 from demur.api.estimator import DemurClassifier as DemurClassifier
 from demur.api.evaluate import evaluate as evaluate
+from demur.api.label import next_to_label as next_to_label
 from demur.api.load import load as load
 from demur.api.review import review as review
 from demur.api.share import share as share

@@ -17,6 +17,7 @@ class Kind(StrEnum):
     REPORT = "a demur report"
     FIGURES = "a JSON file of demur's figures"
     LOG = "a demur training log"
+    LABELS = "a table of `demur label`"
 
 
 _START_BYTES = 4096
@@ -25,6 +26,7 @@ _STARTS = {
     Kind.CHECKPOINT: rb'.{8}\{"__metadata__":\{"demur":"\{\\"kind\\": \\"checkpoint\\"',
     Kind.REPORT: rb"<!DOCTYPE html>.*<title>demur: ",
     Kind.LOG: rb'\{(?=[^\n]*"stage": \d)(?=[^\n]*"epoch": \d)',
+    Kind.LABELS: rb'(\xef\xbb\xbf)?"?path"?[,;]"?label"?[,;]"?refuse"?[\r\n]',
 }
 _ONNX_START, _IN_EVERY_EXPORT = b"\x08", b"\x0a\x0bfalse_alarm\x12"  # a key of its metadata
 # Of `evaluate`; of `audit`, `review` and `compare`; of `info`; of `reproduce`.

@@ -21,6 +21,7 @@ from demur.cli.commands.demo import demo
 from demur.cli.commands.evaluate import evaluate
 from demur.cli.commands.export import export
 from demur.cli.commands.info import info
+from demur.cli.commands.label import label
 from demur.cli.commands.predict import predict
 from demur.cli.commands.reproduce import reproduce
 from demur.cli.commands.review import review
@@ -32,7 +33,7 @@ from demur.cli.ending import INTERRUPTED, WRONG_CALL
 from demur.cli.help import GroupedHelp
 
 _COMMANDS = (
-    *(demo, train, predict, review, teach, evaluate, compare),
+    *(demo, label, train, predict, review, teach, evaluate, compare),
     *(audit, calibrate, info, share, export, serve, reproduce),
 )
 

@@ -1,0 +1,1 @@
+"""From unlabelled images to labels: what to show a person next, and keeping the answers."""

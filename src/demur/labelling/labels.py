@@ -1,0 +1,100 @@
+"""The labels given so far. Each change is on disk before it counts, and can be undone."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from demur.base.errors import DemurError
+from demur.base.text import printable
+from demur.datasets.labels import meaning, tidy
+from demur.labelling import table
+from demur.labelling.table import REFUSED
+
+Change = Mapping[int, str | None]  # for each image's number: a class, REFUSED or no label
+LONGEST_NAME = 200
+
+
+class Labels:
+    """The file is the truth. Rows that another program adds to it, and rows of images that are
+    not here now, are kept."""
+
+    def __init__(self, path: Path, images: Sequence[Path], classes: Sequence[str] = ()) -> None:
+        self.path, self._cells = path, table.cells_for(images, path)
+        self._numbers = {cell: number for number, cell in enumerate(self._cells)}
+        self._fixed, self._seen_classes = list(classes), dict.fromkeys(classes)
+        self._undo: list[Change] = []
+        self._redo: list[Change] = []
+        self._take(table.read(path))
+
+    @property
+    def classes(self) -> list[str]:
+        """In order of first use, so that a class keeps its key on the page."""
+        used = {*self._fixed, *self.of.values()} - {REFUSED}
+        return [name for name in self._seen_classes if name in used]
+
+    @property
+    def named(self) -> dict[int, str]:
+        return {number: name for number, name in self.of.items() if name != REFUSED}
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._undo)
+
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._redo)
+
+    def having(self, name: str) -> list[int]:
+        return [number for number, own in self.of.items() if own == name]
+
+    def class_called(self, text: str, but: str | None = None) -> str:
+        """An existing class, if `train` would take the text for another spelling of it."""
+        name = tidy(text)
+        if not name or len(name) > LONGEST_NAME or printable(name) != name:
+            raise DemurError(f"A name takes 1 to {LONGEST_NAME} characters that can be printed.")
+        others = [one for one in self.classes if one != but or one in self._fixed]
+        same = [one for one in others if meaning(one) == meaning(name)]
+        return name if name in same or not same else same[0]
+
+    def give(self, numbers: Iterable[int], label: str | None) -> None:
+        if before := self._apply(dict.fromkeys(numbers, label)):
+            self._undo.append(before)
+            self._redo.clear()
+
+    def undo(self) -> list[int]:
+        """Returns the images that changed."""
+        return self._step(self._undo, self._redo)
+
+    def redo(self) -> list[int]:
+        return self._step(self._redo, self._undo)
+
+    def refresh(self) -> None:
+        if self.path.exists() and self._stamp != self._stamp_now():
+            self._take(table.read(self.path))
+
+    def _step(self, source: list[Change], target: list[Change]) -> list[int]:
+        if not source:
+            return []
+        target.append(self._apply(source[-1]))
+        return list(source.pop())
+
+    def _apply(self, change: Change) -> Change:
+        """Returns the change that takes it back."""
+        self.refresh()
+        before = {one: self.of.get(one) for one, new in change.items() if new != self.of.get(one)}
+        if before:
+            rows = self._rows | {self._cells[number]: change[number] for number in before}
+            kept = {cell: label for cell, label in rows.items() if label is not None}
+            table.write(self.path, kept)
+            self._take(kept)
+        return before
+
+    def _take(self, rows: dict[str, str]) -> None:
+        self._rows, self._stamp = rows, self._stamp_now()
+        self.of = {self._numbers[cell]: one for cell, one in rows.items() if cell in self._numbers}
+        self._seen_classes |= dict.fromkeys(self.of.values())
+
+    def _stamp_now(self) -> tuple[int, int, int] | None:
+        if not self.path.exists():
+            return None
+        status = self.path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size

@@ -1,0 +1,82 @@
+"""The CSV file of labels, in a form that `train` reads whatever the names in it."""
+
+import csv
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from demur.base.errors import DemurError
+from demur.base.file_kinds import Kind, check_replaceable
+from demur.base.files import check_writable, replacing
+from demur.base.text import printable
+from demur.datasets.columns import LABELLING
+from demur.datasets.options import DEFAULTS
+from demur.datasets.readers.manifest import Manifest
+from demur.datasets.readers.tables import read_table
+
+NAME = "demur-labels.csv"
+REFUSED = ""  # in place of a class, which cannot have this name
+_FORMULA, _JSON = ("=", "+", "-", "@"), ("[", "{")  # how they start
+_TRIMMED = "\ufeff\u200b"  # from a cell's ends, as spaces are
+
+
+def place_for(folder: Path, output: Path, asked: Path | None) -> Path:
+    """In the folder; or, if that cannot be written, beside the model."""
+    path, beside = asked or folder / NAME, output.with_name(f"{output.stem}-labels.csv")
+    if asked is None and not path.exists():
+        try:
+            check_writable(path)
+        except DemurError:
+            path = beside
+    try:
+        check_replaceable(path, Kind.LABELS)
+        check_writable(path)
+    except DemurError as error:
+        raise DemurError(f"{error} --labels names another file for the labels.") from error
+    return path
+
+
+def cells_for(images: Sequence[Path], table: Path) -> list[str]:
+    """How the table names these images."""
+    base = table.parent.resolve()
+    folders = {folder: _relative(folder, base) for folder in {one.parent for one in images}}
+    return [_path_cell((folders[one.parent] / one.name).as_posix()) for one in images]
+
+
+def read(path: Path) -> dict[str, str]:
+    """For each path's cell, a class or REFUSED."""
+    if not path.exists() or not path.stat().st_size:
+        return {}
+    check_replaceable(path, Kind.LABELS)
+    table = read_table(path, DEFAULTS)
+    rows = zip(table.cells[0], Manifest(table, DEFAULTS).labels, table.cells[2], strict=True)
+    return {cell: names[0] if names else REFUSED for cell, names, refuse in rows if names or refuse}
+
+
+def write(path: Path, labels: Mapping[str, str]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        rows = ((cell, _label_cell(name), "" if name else "yes") for cell, name in labels.items())
+        csv.writer(file, lineterminator="\n").writerows([LABELLING, *rows])
+
+
+def _relative(folder: Path, base: Path) -> Path:
+    # By links where they lie below the base, so that the folder can be moved as a whole.
+    way = folder.absolute()
+    if not way.is_relative_to(base) or ".." in way.parts:
+        way = folder.resolve()
+    with suppress(ValueError):  # no relative path leads to another drive
+        return Path(os.path.relpath(way, base))
+    return way
+
+
+def _path_cell(path: str) -> str:
+    if path != printable(path).strip().strip(_TRIMMED):
+        path = quote(os.fsencode(path))
+    return f"./{path}" if path.startswith(_FORMULA) else path
+
+
+def _label_cell(name: str) -> str:
+    return json.dumps([name], ensure_ascii=False) if name.startswith(_FORMULA + _JSON) else name
