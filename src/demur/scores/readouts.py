@@ -5,7 +5,7 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import PLAIN
 from demur.features.outputs import Needs, Outputs
@@ -31,7 +31,7 @@ def place_weights(cells: Tensor, labels: Tensor) -> Tensor:
     """
     values = cells[..., :_CHANNELS_SAMPLED].float()
     values = values - values.mean(dim=0)
-    members = one_hot(labels.unique(return_inverse=True)[1]).T.float()
+    members = (labels.unique()[:, None] == labels).float()
     sums = (members / members.sum(dim=1, keepdim=True).sqrt()) @ values.flatten(1)
     between = sums.square().sum(dim=0).view(values.shape[1:]).sum(dim=2)
     total = values.square_().sum(dim=(0, 3)).clamp(min=1e-12)

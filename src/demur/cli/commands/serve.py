@@ -1,33 +1,21 @@
 """`demur serve`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from demur.base.errors import require
-from demur.cli.arguments import (
-    Device,
-    ModelOrExport,
-    Precision,
-)
+from demur.cli.arguments import Device, ModelOrExport, Precision
+from demur.cli.listening import AllowHost, Host, KeyFile, NoKey, Port
 
 
 def serve(
     model: ModelOrExport,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port.")] = 8000,
-    key_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Holds the key that requests must send. Or $DEMUR_KEY."),
-    ] = None,
-    no_key: Annotated[
-        bool, typer.Option("--no-key", help="Let anyone who reaches --host use the server.")
-    ] = False,
-    allow_host: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A name to answer to, such as a proxy's. Repeatable."),
-    ] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    key_file: KeyFile = None,
+    no_key: NoKey = False,
+    allow_host: AllowHost = None,
     max_megabytes: Annotated[float, typer.Option(min=0, help="Of one request.")] = 128,
     max_megapixels: Annotated[float, typer.Option(min=0, help="Of one image.")] = 300,
     max_queue: Annotated[int, typer.Option(min=1, help="Images that may wait.")] = 256,
