@@ -9,6 +9,7 @@ from demur.datasets import store, streaming
 from demur.datasets.dataset import Dataset
 from demur.datasets.resolve import resolve
 from demur.datasets.store import decode_all
+from demur.fitting.near_copies import grouped
 from demur.images.decode import Preprocess
 
 
@@ -108,3 +109,32 @@ def test_a_few_large_groups_still_split_three_ways(groups):
     everything = stored(images, labels, [f"day {row % groups}" for row in range(120)])
     split = splits.hold_out(everything, 19, "group", 0)
     assert len(split.fit) >= 40 and len(split.tune) >= 5 and len(split.calibrate) >= 19
+
+
+def by_day(days_of_classes, per_class=60):
+    """Each class's images are dealt evenly over its days."""
+    groups = [
+        f"day {days[row % len(days)]}" for days in days_of_classes for row in range(per_class)
+    ]
+    return stored(*tinted(per_class), groups)
+
+
+@given(st.integers(0, 1000), st.lists(st.integers(0, 7), min_size=1, max_size=8))
+def test_no_split_takes_most_of_a_class_however_few_its_groups(seed, days):
+    everything = by_day([range(8), range(8), days])
+    images, parted = splits.with_few_groups_parted(everything, everything.keys)
+    in_largest = np.unique(everything.dataset.groups[120:], return_counts=True)[1].max()
+    assert parted == ["2"] * int(in_largest >= 30)
+    fold, split = splits.folds(images, "random", seed), splits.hold_out(images, 19, "random", seed)
+    for rows in (split.fit.rows, *(np.flatnonzero(fold != one) for one in set(fold))):
+        assert np.bincount(images.labels[rows]).min() >= 30
+    whole = slice(120 if parted else 180)
+    assert len(set(zip(everything.dataset.groups[whole], fold[whole], strict=True))) == 8
+    assert len(splits.independent_rows(images)) == 8
+
+
+def test_copies_stay_together_in_a_class_that_loses_its_groups():
+    everything, pairs = by_day([[0], [1], [2]]), np.arange(180) // 2
+    images, parted = splits.with_few_groups_parted(everything, pairs)
+    fold = splits.folds(grouped(images, pairs, pairs), "random", 0)
+    assert len(parted) == 3 and len(set(fold)) == 5 and (fold[::2] == fold[1::2]).all()

@@ -1,8 +1,9 @@
 """Splits and folds that keep copies of one image, and rows of one group, together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from demur.base.errors import DemurError
 from demur.base.messages import warn
@@ -15,6 +16,8 @@ FOLDS = 5
 LEAST_TUNE = 5
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 2000
+# A fit that lacks most of a class takes the rest for unknown, and those scores set the threshold.
+MOST_HELD_OF_CLASS = 0.5
 # Added to every seed. Sorting by the permutation of a seed that people use, such as 0 or 42, would
 # undo their own shuffle with it, and split the images in their earlier order.
 SEED_OFFSET = 0x5A3F1E
@@ -79,6 +82,37 @@ def units(store: DecodedImages, *further: np.ndarray) -> np.ndarray:
     return near_duplicates.merged(*groupings)
 
 
+def with_few_groups_parted(
+    store: DecodedImages, copies: np.ndarray
+) -> tuple[DecodedImages, list[str]]:
+    """The images, and the classes that have lost their groups because one holds half of the class
+    or more. Holding that one out would leave the class hardly known. `copies` stay together."""
+    if (groups := store.dataset.groups) is None:
+        return store, []
+    labels, alone = store.labels, near_duplicates.merged(store.keys, copies)
+    whole, least = units(store, copies), _largest_share(alone, labels)
+    is_parted = np.zeros(len(least), bool)
+    # Copies can tie a class's groups into one. Parting other classes first may undo such a tie.
+    for ties in ((), (copies,)):
+        largest = _largest_share(units(store, *ties), labels)
+        is_parted |= (largest >= MOST_HELD_OF_CLASS) & (largest > least)
+        dataset = replace(store.dataset, groups=np.where(is_parted[labels], "", groups))
+        store = replace(store, dataset=dataset)
+    names = [store.dataset.classes[label] for label in np.flatnonzero(is_parted)]
+    return (replace(store, whole_units=whole) if names else store), names
+
+
+def _class_shares(side: np.ndarray, labels: np.ndarray) -> csr_array:
+    """Sides x classes: the share of each class on each side."""
+    counts = csr_array((np.ones(len(side)), (side, labels)))
+    counts.data /= np.bincount(labels)[counts.indices]
+    return counts
+
+
+def _largest_share(side: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return _class_shares(side, labels).max(axis=0).toarray().ravel()
+
+
 def counted_rows(store: DecodedImages) -> np.ndarray:
     """Near copies pass or fail together, so one stands for them all in a promise."""
     if store.near_duplicates is None:
@@ -88,7 +122,7 @@ def counted_rows(store: DecodedImages) -> np.ndarray:
 
 def independent_rows(store: DecodedImages) -> np.ndarray:
     """For a promise with a confidence, the rows of one group count once too."""
-    return _one_of_each(store, units(store))
+    return _one_of_each(store, units(store) if store.whole_units is None else store.whole_units)
 
 
 def _one_of_each(store: DecodedImages, group: np.ndarray) -> np.ndarray:
@@ -102,22 +136,34 @@ def held_out_count(total: int, least_calibrate: int) -> int:
     return max(usual, least_calibrate + LEAST_TUNE)
 
 
-def hold_out(store: DecodedImages, least_calibrate: int, order: str, seed: int) -> HeldOutSplit:
-    """Hold out the same share of each class, but never the last of a class."""
+def hold_out(
+    store: DecodedImages,
+    least_calibrate: int,
+    order: str,
+    seed: int,
+    most_of_class: float = MOST_HELD_OF_CLASS,
+) -> HeldOutSplit:
+    """Hold out the same share of each class. More than `most_of_class` is taken only if too few
+    would calibrate otherwise, and never the last of a class."""
     unit, labels = units(store), store.labels
     members, counts = near_duplicates.members(unit), _counted_in(store, unit)
-    left = np.bincount(labels)
+    sizes = left = np.bincount(labels)
     wanted = held_out_count(len(store), least_calibrate)
+    free = np.argsort(-_positions(unit, labels, order, seed), kind="stable").tolist()
     held: list[int] = []
     counted = largest = 0
-    for index in np.argsort(-_positions(unit, labels, order, seed), kind="stable"):
-        # Enough must be left to calibrate, whichever unit goes to tune.
-        if len(held) >= wanted and counted >= least_calibrate + largest:
-            break
-        after = left - np.bincount(labels[members[index]], minlength=len(left))
-        if (after[left > 0] > 0).all():
-            left, counted, largest = after, counted + counts[index], max(largest, counts[index])
-            held.extend(members[index])
+    for most, enough in ((most_of_class, wanted), (1, held_out_count(0, least_calibrate))):
+        candidates, free = free, []
+        for index in candidates:
+            # Enough must be left to calibrate, whichever unit goes to tune.
+            if len(held) >= enough and counted >= least_calibrate + largest:
+                break
+            after = left - np.bincount(labels[members[index]], minlength=len(left))
+            if ((after > 0) & (after >= (1 - most) * sizes))[sizes > 0].all():
+                left, counted, largest = after, counted + counts[index], max(largest, counts[index])
+                held.extend(members[index])
+            else:
+                free.append(index)
     fit = store.subset(np.setdiff1d(np.arange(len(store)), held))
     return split_held_out(fit, store.subset(np.sort(held).astype(int)), least_calibrate, seed)
 
@@ -184,7 +230,23 @@ def folds(store: DecodedImages, order: str, seed: int) -> np.ndarray:
     middles = np.cumsum(sizes[ranked]) - sizes[ranked] / 2
     fold = np.empty(len(sizes), dtype=np.int64)
     fold[ranked] = middles * count // len(store)
+    unavoidable = _largest_share(unit, store.labels).clip(min=MOST_HELD_OF_CLASS)
+    if (_largest_share(fold[unit], store.labels) > unavoidable).any():
+        fold = _evenly_dealt(unit, store.labels, count)
     return np.unique(fold, return_inverse=True)[1][unit]
+
+
+def _evenly_dealt(unit: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Each unit's fold, for units that span classes: those that weigh most in a class go first,
+    each to the fold that has least of its classes."""
+    shares = _class_shares(unit, labels)
+    load, fold = np.zeros((count, shares.shape[1])), np.empty(shares.shape[0], np.int64)
+    for index in np.argsort(-shares.max(axis=1).toarray().ravel(), kind="stable"):
+        entries = slice(*shares.indptr[index : index + 2])
+        classes, own = shares.indices[entries], shares.data[entries]
+        fold[index] = np.lexsort((load.sum(axis=1), load[:, classes] @ own))[0]
+        load[fold[index], classes] += own
+    return fold
 
 
 def spread_sample(labels: np.ndarray, most: int, seed: int = 0) -> np.ndarray:

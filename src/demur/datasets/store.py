@@ -36,6 +36,7 @@ class DecodedImages:
     keys: np.ndarray  # a hash of each image's pixels
     skipped: tuple[tuple[str, str], ...] = ()  # path and reason
     near_duplicates: np.ndarray | None = None  # a number for each image, shared by near copies
+    whole_units: np.ndarray | None = None  # what belongs together, if a split may part some of it
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,13 +46,14 @@ class DecodedImages:
         return self.dataset.required_labels()
 
     def subset(self, indices: np.ndarray) -> "DecodedImages":
-        copies = self.near_duplicates
+        copies, whole = self.near_duplicates, self.whole_units
         return replace(
             self,
             dataset=self.dataset.subset(indices),
             rows=self.rows[indices],
             keys=self.keys[indices],
             near_duplicates=None if copies is None else copies[indices],
+            whole_units=None if whole is None else whole[indices],
         )
 
     def among(self, classes: Sequence[str]) -> "DecodedImages":

@@ -54,6 +54,7 @@ class TrainingInputs:
     origin: str | None  # the DATA that opens these again
     started: float
     near_copies: int | None = None  # how many images have one, once that has been searched
+    most_held_of_class: float = splits.MOST_HELD_OF_CLASS
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -82,7 +83,8 @@ class TrainingInputs:
             return splits.split_held_out(self.images, self.validation, to_calibrate, seed)
         _check_enough(len(self.images), needed + LEAST_TUNE + 2 * len(self.classes), rate)
         self.promises.check(len(self.images) // 2, "images to calibrate, of the half to spare")
-        return splits.hold_out(self.images, to_calibrate, self.options.folds, seed)
+        order, most = self.options.folds, self.most_held_of_class
+        return splits.hold_out(self.images, to_calibrate, order, seed, most)
 
     def cross_fitted_split(self) -> CrossFitSplit:
         held = self.images if self.validation is None else self.validation

@@ -10,6 +10,7 @@ from torch import Tensor
 from demur.base.concat import joined
 from demur.base.errors import DemurError
 from demur.base.messages import say, warn
+from demur.base.text import listing
 from demur.calibration import splits
 from demur.datasets.store import DecodedImages
 from demur.features.near_duplicates import Pairs, connected, merged, search, thumbnails
@@ -28,14 +29,20 @@ def with_near_copies_grouped(
     """Near copies share a group, and so stay on one side of every split. Without a pretrained
     backbone to `describe` the images, their thumbnails do.
 
-    A checkpoint may ask for the split without `counts_once`. There each copy counts, and neither
-    copies in different classes nor other shots of a scene in val/ are tied.
+    A checkpoint may ask for the split without `counts_once`. There each copy counts, neither
+    copies in different classes nor other shots of a scene in val/ are tied, and groups are held
+    out whole however little of a class that leaves.
     """
+    if not counts_once:
+        inputs = replace(inputs, most_held_of_class=1)
     if not inputs.options.near_copies:
         if not counts_once:
             return inputs
         validation = inputs.validation and _with_exact_copies(inputs.validation)
-        return replace(inputs, images=_with_exact_copies(inputs.images), validation=validation)
+        images, parted = splits.with_few_groups_parted(inputs.images, inputs.images.keys)
+        _warn_of_few_groups(parted, inputs)
+        images = _with_exact_copies(images)
+        return replace(inputs, images=images, validation=validation)
     sets = [images for images in (inputs.images, inputs.validation) if images]
     labels, count = np.concatenate([images.labels for images in sets]), len(inputs.images)
     described = torch.cat([(describe or _thumbnails)(images) for images in sets]).to(inputs.device)
@@ -52,7 +59,11 @@ def with_near_copies_grouped(
     is_leaked = np.isin(np.arange(count), leaked)
     if counts_once:
         is_leaked |= np.isin(sure[:count], sure[count:])
-    images = grouped(inputs.images, group[:count], sure[:count] if counts_once else None)
+    if counts_once:
+        images, parted = _grouped_to_split(inputs.images, group[:count], sure[:count])
+        _warn_of_few_groups(parted, inputs)
+    else:
+        images = grouped(inputs.images, group[:count], None)
     images = splits.without_leaks(images, is_leaked, "a near copy")
     validation = inputs.validation and grouped(
         inputs.validation, group[count:], sure[count:] if counts_once else None
@@ -70,7 +81,7 @@ def with_near_copies_grouped(
 
 def grouped_by_features(images: DecodedImages, features: Tensor) -> DecodedImages:
     group, sure, _ = search(features, images.labels)
-    return grouped(images, group, sure)
+    return _grouped_to_split(images, group, sure)[0]
 
 
 def groups_in(
@@ -89,6 +100,25 @@ def grouped(images: DecodedImages, group: np.ndarray, sure: np.ndarray | None) -
         dataset=replace(images.dataset, groups=names),
         near_duplicates=None if sure is None else merged(images.keys, sure),
     )
+
+
+def _grouped_to_split(
+    images: DecodedImages, group: np.ndarray, sure: np.ndarray
+) -> tuple[DecodedImages, list[str]]:
+    """And the classes with too few groups. Chance likenesses can chain all the user's groups into
+    one; then only the sure ones tie."""
+    choices = [(*splits.with_few_groups_parted(images, ties), ties) for ties in (group, sure)]
+    images, parted, ties = min(choices, key=lambda choice: len(choice[1]))
+    return grouped(images, ties, sure), parted
+
+
+def _warn_of_few_groups(parted: list[str], inputs: TrainingInputs) -> None:
+    if parted and inputs.validation is None:
+        warn(
+            f"Too few groups of {listing(parted)} to hold one out: one has half of the class's "
+            "images or more. Such a class is checked on other images of the same groups, so "
+            "expect more mistakes and false alarms on a new group. Three of like size are enough."
+        )
 
 
 def _with_exact_copies(images: DecodedImages) -> DecodedImages:
