@@ -11,6 +11,7 @@ from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
 from demur.base.outputs import check_outputs
 from demur.datasets.resolve import Data
+from demur.fitting.latest_days import with_latest_days
 from demur.fitting.one_class import with_heat_maps
 from demur.fitting.run import gather_options, prepared
 from demur.model.model import Model
@@ -55,7 +56,7 @@ def train(
         inputs=[data, config, outliers],
     )
     with prepared(data, settings, outliers) as (strategy, inputs):
-        result = strategy.fit(inputs)
+        result = with_latest_days(strategy.fit(inputs), strategy, inputs)
         if settings.heat_maps and result.heat is None:
             result = with_heat_maps(result)
         result.warn_of_rare_classes()
