@@ -1,10 +1,11 @@
 """A new threshold and temperature from known images, without training."""
 
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
+from demur.analysis.recalibration import caught_after, has_collapsed, how_to_learn
 from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
@@ -24,10 +25,11 @@ from demur.fitting.fingerprints import with_fingerprints
 from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
+from demur.fitting.teaching_held_out import with_calibration_images
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model, as_model
-from demur.model.rule import Evidence
+from demur.model.rule import DecisionRule, Evidence
 from demur.model.seen import SeenImages, Traces
 from demur.model.sources import recalled
 from demur.model.state import ModelState
@@ -44,11 +46,13 @@ def calibrate(
     confidence: float | None = None,
     max_error: float | None = None,
     coverage: float | None = None,
+    accept_accuracy: bool = False,
     **options: Unpack[DataKwargs],
 ) -> Model:
     """A new Model, calibrated on known images that the old one was not trained on.
 
-    Training images and copies of them are left out, and near copies count once.
+    Training images and copies of them are left out, and near copies count once. If labels show
+    that accuracy has collapsed, it stops: a threshold would hide that, and `teach` mends it.
 
     Args:
         model: a Model, or its file.
@@ -60,6 +64,7 @@ def calibrate(
         confidence: make the rate hold for this one set of images with this probability, rather
             than on average over such sets. It is also `max_error`'s, in place of 0.9.
         max_error, coverage: as for `train`; by default the model's.
+        accept_accuracy: go on even if accuracy has collapsed.
     """
     model = as_model(model)
     state = with_fingerprints(recalled(model.parts))
@@ -81,16 +86,16 @@ def calibrate(
     _check_enough(len(rows), images, promises, confidence, trained_on)
     if len(rows) < len(images):
         say(f"Near copies and groups count once, so {len(images):,} images count as {len(rows):,}.")
+    if is_labelled and not accept_accuracy:
+        _check_accuracy(state, (guesses == images.labels)[counted_rows(images)])
     if not is_labelled:
         say("The images have no labels, so they set the threshold alone. All must be known ones.")
 
     counted = Evidence(*(column[rows] for column in evidence.less(state.rule.allowance)))
     calibration = counted.calibration(bool(per_class), confidence and float(confidence))
     calibration.check(rate, state.classes)
-    rule, record = (
-        state.rule.changed(calibration=calibration, false_alarm=rate),
-        _record(state, images, trained_on),
-    )
+    rule = state.rule.changed(calibration=calibration, false_alarm=rate)
+    record = _record(state, images, trained_on, _cost(state, rule, evidence))
     if is_labelled:
         # The temperature moves neither scores nor classes, so the same images can set both.
         temperature = fit_temperature(evidence.logits, extractor.labels(images.labels))
@@ -112,7 +117,7 @@ def calibrate(
     )
     if state.heat is not None and distances is not None:
         changed = replace(changed, heat=HeatMaps.scaled(state.heat.patches, distances, rate))
-    calibrated = Model(changed)
+    calibrated = Model(with_calibration_images(changed, extractor, images, guesses))
     calibrated.bf16 = model.bf16
     return calibrated
 
@@ -176,15 +181,48 @@ def _check_enough(
     promises.check(count)
 
 
-def _record(state: ModelState, images: DecodedImages, trained_on: int) -> dict[str, object]:
+def _check_accuracy(state: ModelState, is_right: np.ndarray) -> None:
+    before = state.record.get("accuracy")
+    if before is not None and has_collapsed(before, len(state.calibration.scores), is_right):
+        raise DemurError(
+            f"The model names {is_right.mean():.0%} of these images rightly, against {before:.0%} "
+            "before. A new threshold corrects no name, and would let more wrong ones through. "
+            f"To mend that, {how_to_learn(state)}. To calibrate all the same, add "
+            "--accept-accuracy."
+        )
+
+
+def _cost(state: ModelState, rule: DecisionRule, evidence: Evidence) -> dict[str, float]:
+    """What the new threshold gives up. Without a forecast, for a kind that was half caught."""
+    forecast = state.record.get("expected_caught")
+    before = 0.5 if forecast is None else forecast
+    after = caught_after(before, state.rule, rule)
+    flagged = float(state.rule.decide(evidence).unknown.mean())
+    kind = "a new kind like the known classes" if forecast is not None else "a half-caught new kind"
+    is_shift = flagged > 2 * max(state.false_alarm, rule.false_alarm) and after < before
+    (warn if is_shift else say)(
+        f"The old threshold calls {flagged:.0%} of these images unknown. The new one will catch "
+        f"about {after:.0%} of {kind}, where the old one caught {before:.0%}."
+        + is_shift
+        * f" It corrects no name. To keep the catch, label them and {how_to_learn(state)}."
+    )
+    return {"flagged_before": flagged, "caught_before": before, "caught_after": after}
+
+
+def _record(
+    state: ModelState, images: DecodedImages, trained_on: int, cost: dict[str, float]
+) -> dict[str, Any]:
+    has_forecast = state.record.get("expected_caught") is not None
     counts, source = state.record["images"], images.dataset.origin or images.dataset.name
     return {
         **state.record,
+        **({"expected_caught": cost["caught_after"]} if has_forecast else {}),
         "images": {**counts, "calibrate": len(images), "held_out": counts["tune"] + len(images)},
         "calibrated_on": {
             "data": source,
             "images": len(images),
             "skipped": len(images.skipped),
             "trained_on": trained_on,
+            **cost,
         },
     }

@@ -42,7 +42,10 @@ def _making(info: Info) -> Rows:
         yield "Licence", f"of the pretrained weights in this file: {licence}"
     views = f", from {info['views']} views of each image" if info["views"] > 1 else ""
     yield "Score", f"{info['score']}{views}"
-    yield "Learnt from", f"{counted(info['images']['fit'], 'image')} in {duration(info['seconds'])}"
+    how = f" in {duration(info['seconds'])}"
+    if taught := info.get("taught"):
+        how = f"; taught in {counted(taught['rounds'], 'round')}"
+    yield "Learnt from", counted(info["images"]["fit"], "image") + how
     yield "Checked on", _checked_on(info)
 
 
@@ -59,6 +62,13 @@ def _quality(info: Info) -> Rows:
             "Accuracy",
             f"{info['accuracy']:.1%} on those; expect less from another camera, place or season",
         )
+        if latest := info.get("latest_days"):
+            yield (
+                "Latest days",
+                f"{latest['accuracy']:.1%} accuracy and {latest['false_alarm_rate']:.0%} false "
+                f"alarms on the {latest['images']:,} images of the latest "
+                f"{counted(latest['days'], 'day')}, when fitted on the earlier days alone",
+            )
         yield "Confidence", f"is off by {info['ece'] * 100:.1f} points on average (ECE)"
 
 
@@ -116,3 +126,6 @@ def _notes(info: Info) -> Rows:
         seen = again.get("trained_on")
         left_out = f", leaving out {seen:,} that it was trained on, or copies" if seen else ""
         yield "Recalibrated", f"on {counted(again['images'], 'image')}{left_out}"
+        if "caught_after" in again:
+            before, after = again["caught_before"], again["caught_after"]
+            yield "", f"where {before:.0%} of a new kind was caught, expect to catch {after:.0%}"

@@ -35,6 +35,9 @@ def calibrate(
     coverage: Annotated[
         float | None, typer.Option(help="How often a label set holds the truth. [the model's]")
     ] = None,
+    accept_accuracy: Annotated[
+        bool, typer.Option("--accept-accuracy", help="Go on even if accuracy has collapsed.")
+    ] = False,
     device: Device = "auto",
     **options: Any,
 ) -> None:
@@ -54,6 +57,7 @@ def calibrate(
         confidence=confidence,
         max_error=max_error,
         coverage=coverage,
+        accept_accuracy=accept_accuracy,
         **options,
     )
     calibrated.save(output)
