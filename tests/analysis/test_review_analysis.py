@@ -5,6 +5,7 @@ import pytest
 
 from demur.analysis.review import drift
 from demur.analysis.review.pool import Images
+from demur.analysis.review.shift import separation_kept
 from demur.analysis.review.unlabelled import review_unlabelled
 from demur.features.neighbours import nearest
 from demur.model.reference import HeldOut
@@ -30,7 +31,7 @@ def review(random, unlabelled, known=50):
 
 
 @pytest.mark.parametrize("counts", [[15] * 4, [45, 10, 5, 0]], ids=["same mix", "another mix"])
-def test_a_calm_set_is_called_changed_at_the_stated_rate(counts):
+def test_an_unchanged_set_is_called_changed_at_the_stated_rate(counts):
     random = np.random.default_rng(1)
     p_values = np.array([review(random, draw(random, counts)[0], 25).p_value for _ in range(200)])
     assert (p_values <= drift.LEVEL).mean() <= 0.08  # two standard errors above 5%
@@ -90,6 +91,32 @@ def test_known_classes_that_all_moved_are_named():
     random = np.random.default_rng(4)
     found = review(random, draw(random, [50] * 4, shift=0.4)[0])
     assert found.changed and found.shifted == [0, 1, 2, 3]
+    assert found.is_flagged.mean() > 0.8 and not found.groups and not len(found.lone)
+
+
+def test_a_difference_that_is_real_but_small_is_no_change():
+    random = np.random.default_rng(9)
+    unlabelled = draw(random, [150] * 4)[0]
+    unlabelled = unlabelled._replace(scores=np.minimum(unlabelled.scores + 0.8, 1.1))
+    found = review(random, unlabelled, known=150)
+    assert found.p_value <= drift.LEVEL and not (found.changed or found.groups or found.shifted)
+
+
+@pytest.mark.parametrize("ordinary", [0, 8], ids=["alone", "most of the set"])
+def test_a_new_kind_that_gets_every_guess_is_no_shift(ordinary):
+    random = np.random.default_rng(10)
+    unlabelled, kinds = draw(random, [ordinary] * 4 + [60])
+    is_new = kinds == KNOWN
+    guesses = np.where(is_new, np.arange(len(kinds)) % KNOWN, kinds)
+    found = review(random, Images(unlabelled.features, unlabelled.scores + 2 * is_new, guesses))
+    assert not found.shifted and is_new[found.groups[0]].sum() > 30
+
+
+def test_separation_by_hand():
+    guesses, nothing = np.array([0, 1]), np.zeros(2)
+    known = HeldOut(np.array([[1.0, 0], [-1, 0]]), nothing, guesses, guesses)
+    half_as_far_apart = Images(np.array([[3.5, 7], [2.5, 7]]), nothing, guesses)
+    assert separation_kept(half_as_far_apart, known) == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])

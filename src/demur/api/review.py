@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from demur.analysis.recalibration import how_to_learn
 from demur.analysis.review import drift
 from demur.analysis.review.pool import Images
 from demur.analysis.review.unlabelled import Review, review_unlabelled
@@ -25,7 +26,9 @@ from demur.datasets.unlabelled import prediction_inputs
 from demur.images.decode import Source
 from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model, as_model
+from demur.model.state import ModelState
 from demur.report import copies
+from demur.report.next_steps import next_steps
 from demur.report.reviews import write_review
 from demur.runtime.predictor import predicted_images
 from demur.runtime.verdicts import Prediction
@@ -41,6 +44,7 @@ def review(
     report: PathLike | None = None,
     false_alarm: float | None = None,
     cache: bool = False,
+    model_file: PathLike | None = None,
     **options: Unpack[DataKwargs],
 ) -> Figures:
     """Say whether the images differ from the known ones, and group what is new into kinds.
@@ -52,11 +56,12 @@ def review(
         report: where to write an HTML page of the groups.
         false_alarm: in place of the model's rate.
         cache: keep a frozen backbone's features on disk, and take them from there.
+        model_file: where `model` is a Model, its file, for the commands that the report offers.
 
     Returns:
         The figures of `demur review --json`.
     """
-    model = as_model(model)
+    given, model = model_file or model, as_model(model)
     if (known := model.parts.held_out) is None:
         raise DemurError(
             "This model keeps no features of known images to compare with. Run `demur calibrate` "
@@ -71,10 +76,11 @@ def review(
     found = review_unlabelled(
         unlabelled.images, np.array([row.unknown for row in unlabelled.rows]), known, rate
     )
-    figures = _figures(found, unlabelled, model.classes, rate)
+    figures = _figures(found, unlabelled, model, rate)
     if sort is not None:
         _sort(Path(sort), model, unlabelled, found, [group["name"] for group in figures["groups"]])
     if report is not None:
+        steps = next_steps(model.parts, given, inputs, sort, shifted=bool(found.shifted))
         write_review(
             report,
             model,
@@ -83,6 +89,7 @@ def review(
             unlabelled.images.features,
             unlabelled.rows,
             unlabelled.source,
+            steps,
             sorted_into=sort,
         )
     return figures
@@ -133,7 +140,8 @@ class _Unlabelled:
         return rows[np.argsort(-self.images.scores[rows], kind="stable")]
 
 
-def _figures(found: Review, unlabelled: _Unlabelled, classes: list[str], rate: float) -> Figures:
+def _figures(found: Review, unlabelled: _Unlabelled, model: Model, rate: float) -> Figures:
+    classes = model.classes
     taken = {name.casefold() for name in classes}
     names = (name for number in itertools.count(1) if (name := f"new-{number}") not in taken)
     groups: list[dict[str, Any]] = [
@@ -148,7 +156,7 @@ def _figures(found: Review, unlabelled: _Unlabelled, classes: list[str], rate: f
     shifted = [classes[label] for label in found.shifted]
     return Figures(
         verdict=_verdict(found),
-        advice=_advice(shifted),
+        advice=_advice(shifted, model.parts),
         images=len(unlabelled.rows),
         changed=found.changed,
         p_value=found.p_value,
@@ -165,20 +173,29 @@ def _figures(found: Review, unlabelled: _Unlabelled, classes: list[str], rate: f
 
 def _verdict(found: Review) -> str:
     opening = "Something has changed." if found.changed else "No sign of change."
+    test = f"The test gives p = {found.p_value:.3f}"
+    if found.p_value <= drift.LEVEL and not found.changed:
+        opening = "No change that matters."
+        test += ", but the difference is as small as other shots of the known classes make"
+    else:
+        test += f"; it calls at most {drift.LEVEL:.0%} of unchanged sets changed"
     return (
         f"{opening} {found.is_flagged.sum():,} of {len(found.is_flagged):,} images are flagged, "
-        f"where chance would flag about {found.expected:,.0f}. The test gives p = "
-        f"{found.p_value:.3f}; it calls {drift.LEVEL:.0%} of unchanged sets changed."
+        f"where chance would flag about {found.expected:,.0f}. {test}."
     )
 
 
-def _advice(shifted: list[str]) -> list[str]:
+def _advice(shifted: list[str], state: ModelState) -> list[str]:
     if not shifted:
         return []
+    cause = "a change of camera, light or season"
+    if state.is_one_class:
+        cause = f"Unless most are faulty, that is {cause}."
+    else:
+        cause = f"That looks like {cause}, not like new kinds, and names may be wrong more often."
     return [
-        f"Nearly all the images of {listing(shifted)} have shifted. That looks like a change of "
-        "camera or light, not like a new kind. If so, add labelled images taken so, and train "
-        "again. `demur calibrate` on them restores the false-alarm rate, but corrects no names."
+        f"The images of {listing(shifted)} have shifted as a whole. {cause} Label some of them, "
+        f"{how_to_learn(state)}, and review again: new kinds cannot be told apart until then."
     ]
 
 

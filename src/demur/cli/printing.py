@@ -103,8 +103,11 @@ def review(figures: dict[str, Any], sorted_into: Path | None) -> None:
         line()
         line(
             f"Copied the images into {sorted_into}. Check each folder, and rename or delete those "
-            "that are not named for a class, before you train on it."
+            "that are not named for a class, before you teach it or train on it."
         )
+    if groups:
+        line()
+        line("To name a group and teach it: demur label FOLDER --model MODEL -o NEW")
 
 
 def comparison(figures: dict[str, Any]) -> None:

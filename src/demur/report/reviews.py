@@ -9,14 +9,17 @@ import numpy as np
 
 from demur.analysis.review.unlabelled import Review
 from demur.base.files import PathLike
+from demur.calibration.splits import spread_sample
 from demur.images.decode import Source
 from demur.model.model import Model
 from demur.report import rendering
 from demur.report.cards import Gallery, NearestExamples, Picture
+from demur.report.next_steps import Step
 from demur.runtime.verdicts import Prediction
 
 MOST_GROUPS, MOST_IN_GROUP, MOST_LONE = 20, 18, 48
 _KNOWN_SHOWN = _LEAST_TYPICAL_SHOWN = 6
+_SHIFTED_SHOWN = 24
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ def write_review(
     features: np.ndarray,
     rows: Sequence[Prediction],
     source: Callable[[int], Source],
+    steps: Sequence[Step],
     sorted_into: PathLike | None = None,
 ) -> None:
     def picture(row: int, caption: str = "") -> Picture:
@@ -47,17 +51,28 @@ def write_review(
         label = model.classes.index(described["nearest_class"])
         known = examples.beside(features[shown].mean(axis=0), _KNOWN_SHOWN, label)
         groups.append(_Group(described, list(map(picture, shown)), list(map(picture, last)), known))
-    highest = sorted(found.lone, key=lambda row: -(rows[row].score or 0))[:MOST_LONE]
-    lone = Gallery(
-        "Lone outliers",
-        "Flagged, but like few other images here. Some are false alarms. High scores come first.",
-        [[picture(row, f"nearest: {rows[row].best_guess}")] for row in highest],
-        len(found.lone),
-    )
+    if found.shifted:
+        title, others = "Shifted images", np.flatnonzero(found.is_flagged)
+        explanation = "A sample of the flagged ones, each beside a known image of its best guess."
+        sample = others[spread_sample(np.zeros(len(others), int), _SHIFTED_SHOWN)].tolist()
+    else:
+        title, others = "Lone outliers", found.lone
+        explanation = (
+            "Flagged, but like few other images here. Some are false alarms. High scores come "
+            "first."
+        )
+        sample = sorted(others, key=lambda row: -(rows[row].score or 0))[:MOST_LONE]
+    cases = [[picture(row, f"nearest: {rows[row].best_guess}")] for row in sample]
+    if found.shifted:
+        for case, row in zip(cases, sample, strict=True):
+            case += examples.beside(
+                features[row], 1, model.classes.index(str(rows[row].best_guess))
+            )
+    lone = Gallery(title, explanation, cases, len(others))
     pictures = [
         one for group in groups for one in (*group.pictures, *group.least_typical, *group.known)
     ]
-    pictures += [one for (one,) in lone.cases]
+    pictures += [one for case in cases for one in case]
     rendering.write(
         path,
         "review.html",
@@ -66,6 +81,7 @@ def write_review(
         figures=figures,
         groups=groups,
         lone=lone,
+        steps=steps,
         sorted_into=sorted_into and Path(sorted_into).absolute(),
     )
 

@@ -11,6 +11,11 @@ LEVEL = 0.05
 WIDENING = 1.4
 _PERMUTATIONS = 999
 _NEIGHBOURHOODS = (8, 12)
+# Tuned on held-out near-duplicate groups of the training parts in docs/review.md, where other
+# scenes of the known classes stay below it. In deviations of the known images' scores.
+_HIGH_SCORE = 1.2
+_AROUND, _HIGHEST_POINTS = 6, 5
+_USUAL_ALARMS, _MANY_ALARMS = 0.05, 0.15
 _MOST_TESTED = 2000  # unlabelled points; the known images limit what more could show
 
 
@@ -29,6 +34,18 @@ def p_value(pool: Pool) -> float:
     return float((rarest <= rarest[0]).mean())
 
 
+def is_large(pool: Pool) -> bool:
+    """With enough images any other day is significant. A change that matters triples the alarms,
+    or fills some neighbourhoods with unlabelled images that score high."""
+    scores, known = np.split(pool.scores, [pool.size])
+    if np.mean(scores > np.quantile(known, 1 - _USUAL_ALARMS)) >= _MANY_ALARMS:
+        return True
+    rows = np.argsort(-scores)[:_MOST_TESTED]
+    near = nearest(pool.points[rows], pool.points, min(_AROUND, len(pool.points))).rows
+    around = np.where(near < pool.size, pool.scores[near], 0).mean(axis=1)
+    return bool(np.sort(around)[-_HIGHEST_POINTS:].mean() >= _HIGH_SCORE)
+
+
 def _draws(
     is_unlabelled: np.ndarray, strata: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
@@ -44,7 +61,7 @@ def _draws(
 def _crowding(points: np.ndarray, scores: np.ndarray, draws: np.ndarray) -> list[np.ndarray]:
     """For each size of neighbourhood, a value for each draw."""
     near = nearest(points, points, min(len(points) - 1, max(_NEIGHBOURHOODS)), are_same=True).rows
-    weighted = (0.5 + scores).clip(0, 4).astype(np.float32)[:, None] * draws
+    weighted = scores.clip(0, 4).astype(np.float32)[:, None] * draws
     found = []
     for size in _NEIGHBOURHOODS:
         company = sum(weighted[rows] for rows in near.T[:size])

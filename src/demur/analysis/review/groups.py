@@ -12,7 +12,7 @@ _MOST_CLUSTERED = 2000
 _REACH_OF_SPREAD = 1.0
 _PLAIN_SILHOUETTE, _LEAST_IN_CLUSTER, _MOST_CLUSTERS = 0.35, 5, 12
 _LEAST_WEIGHT = 20  # more than a handful of false alarms has
-_LEAST_SHIFTED, _SHIFTED = 6, 0.15
+_LEAST_MEAN_SCORE = 1.0  # below it, the groups of the training parts were other scenes of a class
 
 
 def ranks_among_known(pool: Pool) -> np.ndarray:
@@ -84,6 +84,7 @@ def kinds(pool: Pool, flagged: np.ndarray, ranks: np.ndarray) -> list[np.ndarray
     groups = [
         flagged[labels == label] for label in np.flatnonzero(np.bincount(labels) >= LEAST_IN_GROUP)
     ]
+    groups = [rows for rows in groups if pool.scores[rows].mean() >= _LEAST_MEAN_SCORE]
     # Each point counts by how far it is past chance, so a large group of near misses comes late.
     weight = pool.scores[: pool.size].clip(min=0) - np.log(ranks[: pool.size]) - 2
     groups.sort(key=lambda rows: -weight[rows].sum())
@@ -116,16 +117,3 @@ def _clear_clusters(distances: np.ndarray) -> np.ndarray:
 def _typical_first(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
     middle = points[rows].mean(axis=0, dtype=np.float32)
     return rows[np.argsort(-(points[rows] @ middle), kind="stable")]
-
-
-def shifted_classes(pool: Pool, ranks: np.ndarray) -> list[int]:
-    """Those of which nearly every image is off, with too few ordinary ones left. A new kind
-    arrives beside a known class; another camera takes its place."""
-    unlabelled, known = np.split(pool.guesses, [pool.size])
-    is_off, shifted = ranks[: pool.size] <= _SHIFTED, []
-    for label in np.flatnonzero(np.bincount(unlabelled) >= _LEAST_SHIFTED).tolist():
-        off, ordinary = (int(((unlabelled == label) & one).sum()) for one in (is_off, ~is_off))
-        usual_count = (known == label).mean() * pool.size
-        if off >= 3 * ordinary and ordinary < usual_count / 3:
-            shifted.append(label)
-    return shifted

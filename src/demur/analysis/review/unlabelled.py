@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from demur.analysis.review import drift, groups
+from demur.analysis.review import drift, groups, shift
 from demur.analysis.review.pool import Images, Pool
 from demur.model.reference import HeldOut
 
 
 @dataclass(frozen=True, eq=False)
 class Review:
-    """Rows are those of the unlabelled images."""
+    """Rows are those of the unlabelled images. There are groups or shifted classes, never both."""
 
     p_value: float
+    changed: bool  # by more than chance, and by enough to matter
     is_flagged: np.ndarray
     expected: float  # how many would be flagged by chance
     groups: list[np.ndarray]
@@ -21,11 +22,9 @@ class Review:
     near_duplicates: np.ndarray
 
     @property
-    def changed(self) -> bool:
-        return self.p_value <= drift.LEVEL
-
-    @property
     def lone(self) -> np.ndarray:
+        if self.shifted:
+            return np.zeros(0, int)
         grouped = np.concatenate([np.zeros(0, int), *self.groups])
         return np.setdiff1d(np.flatnonzero(self.is_flagged), grouped)
 
@@ -33,30 +32,32 @@ class Review:
 def review_unlabelled(
     unlabelled: Images, is_unknown: np.ndarray, known: HeldOut, false_alarm: float
 ) -> Review:
-    """What is unknown by itself stays flagged. Images vouch for each other only where
-    something has changed, so that an unchanged set costs no further false alarms."""
+    """What is unknown by itself stays flagged. Further images are flagged only as members of a
+    group after a change, so that an unchanged set costs no further false alarms."""
     p_value, pool = (
         drift.p_value(Pool.of(unlabelled, known, drift.WIDENING)),
         Pool.of(unlabelled, known),
     )
+    changed = p_value <= drift.LEVEL and drift.is_large(pool)
+    shifted = shift.shifted_classes(pool, unlabelled, known) if changed else []
+    kinds = [] if shifted else _new_kinds(pool, is_unknown, changed, false_alarm)
+    is_flagged = is_unknown.copy()
+    for rows in kinds:
+        is_flagged[rows] = True
+    expected = false_alarm * len(is_flagged)
+    return Review(p_value, changed, is_flagged, expected, kinds, shifted, pool.point_of)
+
+
+def _new_kinds(
+    pool: Pool, is_unknown: np.ndarray, changed: bool, false_alarm: float
+) -> list[np.ndarray]:
     ranks = groups.ranks_among_known(pool)
-    changed, is_flagged, rate = p_value <= drift.LEVEL, is_unknown, false_alarm
     if changed:
-        is_flagged = is_unknown | (ranks[pool.point_of] <= false_alarm)
-        highest = pool.scores[pool.size :]
-        is_alarm = highest > np.quantile(highest, 1 - false_alarm)
-        rate = max(rate, float((is_alarm | (ranks[pool.size :] <= false_alarm)).mean()))
-    points = np.unique(pool.point_of[is_flagged])
-    if not changed:  # chance brings a few alarms together too; only a plain outlier counts
-        points = points[pool.scores[points] > pool.scores[pool.size :].max()]
-    return Review(
-        p_value,
-        is_flagged,
-        rate * len(is_flagged),
-        [_images_of(kind, pool, is_flagged) for kind in groups.kinds(pool, points, ranks)],
-        groups.shifted_classes(pool, ranks) if changed else [],
-        pool.point_of,
-    )
+        is_suspect = is_unknown | (ranks[pool.point_of] <= false_alarm)
+    else:  # chance brings a few alarms together too; only a plain outlier counts
+        is_suspect = is_unknown & (pool.scores[pool.point_of] > pool.scores[pool.size :].max())
+    kinds = groups.kinds(pool, np.unique(pool.point_of[is_suspect]), ranks)
+    return [_images_of(kind, pool, is_suspect) for kind in kinds]
 
 
 def _images_of(points: np.ndarray, pool: Pool, is_flagged: np.ndarray) -> np.ndarray:

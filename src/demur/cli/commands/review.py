@@ -49,6 +49,7 @@ def review(
         report=report,
         false_alarm=false_alarm,
         cache=cache,
+        model_file=model,
         **options,
     )
     printing.review(figures, sort)

@@ -28,7 +28,7 @@
     });
   }
   copiesOnClick(copy, path);
-  for (const list of document.querySelectorAll(".paths")) {
+  for (const list of document.querySelectorAll(".paths, .command")) {
     copiesOnClick(list.querySelector("button"), list.querySelector("pre"));
   }
   for (const link of document.querySelectorAll(".confusion a")) {
