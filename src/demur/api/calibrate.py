@@ -95,7 +95,7 @@ def calibrate(
     calibration = counted.calibration(bool(per_class), confidence and float(confidence))
     calibration.check(rate, state.classes)
     rule = state.rule.changed(calibration=calibration, false_alarm=rate)
-    record = _record(state, images, trained_on, _cost(state, rule, evidence))
+    record = _record(state, images, trained_on, _cost(state, rule, evidence, is_labelled))
     if is_labelled:
         # The temperature moves neither scores nor classes, so the same images can set both.
         temperature = fit_temperature(evidence.logits, extractor.labels(images.labels))
@@ -192,7 +192,9 @@ def _check_accuracy(state: ModelState, is_right: np.ndarray) -> None:
         )
 
 
-def _cost(state: ModelState, rule: DecisionRule, evidence: Evidence) -> dict[str, float]:
+def _cost(
+    state: ModelState, rule: DecisionRule, evidence: Evidence, is_labelled: bool
+) -> dict[str, float]:
     """What the new threshold gives up. Without a forecast, for a kind that was half caught."""
     forecast = state.record.get("expected_caught")
     before = 0.5 if forecast is None else forecast
@@ -200,11 +202,12 @@ def _cost(state: ModelState, rule: DecisionRule, evidence: Evidence) -> dict[str
     flagged = float(state.rule.decide(evidence).unknown.mean())
     kind = "a new kind like the known classes" if forecast is not None else "a half-caught new kind"
     is_shift = flagged > 2 * max(state.false_alarm, rule.false_alarm) and after < before
+    label = "" if is_labelled else "label them and "
     (warn if is_shift else say)(
         f"The old threshold calls {flagged:.0%} of these images unknown. The new one will catch "
         f"about {after:.0%} of {kind}, where the old one caught {before:.0%}."
         + is_shift
-        * f" It corrects no name. To keep the catch, label them and {how_to_learn(state)}."
+        * f" It corrects no name. To keep the catch, {label}{how_to_learn(state)}."
     )
     return {"flagged_before": flagged, "caught_before": before, "caught_after": after}
 

@@ -17,7 +17,7 @@ from demur.base.host import sparing_the_host
 from demur.base.keywords import DataKwargs, data_keywords, listing_options
 from demur.base.messages import warn
 from demur.base.outputs import check_outputs
-from demur.base.text import listing
+from demur.base.text import counted, listing
 from demur.datasets.dataset import Dataset
 from demur.datasets.labels import LONE, UNSURE
 from demur.datasets.options import DataOptions
@@ -125,7 +125,7 @@ class _Unlabelled:
         if not rows:
             raise DemurError(f"There is no image to review that can be read.{first}")
         if skipped:
-            warn(f"Left out {len(skipped):,} files that cannot be read.{first}")
+            warn(f"Left out {counted(len(skipped), 'file')} that cannot be read.{first}")
         scores = np.array([row.score for row in rows])
         return cls(rows, Images(np.stack(features), scores, np.array(guesses)), places, skipped)
 

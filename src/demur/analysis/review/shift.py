@@ -6,7 +6,7 @@ from demur.analysis.review.pool import Images, Pool
 from demur.model.reference import HeldOut
 
 # Tuned on tinted training parts and PACS domains, against sets that hold a left-out class alone.
-_RAISED, _HIGH = 0.5, 1.0  # a median score and one image's, in deviations of the known images' scores
+_RAISED, _HIGH = 0.5, 1.0  # a median score and one image's, in the known scores' deviations
 _STILL_APART, _IF_WIDESPREAD, _WIDESPREAD = 0.25, 0.15, 2 / 3
 
 
