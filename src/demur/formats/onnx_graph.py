@@ -145,7 +145,9 @@ def _metadata(state: ModelState, precision: str, tolerance: float | None) -> dic
         resize,
     ]
     recipe = {**preprocess.as_dict(), "interpolation": "bicubic", "pillow_steps": steps}
-    described = replace(state, is_private=True).info()
+    described = replace(
+        state, is_private=True, training_features=None, training_patches=None
+    ).info()
     info = {name: value for name, value in described.items() if name not in _NOT_EXPORTED}
     most = state.calibration.most_false_alarms(state.false_alarm)
     info["export"] = {
