@@ -47,7 +47,7 @@ def follow(examples, run):
                 program, *arguments = shlex.split(line, comments=True)
                 if arguments[0] == "serve":
                     address = _serve(arguments, servers)
-                elif program in ("cp", "mv"):
+                elif program in ("cp", "mv", "mkdir"):
                     subprocess.run([program, *arguments], check=True)
                 elif program == "curl":
                     command = [*shlex.split(line.replace("127.0.0.1:8000", address)), "--noproxy"]

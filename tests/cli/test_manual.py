@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+import time
 from pathlib import Path
 
 import manual
@@ -11,6 +12,7 @@ from support import tinted
 import demur
 from demur.base import environment
 from demur.scores.registry import SCORES
+from demur.server import labelling
 from demur.training.recipes import RECIPES
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -25,9 +27,22 @@ def small_trashnet(tmp_path, monkeypatch, weights):
     manual.enter_small_world(tmp_path, monkeypatch, weights)
 
 
+def label_by_folder(session, *_):
+    """In place of the page, which tests/server/test_labelling.py walks through."""
+    for number, image in enumerate(session.images):
+        session.give([number], image.parent.name)
+    session.save()
+    while session.state()["busy"]:
+        time.sleep(0.05)
+    session.close()
+    assert set(demur.load(session.goal.output).classes) == set(session.labels.classes)
+
+
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 @pytest.mark.usefixtures("small_trashnet")
-def test_the_walk(run):
+def test_the_walk(run, monkeypatch):
+    shutil.copytree("trashnet/train", "unsorted")
+    monkeypatch.setattr(labelling, "run", label_by_folder)
     *_, reply = manual.follow(blocks("guide.md") + blocks("deployment.md"), run)
     (served,) = reply["predictions"]
     assert served == pytest.approx(
@@ -43,6 +58,14 @@ def test_the_scikit_learn_example():
     names = {}
     exec(blocks("python.md")[0][1], names)
     assert demur.load("trash.demur").classes == sorted(set(names["labels"]))
+
+
+@pytest.mark.usefixtures("small_trashnet")
+def test_the_example_of_labelling_in_rounds():
+    shutil.copytree("trashnet/train", "unsorted")
+    names = {"ask": lambda path: path.parent.name}
+    exec(next(text for language, text in blocks("labelling.md") if language == "python"), names)
+    assert len(names["known"]) == 40 and len(names["model"].classes) == 6
 
 
 def test_the_example_of_a_training_method(request):

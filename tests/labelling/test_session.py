@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from support import chequered, tinted, write_images
+from support import chequered, tiles, tinted, write_images
 
 import demur
 from demur.api.label import open_session
@@ -103,6 +103,19 @@ def test_labelling_starts_before_all_is_read_and_survives_a_restart(folder):
         assert state["busy"] and state["time_left"] and settled(session)["unreadable"] == 1
     again = open_session(folder, folder / "m.demur", recipe="fast")
     assert again.labels.of == dict.fromkeys(shown(state), "first")
+
+
+def test_a_named_fault_is_not_taught_to_a_one_class_model_as_good(tmp_path, one_class_file):
+    folder = write_images(tmp_path / "new", [*tiles(10, seed=7), *tiles(10, 8, crack_at=(8, 8))])
+    with closing(open_session(folder, tmp_path / "m.demur", one_class_file)) as session:
+        session.start()
+        assert set(shown(settled(session))) >= set(range(10, 20))
+        session.give(range(10), "good")
+        session.give(range(10, 20), "crack")
+        session.save()
+        assert settled(session)["saved"]
+    taught = demur.load(tmp_path / "m.demur")
+    assert taught.info()["taught"]["images"] == 10 and taught.predict(folder / "15.png")[0].unknown
 
 
 def test_wrong_calls_are_refused_before_any_work(run, folder, model_file, frozen_file):

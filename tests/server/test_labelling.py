@@ -66,7 +66,6 @@ def test_from_no_labels_to_a_taught_model_by_keys_alone(page, tmp_path):
     with labelling(write_images(tmp_path / "photos", tinted(20)[0]), first) as client:
         page.goto(str(client.base_url))
         page.wait_for_function("state && !state.busy")
-        page.reload()
         page.wait_for_selector(".tile img[src]")
         stray = shown(page)[1]
         name_group(page, "wrong", lambda number: number != stray)

@@ -123,6 +123,9 @@ def _train(
 def _teach(output: Path, start: Model, named: dict[Path, str], refused: list[Path]) -> str:
     if not (named or refused):
         raise DemurError("There is nothing to teach yet. Name or refuse some images.")
+    if start.parts.is_one_class:  # to such a model, every other kind is a fault
+        refused = refused + [image for image, name in named.items() if name not in start.classes]
+        named = {image: name for image, name in named.items() if name in start.classes}
     data = (list(named), list(named.values())) if named else None
     model = teach(start, data, outliers=refused or None)
     model.save(output)
@@ -134,6 +137,6 @@ def _saved(output: Path, model: Model) -> str:
     if len(model.classes) < 2:
         return f"Saved {output}."
     return (
-        f"Saved {output}, with {len(model.classes)} classes. It names {info['accuracy']:.0%} of "
-        f"{counted(info['images']['calibrate'], 'labelled image')} rightly, each while held out."
+        f"Saved {output}, with {len(model.classes)} classes. Its accuracy is {info['accuracy']:.0%} "
+        f"on {counted(info['images']['calibrate'], 'held-out label')}; expect less on new images."
     )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 
 # Arguments that are no options of `train`. A flag that Python lacks, such as --json, stays.
-_SWITCHES = ("per_class", "int8")
+_SWITCHES = ("accept_accuracy", "per_class", "int8")
 _ARGUMENTS = (
     *("check_on", "confidence", "config", "first_seed", "fit", "known", "limit", "most_classes"),
     *("output", "report", "scale", "seeds", "sort", "top", "unknown", "without"),

@@ -12,6 +12,7 @@ from demur.features.neighbours import as_points, nearest_within
 from demur.scores.discriminant import Discriminant
 
 _FOLDS = 5
+_SUSPECT_ODDS = 5  # of another class against the label; at 1, every hard image is a suspect
 _MOST_FITTED = 1500  # bounds the time
 USUAL_TEMPERATURE = 0.3  # until labels can be held out; class means lie about 2 apart
 
@@ -54,13 +55,14 @@ class QuickModel:
     @property
     def suspects(self) -> np.ndarray:
         """Positions of the labels that the others contradict, the least likely first."""
-        wrong = np.flatnonzero(self.is_tested & (self.held_out.argmax(axis=1) != self.labels))
-        return wrong[np.argsort(self.held_out[wrong, self.labels[wrong]], kind="stable")]
+        own = self.held_out[np.arange(len(self.labels)), self.labels]
+        wrong = np.flatnonzero(self.is_tested & (self.held_out.max(axis=1) > _SUSPECT_ODDS * own))
+        return wrong[np.argsort(own[wrong], kind="stable")]
 
     @property
     def accuracy(self) -> float | None:
-        tested = int(self.is_tested.sum())
-        return 1 - len(self.suspects) / tested if tested else None
+        is_right = (self.held_out.argmax(axis=1) == self.labels)[self.is_tested]
+        return float(is_right.mean()) if len(is_right) else None
 
 
 def fit_discriminant(vectors: np.ndarray, labels: np.ndarray, classes: int) -> Discriminant:

@@ -51,7 +51,8 @@ class Session:
         self._guesser = Guesser(self._pool, labels, goal.known)
         self._lock, self._worker, self._is_closed = threading.RLock(), ThreadPoolExecutor(1), False
         self._round: list[Group] = []
-        self._read_at_round, self._passed, self._sure = 0, set[int](), set[int]()
+        self._read_at_round, self._passed = 0, set[int]()
+        self._confirmed: dict[int, str] = {}  # labels that were given twice
         self._review: dict[str, Any] | None = None
         self._review_groups: list[Group] = []
         self._saved: tuple[dict[int, str], str] | None = None  # the labels, and what was said
@@ -76,7 +77,8 @@ class Session:
         """Without a name, their labels are taken away. Returns the label."""
         with self._lock:
             label = REFUSED if refuse else None if name is None else self.labels.class_called(name)
-            self._sure |= {n for n in self._checked(numbers) if self.labels.of.get(n) == label}
+            again = [n for n in self._checked(numbers) if self.labels.of.get(n) == label]
+            self._confirmed |= dict.fromkeys(again, label) if label else {}
             self.labels.give(numbers, label)
             return label
 
@@ -142,7 +144,7 @@ class Session:
             "next": self._next(unlabelled),
             "unsure": views.unsure(guesses, others),
             "guesses": views.by_guess(guesses, others),
-            "mislabelled": views.mislabelled(guesses, labels, self._sure),
+            "mislabelled": views.mislabelled(guesses, labels, self._confirmed),
             "labelled": views.by_label(labels, self.labels.classes),
         }
 

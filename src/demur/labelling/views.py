@@ -76,9 +76,11 @@ def unsure(guesses: Guesses, unlabelled: Iterable[int]) -> list[Group]:
     return [Group(f"Perhaps {name}", note, own, name) for name, own in parts.items()]
 
 
-def mislabelled(guesses: Guesses, labels: Mapping[int, str], sure: set[int]) -> list[Group]:
+def mislabelled(
+    guesses: Guesses, labels: Mapping[int, str], confirmed: Mapping[int, str]
+) -> list[Group]:
     note = "Give them the right name. If they have it, give it again, and they leave this list."
-    suspects = [number for number in guesses.suspects if number not in sure]
+    suspects = [number for number in guesses.suspects if confirmed.get(number) != labels[number]]
     parts = _parted(suspects, lambda number: (labels[number], guesses.names[number]))
     return _paged(
         Group(f"Labelled {label}, but like {guess}", note, own)

@@ -1,7 +1,7 @@
 // What the buttons and the keys do.
 let aside;  // images that are shown in place of the view's group: { images, title, note }
 const strays = new Map();  // for an image's number, the name from which it was unticked
-let queue = Promise.resolve(), underWay = 0, lost = false;
+let queue = Promise.resolve(), underWay = 0, lost = false, hasBegun = false;
 
 async function ask(route, content) {
   const body = content && new Blob([JSON.stringify(content)], { type: "application/json" });
@@ -15,14 +15,17 @@ async function ask(route, content) {
 
 const send = (route, content = {}) => ask(`${state.listing}/${route}`, content);
 
-// With `keepGroup`, the images stay as they are under the person's eyes.
+// With `keepGroup`, the images stay as they are under the person's eyes. Only the very first group
+// gives way to better ones, while nobody has touched the page and no key could name it.
 async function load({ view = state?.view, at = state?.at ?? 0, keepGroup = false } = {}) {
   const query = new URLSearchParams([["at", at], ...(aside?.images ?? []).map((one) => ["image", one])]);
   if (view) query.set("view", view);
   const next = await ask(`state?${query}`);
   if (state && next.listing !== state.listing) return location.reload();
   if (next.error && next.error !== state?.error) setText("#problem", next.error);
-  state = keepGroup && state?.group ? { ...next, group: state.group, at: state.at, groups: state.groups } : next;
+  const isKept = keepGroup && state?.group && (hasBegun || state.classes.length);
+  state = isKept ? { ...next, group: state.group, at: state.at, groups: state.groups } : next;
+  if (state.group?.images.every(isStray)) state.group.suggestion = null;
   draw();
 }
 
@@ -132,4 +135,5 @@ $("#name").oninput = $("#images").onchange = () => state && drawControls();
 $("#images").addEventListener("focusin", ({ target }) => (lastBox = target));
 // After a click, Enter and Space must mean what they did before it, and not that button again.
 addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault());
+for (const kind of ["keydown", "pointerdown"]) addEventListener(kind, () => (hasBegun = true));
 poll();

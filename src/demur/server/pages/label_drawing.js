@@ -5,7 +5,7 @@ const percent = (share) => `${Math.round(100 * share)}%`;
 const REFUSED = "";
 const UNTIL_A_MODEL = "Once two classes have labels, ";
 const VIEWS = {
-  review: ["Review", "Nothing new is left. Correct the model's answers under Unsure and Answers, then save."],
+  review: ["Review", "There is nothing new to name. Correct the model's answers under Unsure and Answers, then save."],
   next: ["Label next", "Every image has a label. Look under Check, then save the model."],
   unsure: ["Unsure", `${UNTIL_A_MODEL}this shows the unlabelled images that the model doubts most.`],
   guesses: ["Answers", `${UNTIL_A_MODEL}this shows what the model takes the unlabelled images for.`],
@@ -16,6 +16,7 @@ let state;
 
 const boxes = () => [...document.querySelectorAll("#images input")];
 const ticked = (wanted = true) => boxes().filter((box) => box.checked === wanted).map((box) => Number(box.value));
+const isStray = ({ number }) => strays.get(number) === state.group.suggestion;
 const nameToGive = () => $("#name").value.trim() || state?.group?.suggestion || "";
 
 function setText(selector, text) {
@@ -33,6 +34,8 @@ function draw() {
   })));
   drawGroup();
   drawControls();
+  if ($("#views").dataset.view !== state.view) $("[aria-current=true]").scrollIntoView({ block: "nearest", inline: "center" });
+  $("#views").dataset.view = state.view;
 }
 
 // A class that is called by a digit has that key. The others take what is left, in order.
@@ -81,9 +84,10 @@ function drawGroup() {
   const waiting = state.view === "review" ? "The review starts once every image is read." : "Reading the images…";
   setText("#empty", group ? "" : isWaiting ? waiting : VIEWS[state.view][1]);
   $("#heading").hidden = !group;
-  setText("#title", aside?.title ?? (group ? `${group.title} · ${state.at + 1} of ${state.groups}` : ""));
+  setText("#title", aside?.title ?? group?.title ?? "");
+  setText("#place", aside ? "" : `${state.at + 1} of ${state.groups}`);
   setText("#note", aside?.note ?? group?.note ?? "");
-  const shown = `${state.view} ${images.map((image) => image.number)}`;
+  const shown = `${state.view} ${aside?.title} ${images.map((image) => image.number)}`;
   if (shown !== $("#images").dataset.shown) {
     $("#images").dataset.shown = shown;
     $("#images").replaceChildren(...images.map(tile));
@@ -95,14 +99,14 @@ function drawGroup() {
 
 function caption({ label, guess, confidence }) {
   if (label === REFUSED) return "to refuse";
+  if (label === null && state.view === "review") return "unknown";
   return label ?? (guess === null ? "" : `${guess}? ${percent(confidence)}`);
 }
 
 function tile(image) {
   const made = $("#tile").content.firstElementChild.cloneNode(true);
-  const isStray = strays.get(image.number) === state.group.suggestion;
   Object.assign(made.querySelector("input"), {
-    value: image.number, ariaLabel: image.name, checked: state.group.label === null && !isStray,
+    value: image.number, ariaLabel: image.name, checked: state.group.label === null && !isStray(image),
   });
   made.title = image.name;
   showPicture(made.querySelector("img"), image.number, false);
