@@ -14,7 +14,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from common import describe_machine, print_table, side_by_side
+from common import describe_machine, print_table
 
 import demur
 from demur.base.options import TrainOptions
@@ -87,12 +87,13 @@ def wait_after_a_label(vectors, labels, images, labelled):
             while session.state()["busy"]:
                 time.sleep(0.1)
 
-            def label():
+            start = time.process_time()
+            for _ in range(3):
                 session.give([0], "1" if given.of[0] == "0" else "0")
                 session.pass_round()
                 session.state()
 
-            return side_by_side({"": label})[""]
+            return (time.process_time() - start) / 3
 
 
 def main():
@@ -122,7 +123,7 @@ def main():
     print_table(["Accuracy", *found, "Gain"], rows)
     sizes = ((500, 450), (10_000, 500), (10_000, 9_000))
     waits = [(*one, f"{wait_after_a_label(vectors, dataset.labels, *one):.2f}") for one in sizes]
-    print_table(["Images", "Labelled", "Seconds after a label"], waits)
+    print_table(["Images", "Labelled", "Core-seconds after a label"], waits)
 
 
 if __name__ == "__main__":

@@ -7,15 +7,17 @@ chosen one, and each step takes the image that adds most to the weighted cover o
 from collections.abc import Sequence
 
 import numpy as np
-from torch.nn.functional import normalize
 
-from demur.base.directions import main_directions
-from demur.features.neighbours import as_points, nearest
-from demur.labelling.quick_model import USUAL_TEMPERATURE, fit_discriminant, probabilities_by
+from demur.features.neighbours import nearest
+from demur.labelling.quick_model import (
+    USUAL_TEMPERATURE,
+    fit_discriminant,
+    probabilities_by,
+    reduced,
+)
 from demur.labelling.table import REFUSED
 
 # Tuned on the training parts of the six sets in docs/results.md (benchmarks/labelling.py).
-_DIRECTIONS = 64
 _LEAST_DOUBT = 0.05  # so that images of which the model is sure still count a little
 
 _MOST_COMPARED, _MOST_FROM_A_SAMPLE = 2000, 500  # these bound time and memory
@@ -26,12 +28,12 @@ Names = Sequence[str | None]  # for each image: a class, REFUSED or no label
 
 
 def rows_to_label(vectors: np.ndarray, names: Names, count: int) -> np.ndarray:
-    return _chosen(_reduced(vectors), _weights(vectors, names), _is_open(names), count)
+    return _chosen(reduced(vectors), _weights(vectors, names), _is_open(names), count)
 
 
 def groups_to_label(vectors: np.ndarray, names: Names) -> list[np.ndarray]:
     """The images to label next, each followed by the unlabelled ones that lie nearest to it."""
-    points, is_open = _reduced(vectors), _is_open(names)
+    points, is_open = reduced(vectors), _is_open(names)
     rows = np.flatnonzero(is_open)
     count = min(_MOST_CENTRES, 1 + len(rows) // _USUAL_GROUP)
     centres = _chosen(points, _weights(vectors, names), is_open, count)
@@ -43,12 +45,6 @@ def groups_to_label(vectors: np.ndarray, names: Names) -> list[np.ndarray]:
 
 def _is_open(names: Names) -> np.ndarray:
     return np.array([name is None for name in names])
-
-
-def _reduced(vectors: np.ndarray) -> np.ndarray:
-    """Unit vectors along the directions in which these images differ."""
-    points = as_points(vectors - vectors.mean(axis=0))
-    return normalize(points @ main_directions(points, _DIRECTIONS)[1]).numpy()
 
 
 def _weights(vectors: np.ndarray, names: Names) -> np.ndarray:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
+from demur.base.directions import main_directions
 from demur.calibration.splits import spread_sample
 from demur.calibration.temperature import fit_temperature
 from demur.features.neighbours import as_points, nearest_within
@@ -13,7 +15,8 @@ from demur.scores.discriminant import Discriminant
 
 _FOLDS = 5
 _SUSPECT_ODDS = 5  # of another class against the label; at 1, every hard image is a suspect
-_MOST_FITTED = 1500  # bounds the time
+_DIRECTIONS = 64  # for choosing what to label, 16 to 64 did alike
+_MOST_FITTED = 1000  # bounds the time
 USUAL_TEMPERATURE = 0.3  # until labels can be held out; class means lie about 2 apart
 
 Examples = tuple[np.ndarray, np.ndarray]  # vectors and labels
@@ -75,6 +78,12 @@ def probabilities_by(fitted: Discriminant, vectors: np.ndarray, temperature: flo
     return (_logits(fitted, vectors) / temperature).softmax(dim=1).numpy()
 
 
+def reduced(vectors: np.ndarray) -> np.ndarray:
+    """Unit vectors along the directions in which these images differ."""
+    points = as_points(vectors - vectors.mean(axis=0))
+    return normalize(points @ main_directions(points, _DIRECTIONS)[1]).numpy()
+
+
 def _logits(discriminant: Discriminant, vectors: np.ndarray) -> Tensor:
     return -discriminant.spans(as_points(vectors))
 
@@ -88,7 +97,7 @@ def _folds(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
     count = len(labels)
     if count < 2:
         return np.zeros(count, int)
-    pairs = np.arange(count), nearest_within(vectors, 1).rows[:, 0]
+    pairs = np.arange(count), nearest_within(reduced(vectors), 1).rows[:, 0]
     units = connected_components(coo_array((np.ones(count), pairs), (count, count)))[1]
     by_class = np.argsort(labels[np.unique(units, return_index=True)[1]], kind="stable")
     return np.argsort(by_class)[units] % _FOLDS
