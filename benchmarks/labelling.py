@@ -102,15 +102,15 @@ def main():
     parser.add_argument("--recipe", default="auto")
     parser.add_argument("--draws", type=int, default=30)
     parser.add_argument(
-        "--first-draw", type=int, default=100, help="Draws 0 to 9 tuned the method."
+        "--first-draw", type=int, default=100, help="Draws 0 to 33 tuned the method."
     )
     parser.add_argument("--train", action="store_true")
     arguments = parser.parse_args()
     describe_machine()
-    found = {}
+    found, describer = {}, None
     for data in arguments.data:
         dataset = resolve(data).labelled("train")
-        describer = Describer.planned(dataset, TrainOptions(recipe=arguments.recipe))
+        describer = describer or Describer.planned(dataset, TrainOptions(recipe=arguments.recipe))
         batches = describer.batches(dataset, np.arange(len(dataset)))
         vectors = np.concatenate([batch.vectors for batch in batches]).astype(np.float32)
         found[Path(data).name] = accuracies(dataset, vectors, arguments)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from support import chequered, photo, tiles, write_classes, write_images, write_parts
+from support import chequered, photo, tiles, tinted, write_classes, write_images, write_parts
 
 from demur.networks.backbones import pretrained
 
@@ -24,7 +24,8 @@ def enter_small_world(folder, monkeypatch, weights):
     write_classes(folder / "trashnet/test", 25, classes, side=40, seed=1)
     write_images(folder / "flowers/daisy", chequered(10))
     write_classes(folder / "month", 5, classes, side=40, seed=2)
-    write_images(folder / "month/batteries", chequered(25, seed=2))
+    pale = tinted(25, classes=1, side=40, seed=4)[0] + (150, 130, 0)  # as alike as a class is
+    write_images(folder / "month/batteries", pale.clip(0, 255).astype("uint8"))
     write_parts(folder / "parts")
     write_images(folder / "good", tiles(25))
     shutil.copytree(folder / "trashnet/train", folder / "photos")

@@ -1,7 +1,8 @@
 """Which images to label next: those that stand best for the ones that no label covers yet.
 
 This is greedy facility location. An image is covered as far as it is similar to a labelled or
-chosen one, and each step takes the image that adds most to the weighted cover of all.
+chosen one, and each step takes the image that adds most to the weighted cover of all. Then each
+choice moves to the best place among the images that it covers.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from demur.labelling.quick_model import (
 from demur.labelling.table import REFUSED
 
 # Tuned on the training parts of the six sets in docs/results.md (benchmarks/labelling.py).
+_SHARPNESS, _PASSES = 2, 2
 _LEAST_DOUBT = 0.05  # so that images of which the model is sure still count a little
 
 _MOST_COMPARED, _MOST_FROM_A_SAMPLE = 2000, 500  # these bound time and memory
@@ -67,10 +69,12 @@ def _chosen(points: np.ndarray, weights: np.ndarray, is_open: np.ndarray, count:
         rows = np.sort(random.permutation(np.flatnonzero(is_open))[:_MOST_COMPARED])
         cover = np.zeros(len(rows), np.float32)
         if not is_open.all():
-            cover = np.exp(-nearest(points[rows], points[~is_open], 1).distances[:, 0])
-        similarity = np.exp(points[rows] @ points[rows].T - 1)
+            cover = np.exp(-_SHARPNESS * nearest(points[rows], points[~is_open], 1).distances[:, 0])
+        similarity = np.exp(_SHARPNESS * (points[rows] @ points[rows].T - 1))
+        own = weights[rows] / similarity.sum(axis=1)  # so that a common kind does not take all
         wanted = min(count - len(chosen), len(rows), _MOST_FROM_A_SAMPLE)
-        found = rows[greedy_cover(similarity, weights[rows], cover, wanted)]
+        first = greedy_cover(similarity, own, cover, wanted)
+        found = rows[_recentred(similarity, own, cover, first)]
         chosen += found.tolist()
         is_open[found] = False
     return np.array(chosen, int)
@@ -90,4 +94,18 @@ def greedy_cover(
         raised, new = np.flatnonzero(similarity[best] > cover), np.maximum(cover, similarity[best])
         gains += gains_from(raised, new) - gains_from(raised, cover)
         gains[best], cover = -np.inf, new
+    return chosen
+
+
+def _recentred(
+    similarity: np.ndarray, weights: np.ndarray, cover: np.ndarray, first: list[int]
+) -> np.ndarray:
+    """The early choices stand between kinds that later ones cover."""
+    chosen = np.array(first)
+    for place in list(range(len(chosen))) * _PASSES:
+        others = np.delete(chosen, place)
+        rest = np.maximum(cover, similarity[others].max(axis=0, initial=0))
+        near = np.setdiff1d(np.flatnonzero(similarity[chosen[place]] > rest), others)
+        if len(near):
+            chosen[place] = near[(np.maximum(similarity[near] - rest, 0) @ weights).argmax()]
     return chosen
