@@ -52,8 +52,9 @@ class Bench:
     def __init__(self, folder, options, is_alone):
         self.folder, self.options, self.is_alone = folder, options, is_alone
 
-    def train(self, *sets):
-        return demur.train(as_data(*sets), **self.options)
+    def train(self, first, *later):
+        """In the order that a taught model has them, so that the two get much the same folds."""
+        return demur.train(as_data(first[first[:, 0].argsort()], *later), **self.options)
 
     def stored(self, rows):
         """The file of a model of these images."""
@@ -87,8 +88,10 @@ def new_class(bench, sets):
         start, lesson = bench.stored(of(train, *old)), of(train, new)[:12]
         models = bench.teach(start, lesson), bench.train(of(train, *old), lesson)
         both = np.transpose([figures(model, test) for model in models]).ravel()
-        results.append([data.name, *both, (bench.folder / "taught.demur").stat().st_size / 1e6])
-    show(["Set", "Taught", "Trained", "Alarms, taught", "Alarms, trained", "MB"], results)
+        before = figures(demur.load(start), of(test, *old))[1]
+        results.append([data.name, *both, before, start.stat().st_size / 1e6])
+    alarms = (f"Alarms, {kind}" for kind in ("taught", "trained", "before"))
+    show(["Set", "Taught", "Trained", *alarms, "MB"], results)
 
 
 def rounds(bench, sets):
@@ -103,7 +106,7 @@ def rounds(bench, sets):
         model, path = bench.teach(path, lesson), bench.folder / "taught.demur"
         if number % 5 == 0:
             results.append([f"Round {number}", *figures(model, of(test, *old))])
-    results.append(["Trained on all", *figures(bench.train(train), of(test, *old))])
+    results.append(["Trained on all", *figures(bench.train(of(train, *old), later), of(test, *old))])
     show(["Old classes", "Accuracy", "Alarms"], results, with_mean=False)
 
 
