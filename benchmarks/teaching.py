@@ -106,7 +106,9 @@ def rounds(bench, sets):
         model, path = bench.teach(path, lesson), bench.folder / "taught.demur"
         if number % 5 == 0:
             results.append([f"Round {number}", *figures(model, of(test, *old))])
-    results.append(["Trained on all", *figures(bench.train(of(train, *old), later), of(test, *old))])
+    results.append(
+        ["Trained on all", *figures(bench.train(of(train, *old), later), of(test, *old))]
+    )
     show(["Old classes", "Accuracy", "Alarms"], results, with_mean=False)
 
 

@@ -170,6 +170,48 @@ def test_images_of_val_stay_out_of_the_fit_and_go_on_setting_the_threshold(weigh
     assert info["calibration_images"] == 30 and not info["approximate"]
 
 
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_teaching_does_not_undo_a_calibration(frozen, is_labelled, tmp_path):
+    def dimmed(per_class, seed):
+        images, labels = named(per_class, *NAMES[:3], seed=seed)
+        return (images * 0.9).astype(np.uint8), labels
+
+    data = dimmed(30, 1) if is_labelled else dimmed(30, 1)[0]
+    model = reloaded(demur.calibrate(frozen, data, false_alarm=0.1, confidence=0.9), tmp_path)
+    taught = demur.teach(model, named(10, "yellow", seed=2))
+    info = taught.info()
+    assert (info["false_alarm"], info["confidence"], info["images"]["fit"]) == (0.1, 0.9, 190)
+    assert info["images"]["calibrate"] == 100
+    assert refused(taught, dimmed(40, 3)[0]) < 0.15
+
+
+def test_a_calibrated_one_class_model_keeps_its_calibration_images(one_class_file):
+    model = demur.calibrate(one_class_file, tiles(30, seed=11))
+    taught = demur.teach(model, tiles(5, seed=12))
+    assert taught.info()["calibration_images"] == 35
+    assert taught.threshold == pytest.approx(model.threshold, rel=0.3)
+
+
+def test_a_class_from_one_group_is_learnt(frozen, tmp_path):
+    images, labels = named(12, "yellow", seed=20)
+    np.savez(tmp_path / "day.npz", images=images, labels=labels, groups=["monday"] * 12)
+    taught = demur.teach(frozen, tmp_path / "day.npz")
+    assert taught.info()["taught"]["classes"]["yellow"]["accuracy"] == 1
+    assert refused(taught, named(20, "violet", seed=21)[0]) > 0.9
+
+
+def test_the_command_says_what_changed_and_spares_its_input(run, frozen_file, tmp_path):
+    write_images(tmp_path / "new/yellow", named(12, "yellow", seed=20)[0])
+    arguments = "teach", frozen_file, tmp_path / "new", "--forget", "blue", "-o"
+    code, _, error = run(*arguments, frozen_file)
+    assert code == 2 and "is an input" in error
+    code, out, _ = run(*arguments, tmp_path / "new.demur")
+    rows = {line.split()[0]: line.split()[1:] for line in out.splitlines() if line}
+    assert code == 0 and rows["Forgotten"] == ["'blue'"] and rows["yellow"][:2] == ["12", "100%"]
+    assert rows["red"][:4] == ["60", "100%", "->", "100%"]
+    assert demur.load(tmp_path / "new.demur").classes == ["green", "red", "yellow"]
+
+
 def test_taught_images_are_recognised_and_review_goes_on(frozen):
     yellow = named(30, "yellow", seed=80)
     taught = demur.teach(frozen, yellow)
@@ -226,3 +268,12 @@ def test_what_cannot_be_taught_says_what_to_do(model, frozen, photos, weights):
         demur.teach(STORED / "v2-careful.onnx", data)
     with pytest.raises(demur.DemurError, match="nothing to teach"):
         demur.teach(frozen)
+
+
+def test_stored_files_of_version_3_can_be_taught():
+    taught = demur.teach(STORED / "v3-learnt.demur", named(10, "yellow", seed=1))
+    assert taught.classes == ["0", "1", "2", "yellow"]
+    assert taught.info()["adjustments"] == ["wear", "rejects"]
+    assert np.mean(guesses(taught, named(10, "yellow", seed=2)[0]) == "yellow") > 0.8
+    good = demur.teach(STORED / "v3-one-class.demur", tinted(6, 1, seed=3)[0])
+    assert good.info()["calibration_images"] == 30

@@ -33,6 +33,8 @@ from demur.networks.network import Network
 from demur.scores.readouts import Readouts
 from demur.scores.spec import ScoreSpec
 
+_OUTDATED = ("calibrated_on", "latest_days")  # of the record: measured on the model as it was
+
 
 def taught_classes(lesson: Lesson, extractor: Extractor) -> ModelState:
     """`extractor` is the old model's. The steps are those of `FrozenStrategy`."""
@@ -59,6 +61,8 @@ def taught_classes(lesson: Lesson, extractor: Extractor) -> ModelState:
     )
     if options.near_copies:
         known = grouped_by_features(known, kept.features(known))
+    else:
+        known = splits.with_few_groups_parted(known, known.keys)[0]
     fit = known.subset(np.flatnonzero(table.is_fitted[known.rows]))
     device = networks[0].mean.device
     inputs = TrainingInputs(
@@ -74,7 +78,7 @@ def taught_classes(lesson: Lesson, extractor: Extractor) -> ModelState:
     rule = _promises(state).added_to(rule, rule.decide(evidence), held)
     after = judged(table, fit.rows, rule.decide(fitted.held_out))
     result = FitResult(inputs, kept, split, replace(fitted, rule=rule), state.record | expected)
-    if not (table.roles == UNLABELLED).any() and len(held) != len(fit):
+    if not (table.roles == UNLABELLED).any() and not table.is_fitted[held.rows].all():
         fitted = replace(fitted, rule=rule, held_out=evidence)
         result = replace(result, split=CrossFitSplit(fit, held), fitted=fitted)
     result.warn_of_rare_classes()
@@ -137,7 +141,7 @@ def record_after(
     old, held_out = lesson.state.record, int((after.roles != FITTED).sum())
     counts = {"calibrate": calibrating, "held_out": held_out, "skipped": lesson.skipped}
     return {
-        **{name: one for name, one in record.items() if held_out or name != "calibrated_on"},
+        **{name: one for name, one in record.items() if name not in _OUTDATED},
         "images": {**record["images"], "fit": int(after.is_fitted.sum()), **counts},
         "data": None,
         "near_copies": old["near_copies"],

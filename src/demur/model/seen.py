@@ -113,14 +113,13 @@ class SeenImages:
 
     def copies_of(self, traces: Traces) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of rows, of a new image and of a seen one that is the same picture, whatever their
-        labels. A mirror image is another picture."""
+        labels. A mirror image is another picture, and so is a part with a mark on it."""
         if not len(traces.keys):
             return np.zeros(0, int), np.zeros(0, int)
         plain, seen = traces.fingerprints[:, :1], self.fingerprints
         near = nearest(plain[:, 0], seen, min(NEIGHBOURS, len(seen)), metric=squared)
-        is_copy = self._are_copies(plain, seen)[:, None] & (
-            near.distances <= _AS_NEAR * near.distances[:, :1]
-        )
+        reach = np.minimum(_AS_NEAR * near.distances[:, :1], _SAME_PICTURE)
+        is_copy = self._are_copies(plain, seen)[:, None] & (near.distances <= reach)
         _, exact, own = np.intersect1d(traces.keys, self.keys, return_indices=True)
         return np.append(is_copy.nonzero()[0], exact), np.append(near.rows[is_copy], own)
 
