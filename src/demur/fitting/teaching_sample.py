@@ -157,6 +157,8 @@ def kept_features(
     sample, seen = images.subset(rows), extractor.memories[0].memory.get((PLAIN, True), {})
     is_corrupted = np.array([key in seen for key in sample.keys])
     table = table_of(sample, labels[rows], vectors.of(extractor, sample, is_corrupted), role)
+    if sample.whole_units is not None:  # teaching parts them again, if they are still too few
+        table = replace(table, groups=_least_keys(table.keys, sample.whole_units))
     if verdicts is None:
         return table
     return replace(table, guesses=verdicts.guess[rows], unknown=verdicts.unknown[rows])
