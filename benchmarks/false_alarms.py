@@ -21,7 +21,7 @@ from demur.datasets.dataset import Dataset
 from demur.datasets.resolve import resolve
 from demur.datasets.store import decode_all
 from demur.fitting.run import prepared
-from demur.images.corruptions import worn
+from demur.images.corruptions import corrupted
 
 FEW = 20
 
@@ -71,7 +71,7 @@ def altered(train, test, arguments):
     pixels = decode_all(test, result.inputs.preprocess).take(slice(None))
     versions = {
         "as they are": pixels,
-        "corrupted": np.stack([worn(image) for image in pixels]),
+        "corrupted": np.stack([corrupted(image) for image in pixels]),
         "moved": np.stack([moved(image, angle) for angle, image in enumerate(pixels)]),
     }
     sets = (Dataset.of(name, one, test.labels, test.classes) for name, one in versions.items())

@@ -22,7 +22,7 @@ from demur.base.allocator import keep_freed_memory
 from demur.base.devices import choose_device, has_native_bf16
 from demur.datasets.dataset import Dataset
 from demur.datasets.store import decode_all
-from demur.fitting.stages import plan_specs
+from demur.fitting.trained.stages import plan_specs
 from demur.images.decode import Preprocess
 from demur.networks.network import Network, NetworkSpec
 from demur.training.batches import BatchSource

@@ -26,7 +26,7 @@ from support import TINY, chequered, overlapping, write_classes, write_images, w
 import demur  # noqa: E402
 from demur.cli import main  # noqa: E402
 from demur.features.cache import FeatureCache  # noqa: E402
-from demur.fitting import backbones  # noqa: E402
+from demur.fitting.planning import backbones  # noqa: E402
 from demur.networks.backbones import pretrained  # noqa: E402
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -136,12 +136,12 @@ def careful_file(weights, tmp_path_factory):
 
 @pytest.fixture
 def extracted(monkeypatch):
-    """How many images, worn views aside, pass through a frozen backbone in each batch."""
+    """How many images, corrupted views aside, pass through a frozen backbone in each batch."""
     counts, compute = [], FeatureCache.compute
 
-    def counting(self, keys, pixels, view, is_worn):
-        counts.extend([] if is_worn else [len(keys)])
-        return compute(self, keys, pixels, view, is_worn)
+    def counting(self, keys, pixels, view, is_corrupted):
+        counts.extend([] if is_corrupted else [len(keys)])
+        return compute(self, keys, pixels, view, is_corrupted)
 
     monkeypatch.setattr(FeatureCache, "compute", counting)
     return counts

@@ -7,7 +7,7 @@ from PIL import Image
 from support import chequered, encoded, overlapping, scores_of, tiles, tinted, write_images
 
 import demur
-from demur.fitting import teaching_sample
+from demur.fitting import kept_features
 from demur.model.seen import OUTLIER
 
 NAMES = np.array(["blue", "green", "red", "yellow", "violet"])
@@ -134,7 +134,7 @@ def test_a_class_whose_images_all_take_another_name_is_gone(frozen, photos):
 
 
 def test_many_rounds_keep_the_file_bounded_and_the_old_classes(frozen, monkeypatch):
-    monkeypatch.setattr(teaching_sample, "_MOST_IMAGES", 120)
+    monkeypatch.setattr(kept_features, "_MOST_IMAGES", 120)
     model = demur.teach(frozen, named(3, "red", seed=50))
     corrections = set(model.parts.training_features.keys) - set(frozen.parts.fitted_on.keys)
     for seed in range(51, 56):

@@ -11,7 +11,8 @@ import demur
 from demur import DemurError
 from demur.base.options import TrainOptions
 from demur.datasets.survey import ImageStats
-from demur.fitting import budget, plan, stages
+from demur.fitting.planning import budget, plan
+from demur.fitting.trained import stages
 from demur.images.depth import Levels
 from demur.networks.backbones import pretrained
 from demur.training.recipes import RECIPES

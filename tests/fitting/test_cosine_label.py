@@ -6,7 +6,7 @@ from torch.nn.functional import cosine_similarity, interpolate
 
 from demur import PuzzleShuffle
 from demur.base.options import TrainOptions
-from demur.fitting.cosine_label import feature_similarity
+from demur.fitting.trained.cosine_label import feature_similarity
 from demur.networks.network import Network
 
 

@@ -1,4 +1,4 @@
-"""Wear, known rejects, rare classes and several backbones, on a tiny frozen transformer."""
+"""Corruptions, known rejects, rare classes and several backbones, on a tiny frozen transformer."""
 
 import numpy as np
 import pytest
@@ -10,14 +10,14 @@ import demur
 from demur import DemurError, Outputs, TestViews
 from demur.base.errors import UnavailableError
 from demur.base.options import TrainOptions
-from demur.calibration.class_offsets import fit_allowance
+from demur.calibration.class_offsets import fit_class_offsets
 from demur.datasets.dataset import Dataset
 from demur.datasets.store import decode_all
-from demur.fitting import backbones
 from demur.fitting.cross_fit import CrossFit, fit_heads
 from demur.fitting.detectors import corrected
+from demur.fitting.planning import backbones
 from demur.fitting.run import prepared
-from demur.images.corruptions import worn
+from demur.images.corruptions import corrupted
 from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.registry import preset
 
@@ -48,7 +48,7 @@ def alarm_rates(adjustments, tested, outlier_shift=4, name=AXES):
         known, labels, np.arange(300) % 5, [spec], TestViews.of((32, 32)), heads, outliers
     )
     if CORRUPTION in adjustments:
-        cross_fit.learn_wear(name, features(300, 0, shift=4)[0], np.arange(300))
+        cross_fit.learn_corruption(name, features(300, 0, shift=4)[0], np.arange(300))
     threshold, detector = (
         cross_fit.tune(name).scores.quantile(0.95),
         cross_fit.final.detectors[name],
@@ -60,7 +60,7 @@ def alarm_rates(adjustments, tested, outlier_shift=4, name=AXES):
 CLEAN, MOVED, OTHER = features(900, 2), features(900, 3, shift=4), features(900, 4, 6, along=1)
 
 
-def test_the_change_that_wear_makes_is_forgiven_and_no_other():
+def test_the_change_that_a_corruption_makes_is_forgiven_and_no_other():
     before, after = (alarm_rates(one, [CLEAN, MOVED, OTHER]) for one in ([], [CORRUPTION]))
     assert before[1] > 0.15 and after[1] < 0.08
     assert after[0] == pytest.approx(0.05, abs=0.03) and after[2] > before[2] - 0.05
@@ -79,8 +79,8 @@ def test_examples_unlike_every_known_image_take_no_false_alarms_from_other_unkno
     assert after[1] == 1 and after == pytest.approx(before, abs=0.01)
 
 
-def test_wear_lowers_the_scores_of_worn_images_unless_it_is_the_defect(weights):
-    tired = np.stack([worn(image) for image in NEW[0]])
+def test_corrupted_images_are_forgiven_unless_that_is_the_defect(weights):
+    tired = np.stack([corrupted(image) for image in NEW[0]])
     usual, strict = (demur.train(DATA, backbone=weights, wear=w, quiet=True) for w in (True, False))
     assert (usual.info()["adjustments"], strict.info()["adjustments"]) == (["wear"], [])
     forgiven = [
@@ -122,18 +122,18 @@ def test_a_rare_class_keeps_the_rate_on_average():
     before, after = [], []
     for seed in range(30):
         scores, logits, labels = evidence([380, 20], [0.0, 1.7], seed)
-        allowance = fit_allowance(scores, logits, labels, 1.0, 0.05)
+        class_offsets = fit_class_offsets(scores, logits, labels, 1.0, 0.05)
         fresh, fresh_logits, _ = evidence([500, 500], [0.0, 1.7], 100 + seed)
         before.append((fresh > scores.quantile(0.95))[500:].float().mean())
-        threshold = (scores - allowance(logits)).quantile(0.95)
-        after.append((fresh - allowance(fresh_logits) > threshold).view(2, 500).float().mean(1))
+        threshold = (scores - class_offsets(logits)).quantile(0.95)
+        after.append((fresh - class_offsets(fresh_logits) > threshold).view(2, 500).float().mean(1))
     assert np.mean(before) > 0.35
     assert np.mean(after, axis=0) == pytest.approx([0.05, 0.05], abs=0.02)
 
 
 def test_like_classes_share_one_threshold():
     assert all(
-        fit_allowance(*evidence([90] * 6, [0.0] * 6, k), 1.0, 0.05) is None for k in range(20)
+        fit_class_offsets(*evidence([90] * 6, [0.0] * 6, k), 1.0, 0.05) is None for k in range(20)
     )
 
 

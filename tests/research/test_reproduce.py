@@ -12,7 +12,7 @@ from support import chequered, scores_of, tinted, write_classes
 import demur
 from demur.datasets.dataset import Dataset
 from demur.datasets.readers.benchmarks import BENCHMARKS
-from demur.fitting import budget
+from demur.fitting.planning import budget
 from demur.metrics import detection
 from demur.research import catalogue, code_key, measuring, runs, tables
 from demur.research.claims import GROUPS

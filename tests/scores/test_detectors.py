@@ -164,14 +164,14 @@ def test_the_class_axes_are_those_of_scikit_learns_shrunk_covariance(name, shrin
 
 
 def test_the_closed_forms_are_scikit_learns_ridge_regressions():
-    clean, worn, rise, fresh = (
+    clean, corrupted, rise, fresh = (
         torch.randn(30, 8),
         torch.randn(30, 8),
         torch.randn(30),
         torch.randn(20, 8),
     )
-    both, wear, likeness = (
-        torch.cat([clean, worn]),
+    both, correction, likeness = (
+        torch.cat([clean, corrupted]),
         CorruptionEstimate(SETUP),
         OutlierLikeness(SETUP),
     )
@@ -179,13 +179,13 @@ def test_the_closed_forms_are_scikit_learns_ridge_regressions():
     def of(rows):
         return Outputs.of(rows, rows)
 
-    wear.fit(of(clean), None)
-    wear.fit_rise(clean, worn, rise, torch.tensor(9.0))
+    correction.fit(of(clean), None)
+    correction.fit_rise(clean, corrupted, rise, torch.tensor(9.0))
     ridge = Ridge(alpha=both.numpy().var(0).sum()).fit(both, np.r_[np.zeros(30), rise])
-    assert wear(of(fresh)).numpy() == pytest.approx(ridge.predict(fresh).clip(0), abs=1e-4)
-    assert wear(of(100 * fresh)).max() == 9
+    assert correction(of(fresh)).numpy() == pytest.approx(ridge.predict(fresh).clip(0), abs=1e-4)
+    assert correction(of(100 * fresh)).max() == 9
     likeness.fit(of(clean), None)
-    likeness.fit_outliers(of(worn))
+    likeness.fit_outliers(of(corrupted))
     fitted, new = (nn.functional.normalize(rows - clean.mean(0)) for rows in (both, fresh))
     kernel = KernelRidge(0.03, kernel="rbf", gamma=0.5).fit(fitted, np.arange(60) >= 30)
     assert likeness(of(fresh)).numpy() == pytest.approx(kernel.predict(new), abs=1e-3)

@@ -9,7 +9,7 @@ from scipy.stats import entropy
 from support import tinted
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from demur.fitting.stages import plan_specs
+from demur.fitting.trained.stages import plan_specs
 from demur.networks.network import Network, NetworkOutput, NetworkSpec
 from demur.training import capture
 from demur.training.losses import TERMS, stop_gradient_kl

@@ -25,7 +25,6 @@ from demur.fitting.fingerprints import with_fingerprints
 from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
-from demur.fitting.teaching_held_out import with_calibration_images
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model, as_model
@@ -33,6 +32,7 @@ from demur.model.rule import DecisionRule, Evidence
 from demur.model.seen import SeenImages, Traces
 from demur.model.sources import recalled
 from demur.model.state import ModelState
+from demur.teaching.held_out import with_calibration_images
 
 
 @listing_options
@@ -91,7 +91,7 @@ def calibrate(
     if not is_labelled:
         say("The images have no labels, so they set the threshold alone. All must be known ones.")
 
-    counted = Evidence(*(column[rows] for column in evidence.less(state.rule.allowance)))
+    counted = Evidence(*(column[rows] for column in evidence.less(state.rule.class_offsets)))
     calibration = counted.calibration(bool(per_class), confidence and float(confidence))
     calibration.check(rate, state.classes)
     rule = state.rule.changed(calibration=calibration, false_alarm=rate)

@@ -137,6 +137,7 @@ def _saved(output: Path, model: Model) -> str:
     if len(model.classes) < 2:
         return f"Saved {output}."
     return (
-        f"Saved {output}, with {len(model.classes)} classes. Its accuracy is {info['accuracy']:.0%} "
-        f"on {counted(info['images']['calibrate'], 'held-out label')}; expect less on new images."
+        f"Saved {output}, with {len(model.classes)} classes. Its accuracy is "
+        f"{info['accuracy']:.0%} on {counted(info['images']['calibrate'], 'held-out label')}; "
+        "expect less on new images."
     )

@@ -15,12 +15,12 @@ from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import decode_all
 from demur.datasets.unlabelled import every_image
 from demur.fitting.features import Extractor
-from demur.fitting.teaching import taught_classes
-from demur.fitting.teaching_lesson import Lesson, forgotten_classes
-from demur.fitting.teaching_patches import taught_heat_maps, taught_one_class
 from demur.model.model import Model, as_model
 from demur.model.sources import recalled
 from demur.model.state import FORMAT_VERSION
+from demur.teaching.classes import taught_classes
+from demur.teaching.lesson import Lesson, forgotten_classes
+from demur.teaching.patches import taught_heat_maps, taught_one_class
 
 
 @listing_options

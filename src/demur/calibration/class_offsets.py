@@ -10,7 +10,7 @@ _CHANCE = 0.05
 _LEAST_WEIGHT = 0.3
 
 
-class Allowance(nn.Module):
+class ClassOffsets(nn.Module):
     """What is taken off a score: each class's offset, weighted by how likely that class is.
 
     The weights treat all classes as equally common, or a rare one would seldom get its own.
@@ -38,9 +38,9 @@ def is_rare(counts: np.ndarray) -> np.ndarray:
     return counts < counts.mean() / 2
 
 
-def fit_allowance(
+def fit_class_offsets(
     scores: Tensor, logits: Tensor, labels: Tensor, temperature: float, false_alarm: float
-) -> Allowance | None:
+) -> ClassOffsets | None:
     """From held-out known images; None where one threshold already suits every class.
 
     A rare class gets an offset if it is above the rate at all. Any other must be clearly above
@@ -50,7 +50,7 @@ def fit_allowance(
 
     counts = labels.bincount(minlength=logits.shape[1]).cpu().numpy()
     handicaps = logits.new_tensor(np.log(counts + 1))
-    allowance = Allowance(
+    class_offsets = ClassOffsets(
         torch.zeros_like(handicaps), handicaps, logits.new_tensor(1 / temperature)
     )
     is_alarm = scores > _threshold(scores, false_alarm)
@@ -64,15 +64,15 @@ def fit_allowance(
     if not is_ordinary.any():
         return None
     # An image that is plainly taken for another class gains nothing from its own class's offset.
-    can_gain = allowance.weights(logits).gather(1, labels[:, None])[:, 0] > _LEAST_WEIGHT
+    can_gain = class_offsets.weights(logits).gather(1, labels[:, None])[:, 0] > _LEAST_WEIGHT
     members = {label: (labels == label) & can_gain for label in needy.tolist()}
     for _ in range(_ROUNDS):
-        adjusted = scores - allowance(logits)
+        adjusted = scores - class_offsets(logits)
         usual = _threshold(adjusted[is_ordinary], false_alarm)
         for label, rows in members.items():
             excess = _threshold(adjusted[rows], false_alarm) - usual if rows.any() else 0
-            allowance.offsets[label] = (allowance.offsets[label] + excess / 2).clamp(min=0)
-    return allowance
+            class_offsets.offsets[label] = (class_offsets.offsets[label] + excess / 2).clamp(min=0)
+    return class_offsets
 
 
 def _threshold(scores: Tensor, false_alarm: float) -> Tensor:

@@ -20,7 +20,7 @@ from demur.base.tensor_file import digest
 from demur.datasets.store import pixel_keys
 from demur.features import runner
 from demur.features.outputs import Needs, Outputs, Pass
-from demur.images.corruptions import worn
+from demur.images.corruptions import corrupted
 from demur.networks.network import FEATURES, Classifier, Network, NetworkOutput
 from demur.networks.quantization import block_graph, eight_bit
 
@@ -60,13 +60,15 @@ class FeatureCache:
             columns = self.columns(blank, PLAIN)
         return np.dtype([(name, one.dtype, one.shape[1:]) for name, one in columns.items()])
 
-    def read(self, keys: Sequence[bytes], view: View, is_worn: bool) -> dict[bytes, np.ndarray]:
+    def read(
+        self, keys: Sequence[bytes], view: View, is_corrupted: bool
+    ) -> dict[bytes, np.ndarray]:
         found: dict[bytes, np.ndarray] = {}
 
         def read(database: sqlite3.Connection) -> None:
             query = "SELECT checksum, vector FROM features WHERE name = ?"
             for key in keys:
-                name = self._name(key, view, is_worn)
+                name = self._name(key, view, is_corrupted)
                 row = database.execute(query, (name,)).fetchone()
                 if row and isinstance(row[1], bytes) and zlib.crc32(row[1]) == row[0]:
                     found[key] = np.frombuffer(row[1], self.dtype)
@@ -78,10 +80,10 @@ class FeatureCache:
         return found
 
     def compute(
-        self, keys: Sequence[bytes], pixels: np.ndarray, view: View, is_worn: bool
+        self, keys: Sequence[bytes], pixels: np.ndarray, view: View, is_corrupted: bool
     ) -> dict[bytes, np.ndarray]:
         """The features of one batch, which are also written."""
-        pixels = np.stack([worn(image) for image in pixels]) if is_worn else pixels
+        pixels = np.stack([corrupted(image) for image in pixels]) if is_corrupted else pixels
         records = np.empty((len(pixels), 1), self.dtype)
         for name, column in self.columns(pixels, view).items():
             records[name][:, 0] = column
@@ -90,7 +92,7 @@ class FeatureCache:
         def write(database: sqlite3.Connection) -> None:
             for key, values in found.items():
                 row = (
-                    self._name(key, view, is_worn),
+                    self._name(key, view, is_corrupted),
                     time.time(),
                     zlib.crc32(values.tobytes()),
                     values.tobytes(),
@@ -114,8 +116,8 @@ class FeatureCache:
             found |= self.compute([keys[row] for row in missing], pixels[missing], view, False)
         return [found[key] for key in keys]
 
-    def _name(self, key: bytes, view: View, is_worn: bool) -> bytes:
-        return hashlib.sha256(f"{self.identity}{view}{is_worn}".encode() + key).digest()[:16]
+    def _name(self, key: bytes, view: View, is_corrupted: bool) -> bytes:
+        return hashlib.sha256(f"{self.identity}{view}{is_corrupted}".encode() + key).digest()[:16]
 
     def _make_room(self, database: sqlite3.Connection) -> None:
         pages, free, size = (

@@ -125,20 +125,20 @@ class CrossFit:
         return Evidence(finite(detector.combine(raw), logits), logits)
 
     @torch.no_grad()
-    def learn_wear(self, name: str, worn: Outputs, rows: np.ndarray) -> None:
-        """From worn views of the images at `rows`. Each fold's model learns from the other folds'
-        images alone."""
+    def learn_corruption(self, name: str, corrupted: Outputs, rows: np.ndarray) -> None:
+        """From corrupted views of the images at `rows`. Each fold's model learns from the other
+        folds' images alone."""
         self.tune(name)
         final, folds = self.final.detectors[name], self.folds[rows]
         spread = uncorrected(final, self._out_of_fold(name, self.outputs, self.folds)[0]).std()
         clean = self.outputs.rows(torch.from_numpy(rows))
-        before, after = (self._out_of_fold(name, one, folds)[0] for one in (clean, worn))
+        before, after = (self._out_of_fold(name, one, folds)[0] for one in (clean, corrupted))
         rise = (uncorrected(final, after) - uncorrected(final, before)).nan_to_num(0, 0, 0)
         for fold, model in enumerate([*self.by_fold, self.final]):
             detector, seen = model.detectors[name], folds != fold
             (estimate,) = (one for one in detector.terms if isinstance(one, CorruptionEstimate))
             if seen.any():
-                one, other = (detector.features(each)[seen] for each in (clean, worn))
+                one, other = (detector.features(each)[seen] for each in (clean, corrupted))
                 estimate.fit_rise(one, other, rise[seen], _MOST_FORGIVEN * spread.nan_to_num())
 
     def temperature(self, logits: Tensor) -> float:

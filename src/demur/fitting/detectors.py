@@ -10,7 +10,7 @@ from torch import nn
 
 from demur.base.options import TrainOptions
 from demur.calibration import splits
-from demur.calibration.class_offsets import fit_allowance
+from demur.calibration.class_offsets import fit_class_offsets
 from demur.calibration.splits import CrossFitSplit, HeldOutSplit, Split, spread_sample
 from demur.calibration.temperature import fit_temperature
 from demur.datasets.store import DecodedImages
@@ -25,7 +25,7 @@ from demur.scores.registry import build, frozen_count, plain_needs, preset
 from demur.scores.spec import ScoreSpec, ScoreTerm
 
 MOST_TUNED = 1000
-_MOST_WORN = 800
+_MOST_CORRUPTED = 800
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +79,11 @@ def fit_detectors(
         held_out = extractor.evidence(detectors, split.calibrate)
     labels, rate, fitted = extractor.labels(split.calibrate.labels), options.false_alarm, {}
     for name, evidence in held_out.items():
-        allowance = fit_allowance(*evidence, labels, temperatures[name], rate)
+        class_offsets = fit_class_offsets(*evidence, labels, temperatures[name], rate)
         calibration = Evidence(
-            *(one[split.counted] for one in evidence.less(allowance))
+            *(one[split.counted] for one in evidence.less(class_offsets))
         ).calibration()
-        rule = DecisionRule(detectors[name], temperatures[name], calibration, rate, allowance)
+        rule = DecisionRule(detectors[name], temperatures[name], calibration, rate, class_offsets)
         fitted[name] = FittedDetector(name, views, rule, evidence, cross_fit)
     return fitted
 
@@ -109,20 +109,20 @@ def cross_fit_on(
     )
     for spec in specs:
         if spec.has(CORRUPTION):
-            rows = _rows_to_wear(images)
-            worn = extractor.remembered(images.subset(rows), needs, is_worn=True)
-            cross_fit.learn_wear(spec.name, worn, rows)
+            rows = _rows_to_corrupt(images)
+            corrupted = extractor.remembered(images.subset(rows), needs, is_corrupted=True)
+            cross_fit.learn_corruption(spec.name, corrupted, rows)
     return cross_fit
 
 
-def worn_count(images: int) -> int:
-    return min(images // 2, _MOST_WORN)
+def corrupted_count(images: int) -> int:
+    return min(images // 2, _MOST_CORRUPTED)
 
 
-def _rows_to_wear(images: DecodedImages) -> np.ndarray:
-    """About half. Each image's hash decides, so the same ones are worn whatever else is there."""
+def _rows_to_corrupt(images: DecodedImages) -> np.ndarray:
+    """About half. Each image's hash decides, so other images never change the choice."""
     rows = np.argsort(images.keys, kind="stable")
-    return np.sort(rows[: max(2, (images.keys < b"8").sum())][:_MOST_WORN])
+    return np.sort(rows[: max(2, (images.keys < b"8").sum())][:_MOST_CORRUPTED])
 
 
 def _fit(extractor: Extractor, learners: Sequence[Ensemble], split: HeldOutSplit) -> None:

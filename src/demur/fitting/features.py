@@ -43,32 +43,34 @@ class FeatureMemory:
         self.memory: dict[tuple[View, bool], dict[bytes, np.ndarray]] = {}
 
     def records(
-        self, images: DecodedImages, view: View = PLAIN, is_worn: bool = False
+        self, images: DecodedImages, view: View = PLAIN, is_corrupted: bool = False
     ) -> list[np.ndarray]:
-        known = self.memory.setdefault((view, is_worn), {})
+        known = self.memory.setdefault((view, is_corrupted), {})
         rows = {key: row for row, key in enumerate(images.keys) if key not in known}
         if rows:
-            known |= self.cache.read(list(rows), view, is_worn)
+            known |= self.cache.read(list(rows), view, is_corrupted)
         missing = [row for key, row in rows.items() if key not in known]
         if len(missing) < len(rows):
             say(f"{len(rows) - len(missing):,} features are cached; {len(missing):,} are new.")
         # Machines' caches differ, so each process computes its share of what any of them lacks.
         if missing := sorted(set().union(*distributed.gathered(missing))):
             share = np.array(missing[distributed.rank() :: distributed.world_size()], int)
-            for found in distributed.gathered(self._computed(images.subset(share), view, is_worn)):
+            for found in distributed.gathered(
+                self._computed(images.subset(share), view, is_corrupted)
+            ):
                 known |= found
         return [known[key] for key in images.keys]
 
     def _computed(
-        self, images: DecodedImages, view: View, is_worn: bool
+        self, images: DecodedImages, view: View, is_corrupted: bool
     ) -> dict[bytes, np.ndarray]:
         found: dict[bytes, np.ndarray] = {}
         size = runner.batch_size_for([self.cache.network], Needs())
-        what = "worn views" if is_worn else "images"
+        what = "corrupted views" if is_corrupted else "images"
         with progress(f"Features of {what}", len(images), if_long=SHORTEN) as advance:
             for index, pixels in enumerate(images.batches(size)):
                 start, keys = time.monotonic(), images.keys[index * size :][:size].tolist()
-                found |= self.cache.compute(keys, pixels, view, is_worn)
+                found |= self.cache.compute(keys, pixels, view, is_corrupted)
                 advance(len(pixels))
                 seconds = (time.monotonic() - start) * len(images) / size
                 if index == 1 and seconds > _WORTH_ANNOUNCING:  # the first batch warms up
@@ -135,10 +137,12 @@ class Extractor:
         scores, logits, descriptions, *distances = joined(starmap(columns, batches), len(images))
         return Observed(Evidence(scores, logits), descriptions, distances[0] if heat else None)
 
-    def remembered(self, images: DecodedImages, needs: Needs, is_worn: bool = False) -> Outputs:
+    def remembered(
+        self, images: DecodedImages, needs: Needs, is_corrupted: bool = False
+    ) -> Outputs:
         """Of frozen networks."""
         return outputs_from(
-            lambda index, view: self.memories[index].records(images, view, is_worn),
+            lambda index, view: self.memories[index].records(images, view, is_corrupted),
             self.networks,
             needs,
         )

@@ -12,13 +12,13 @@ from demur.base.options import TrainOptions
 from demur.calibration import splits
 from demur.calibration.splits import Split
 from demur.features.cache import FeatureCache
-from demur.fitting import backbones
 from demur.fitting.detectors import fit_detectors, fit_network_heads
 from demur.fitting.features import Extractor, FeatureMemory
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.near_copies import with_near_copies_grouped
 from demur.fitting.patch_bank import blocks_for_patches
-from demur.fitting.plan import Plan
+from demur.fitting.planning import backbones
+from demur.fitting.planning.plan import Plan
 from demur.fitting.score_learning import learn_score
 from demur.fitting.strategy import FitResult
 from demur.fitting.symmetry import find_asymmetries

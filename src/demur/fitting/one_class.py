@@ -14,11 +14,11 @@ from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor, FeatureMemory
 from demur.fitting.inputs import TrainingInputs
+from demur.fitting.kept_features import judged, table_of
 from demur.fitting.near_copies import with_near_copies_grouped
 from demur.fitting.patch_bank import PatchBank, PatchCache, blocks_for_patches
-from demur.fitting.plan import Plan
+from demur.fitting.planning.plan import Plan
 from demur.fitting.strategy import FitResult
-from demur.fitting.teaching_sample import judged, table_of
 from demur.model.heat import HeatMaps
 from demur.model.rule import DecisionRule, Evidence
 from demur.model.training_features import FITTED, HELD_OUT, TrainingFeatures

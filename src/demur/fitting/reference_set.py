@@ -1,7 +1,6 @@
 """Choosing what a model file keeps of known images."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -11,13 +10,11 @@ from demur.base.errors import UnreadableImageError
 from demur.calibration.splits import spread_sample, units
 from demur.datasets.store import DecodedImages
 from demur.datasets.streaming import ahead, chunks
-from demur.fitting.teaching_lesson import Lesson
 from demur.images import pictures
 from demur.images.decode import Preprocess
 from demur.model.reference import Examples, HeldOut, sketch
 from demur.model.seen import short_keys
 from demur.model.sources import place_of
-from demur.model.training_features import spread_rows
 from demur.runtime.verdicts import Verdicts
 
 MOST_HELD_OUT, MOST_EXAMPLES = 1500, 1000
@@ -42,29 +39,6 @@ def examples_of(images: DecodedImages, describe: Describe) -> Examples:
         short_keys(images.keys[rows]),
         [place_of(images.dataset, row) for row in rows],
     )
-
-
-def examples_after(lesson: Lesson, describe: Callable[[DecodedImages], Tensor]) -> Examples:
-    """The old ones that stay, and some of those taught."""
-    old, new = lesson.state.examples, lesson.known
-    assert old is not None
-    sets = [replace(old, labels=lesson.renumbered[old.labels])]
-    rows = np.flatnonzero(lesson.stays(old.keys, old.labels))
-    if new:
-        sets.append(examples_of(new, lambda some: describe(new.subset(some))))
-        if old.pictures:
-            sets[1] = replace(sets[1], pictures=pictures_of(new, lesson.state.preprocess))
-        rows = np.append(rows, len(old.keys) + np.arange(len(sets[1].keys)))
-    features, labels, keys = (
-        np.concatenate([getattr(one, name) for one in sets])
-        for name in ("features", "labels", "keys")
-    )
-    same = np.zeros_like(rows)
-    rows = rows[spread_rows(keys[rows], labels[rows], same, same, MOST_EXAMPLES)]
-    paths = [path for one in sets for path in one.paths or [""] * len(one.keys)]
-    shown = [picture for one in sets for picture in one.pictures]
-    lists = [paths[row] for row in rows], [shown[row] for row in rows if shown]
-    return Examples(features[rows], labels[rows], keys[rows], *lists)
 
 
 def pictures_of(images: DecodedImages, preprocess: Preprocess) -> list[bytes]:

@@ -16,10 +16,10 @@ from demur.base.options import TrainOptions
 from demur.datasets.resolve import Data
 from demur.fitting.frozen import FrozenStrategy
 from demur.fitting.inputs import TrainingData, TrainingInputs, decode_inputs, open_data
-from demur.fitting.network import NetworkStrategy
 from demur.fitting.one_class import OneClassStrategy
-from demur.fitting.plan import FROZEN, Plan, check_recipe, make_plan
+from demur.fitting.planning.plan import FROZEN, Plan, check_recipe, make_plan
 from demur.fitting.strategy import FitResult, Strategy
+from demur.fitting.trained.network import NetworkStrategy
 from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
 from demur.scores.spec import LEARNT

@@ -17,8 +17,8 @@ from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
+from demur.fitting.kept_features import bounded, kept_features
 from demur.fitting.reference_set import examples_of, held_out_of, pictures_of
-from demur.fitting.teaching_sample import bounded, kept_features
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model

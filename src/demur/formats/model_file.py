@@ -15,7 +15,7 @@ from demur.base.errors import DemurError, first_line
 from demur.base.files import PathLike
 from demur.base.version import VERSION
 from demur.calibration.abstention import ErrorBound, LabelSets
-from demur.calibration.class_offsets import Allowance
+from demur.calibration.class_offsets import ClassOffsets
 from demur.calibration.conformal import Calibration
 from demur.formats.migrations import upgraded_model
 from demur.images.decode import Preprocess
@@ -80,8 +80,8 @@ def write(state: ModelState, path: PathLike) -> None:
     }
     tensors = state.detector.state_dict(prefix="detector.")
     tensors |= state.calibration.state_dict(prefix="calibration.")
-    if state.rule.allowance is not None:
-        tensors |= state.rule.allowance.state_dict(prefix="class_offsets.")
+    if state.rule.class_offsets is not None:
+        tensors |= state.rule.class_offsets.state_dict(prefix="class_offsets.")
     for index, one in enumerate(heat):
         if one.patches not in terms:
             tensors |= one.patches.state_dict(prefix=f"patch_banks.{index}.")
@@ -149,7 +149,7 @@ def _state(
         scores, guesses, len(classes), header["per_class"], header["confidence"]
     )
     temperature, rate = float(header["temperature"]), float(header["false_alarm"])
-    allowance = Allowance(**stored) if (stored := under("class_offsets.")) else None
+    class_offsets = ClassOffsets(**stored) if (stored := under("class_offsets.")) else None
     bound = ErrorBound(**header["error_bound"]) if header["error_bound"] else None
     sets = LabelSets(**header["label_sets"]) if header["label_sets"] else None
     held_out, examples = arrays_under("held_out."), arrays_under("examples.")
@@ -158,7 +158,7 @@ def _state(
         classes,
         preprocess,
         views,
-        DecisionRule(detector, temperature, calibration, rate, allowance, bound, sets),
+        DecisionRule(detector, temperature, calibration, rate, class_offsets, bound, sets),
         bool(header["approximate"]),
         _seen(arrays_under("fitted_on.")),
         _seen(arrays_under("calibrated_on.")),

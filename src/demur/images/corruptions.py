@@ -33,7 +33,7 @@ def corrupt(pixels: np.ndarray, name: str) -> np.ndarray:
     return np.stack([np.asarray(CORRUPTIONS[name](Image.fromarray(image))) for image in pixels])
 
 
-def worn(pixels: np.ndarray) -> np.ndarray:
+def corrupted(pixels: np.ndarray) -> np.ndarray:
     """One image blurred, dimmed, compressed or made noisy. Its pixels seed the draw, so that its
     features can be cached."""
     seed = int(hashlib.sha256(pixels.tobytes()).hexdigest()[:15], 16)

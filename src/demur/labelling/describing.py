@@ -19,7 +19,7 @@ from demur.features import runner
 from demur.features.outputs import Needs
 from demur.fitting.frozen import planned_caches
 from demur.fitting.inputs import TrainingData
-from demur.fitting.plan import FROZEN, make_plan
+from demur.fitting.planning.plan import FROZEN, make_plan
 from demur.images.decode import Preprocess
 from demur.model.model import Model
 from demur.model.reference import sketch

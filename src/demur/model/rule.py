@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from demur.base.concat import joined
 from demur.base.devices import exact_float32
 from demur.calibration.abstention import ErrorBound, LabelSets
-from demur.calibration.class_offsets import Allowance
+from demur.calibration.class_offsets import ClassOffsets
 from demur.calibration.conformal import WORST_SCORE, Calibration, finite
 from demur.features import runner
 from demur.features.cache import FeatureCache, outputs_from
@@ -36,10 +36,10 @@ class Evidence(NamedTuple):
         with exact_float32(logits.device):
             return cls(finite(detector.score(outputs), logits), logits)
 
-    def less(self, allowance: Allowance | None) -> "Evidence":
-        if allowance is None:
+    def less(self, class_offsets: ClassOffsets | None) -> "Evidence":
+        if class_offsets is None:
             return self
-        lowered = self.scores - allowance(self.logits)
+        lowered = self.scores - class_offsets(self.logits)
         return Evidence(torch.where(self.scores < WORST_SCORE, lowered, self.scores), self.logits)
 
     def calibration(self, per_class: bool = False, confidence: float | None = None) -> Calibration:
@@ -58,12 +58,12 @@ class DecisionRule(nn.Module):
         temperature: float,
         calibration: Calibration,
         false_alarm: float,
-        allowance: Allowance | None,
+        class_offsets: ClassOffsets | None,
         error_bound: ErrorBound | None = None,
         label_sets: LabelSets | None = None,
     ) -> None:
         super().__init__()
-        self.detector, self.calibration, self.allowance = detector, calibration, allowance
+        self.detector, self.calibration, self.class_offsets = detector, calibration, class_offsets
         self.temperature, self.false_alarm = temperature, false_alarm
         self.error_bound, self.label_sets = error_bound, label_sets
         rate = calibration.table.new_tensor(false_alarm)
@@ -85,7 +85,7 @@ class DecisionRule(nn.Module):
         return self.calibration.thresholds(self.false_alarm)
 
     def forward(self, scores: Tensor, logits: Tensor) -> Verdicts[Tensor]:
-        scores = Evidence(scores, logits).less(self.allowance).scores
+        scores = Evidence(scores, logits).less(self.class_offsets).scores
         p_value = self.calibration(scores, logits.argmax(dim=1))
         probabilities = (logits / self.temperature).softmax(dim=1)
         verdicts = Verdicts(probabilities, scores, p_value, p_value <= self.rate)

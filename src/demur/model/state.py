@@ -74,7 +74,9 @@ class ModelState:
     @property
     def allowances(self) -> dict[str, float]:
         """The classes whose scores are lowered, and by how much."""
-        offsets = [] if self.rule.allowance is None else self.rule.allowance.offsets.tolist()
+        offsets = (
+            [] if self.rule.class_offsets is None else self.rule.class_offsets.offsets.tolist()
+        )
         return {name: offset for name, offset in zip(self.classes, offsets, strict=False) if offset}
 
     @property

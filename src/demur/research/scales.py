@@ -8,10 +8,10 @@ from demur.base.devices import choose_device, use_bf16
 from demur.base.errors import UnavailableError, look_up
 from demur.base.options import TrainOptions
 from demur.datasets.survey import ImageStats
-from demur.fitting import budget
-from demur.fitting.cosine_label import feature_similarity
-from demur.fitting.plan import choose
-from demur.fitting.stages import plan_specs, plan_stages
+from demur.fitting.planning import budget
+from demur.fitting.planning.plan import choose
+from demur.fitting.trained.cosine_label import feature_similarity
+from demur.fitting.trained.stages import plan_specs, plan_stages
 from demur.images.depth import Levels
 from demur.networks.network import BACKBONES, Network, NetworkSpec
 from demur.research.catalogue import Experiment

@@ -7,9 +7,9 @@ import numpy as np
 
 from demur.datasets.store import DecodedImages
 from demur.fitting.features import Extractor, FeatureMemory
+from demur.fitting.kept_features import bounded, kept_features, sample_rows, table_of
 from demur.fitting.one_class import most_images
 from demur.fitting.patch_bank import PatchCache, scored_against
-from demur.fitting.teaching_sample import bounded, kept_features, sample_rows, table_of
 from demur.model.state import ModelState
 from demur.model.training_features import FITTED, HELD_OUT, UNLABELLED, TrainingFeatures
 from demur.networks.network import Network

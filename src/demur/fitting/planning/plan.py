@@ -10,9 +10,9 @@ from demur.base.errors import DemurError, unknown_name
 from demur.base.messages import warn
 from demur.base.options import TrainOptions, names_in
 from demur.datasets.survey import ImageStats, survey
-from demur.fitting import backbones, budget
 from demur.fitting.inputs import TrainingData
-from demur.fitting.resuming import image_version
+from demur.fitting.planning import backbones, budget
+from demur.fitting.trained.resuming import image_version
 from demur.images.decode import Preprocess
 from demur.networks.backbones import pretrained
 from demur.networks.backbones.pretrained import PHOTO_SIDE, TimmSource

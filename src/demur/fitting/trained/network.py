@@ -14,17 +14,18 @@ from demur.calibration.conformal import WORST_SCORE
 from demur.calibration.splits import HeldOutSplit
 from demur.datasets.store import DecodedImages
 from demur.features import runner
-from demur.fitting import budget
-from demur.fitting.cosine_label import feature_similarity
 from demur.fitting.cross_fit import MOST_FITTED
 from demur.fitting.detectors import fit_detectors
 from demur.fitting.features import Extractor
-from demur.fitting.geometry import Geometry, choose_geometry
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.near_copies import Describe, with_near_copies_grouped
-from demur.fitting.plan import Plan
-from demur.fitting.resuming import check_same_run, checkpoint_to_resume
-from demur.fitting.stages import (
+from demur.fitting.planning import budget
+from demur.fitting.planning.plan import Plan
+from demur.fitting.strategy import FitResult
+from demur.fitting.trained.cosine_label import feature_similarity
+from demur.fitting.trained.geometry import Geometry, choose_geometry
+from demur.fitting.trained.resuming import check_same_run, checkpoint_to_resume
+from demur.fitting.trained.stages import (
     learns_rotations,
     plan_specs,
     plan_stages,
@@ -32,7 +33,6 @@ from demur.fitting.stages import (
     with_epochs,
     with_geometry,
 )
-from demur.fitting.strategy import FitResult
 from demur.formats import checkpoint
 from demur.formats.checkpoint import Checkpoint, Selection, TrainingPlan
 from demur.networks.network import Network, NetworkSpec

@@ -9,7 +9,7 @@ import torch
 from demur.base.errors import UnavailableError
 from demur.base.messages import warn
 from demur.base.options import TrainOptions
-from demur.fitting import budget
+from demur.fitting.planning import budget
 from demur.networks.backbones import pretrained
 from demur.networks.backbones.pretrained import TimmSource
 from demur.networks.network import BACKBONES, Network

@@ -15,16 +15,20 @@ from demur.calibration import splits
 from demur.calibration.conformal import images_needed
 from demur.calibration.splits import CrossFitSplit, counted_rows, independent_rows
 from demur.datasets.store import DecodedImages
-from demur.fitting.detectors import FittedDetector, fit_detectors, fit_network_heads, worn_count
+from demur.fitting.detectors import (
+    FittedDetector,
+    corrupted_count,
+    fit_detectors,
+    fit_network_heads,
+)
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
+from demur.fitting.kept_features import Vectors, judged, sample_rows, table_of, without_pixels
 from demur.fitting.near_copies import grouped_by_features
-from demur.fitting.reference_set import examples_after, held_out_of
+from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
 from demur.fitting.score_learning import learn_score
 from demur.fitting.strategy import FitResult
-from demur.fitting.teaching_lesson import Lesson
-from demur.fitting.teaching_sample import Vectors, judged, sample_rows, table_of, without_pixels
 from demur.model.rule import DecisionRule, Evidence
 from demur.model.seen import OUTLIER
 from demur.model.state import ModelState
@@ -32,6 +36,8 @@ from demur.model.training_features import FITTED, UNLABELLED, TrainingFeatures
 from demur.networks.network import Network
 from demur.scores.readouts import Readouts
 from demur.scores.spec import ScoreSpec
+from demur.teaching.examples import examples_after
+from demur.teaching.lesson import Lesson
 
 _OUTDATED = ("calibrated_on", "latest_days")  # of the record: measured on the model as it was
 
@@ -120,7 +126,7 @@ def calibrated_as(
     """With the old model's kind of threshold."""
     old = state.calibration
     rows = counted_rows(images) if old.confidence is None else independent_rows(images)
-    counted = Evidence(*(column[rows] for column in evidence.less(rule.allowance)))
+    counted = Evidence(*(column[rows] for column in evidence.less(rule.class_offsets)))
     calibration = counted.calibration(old.per_class, old.confidence)
     try:
         calibration.check(state.false_alarm, images.dataset.classes)
@@ -160,7 +166,7 @@ def _new_rows(
         if len(rows := sample_rows(images, labels, room)) < len(images):
             say(f"A spread {len(rows):,} of the {len(images):,} images are taught.")
         images = images.subset(rows)
-        is_corrupted = images.keys.argsort().argsort() < worn_count(len(images)) * is_known
+        is_corrupted = images.keys.argsort().argsort() < corrupted_count(len(images)) * is_known
         found = vectors.of(extractor, images, is_corrupted)
         tables.append(table_of(images, labels[rows], found, number=lesson.number))
     return tables

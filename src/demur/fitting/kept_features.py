@@ -132,9 +132,9 @@ class _KeptMemory(FeatureMemory):
         self.table, self.passes, self.network = table, passes, network
 
     def records(
-        self, images: DecodedImages, view: View = PLAIN, is_worn: bool = False
+        self, images: DecodedImages, view: View = PLAIN, is_corrupted: bool = False
     ) -> list[np.ndarray]:
-        prefix = f"{CORRUPTED * is_worn}{self.passes.index((self.network, view))}."
+        prefix = f"{CORRUPTED * is_corrupted}{self.passes.index((self.network, view))}."
         vectors = self.table.vectors
         own = {k.removeprefix(prefix): v for k, v in vectors.items() if k.startswith(prefix)}
         records = np.empty((len(images), 1), [(k, np.float32, v.shape[1:]) for k, v in own.items()])

@@ -8,8 +8,8 @@ import torch
 from demur.augment.transforms import ROTATIONS, TRANSFORMS
 from demur.base.errors import DemurError, look_up
 from demur.base.options import TrainOptions
-from demur.fitting.geometry import Geometry
-from demur.fitting.plan import Plan
+from demur.fitting.planning.plan import Plan
+from demur.fitting.trained.geometry import Geometry
 from demur.networks.backbones.resnet import LARGEST_SMALL_SIDE
 from demur.networks.network import NetworkSpec
 from demur.training.losses import AUGMIX_WEIGHT, TERMS, TRANSFORM_TERMS

@@ -9,7 +9,7 @@ import torch
 from demur.base.messages import say, warn
 from demur.base.options import TrainOptions
 from demur.base.text import duration
-from demur.fitting.detectors import worn_count
+from demur.fitting.detectors import corrupted_count
 from demur.networks.backbones.pretrained import TimmSource
 from demur.networks.network import Network, NetworkSpec
 from demur.training import distributed
@@ -49,7 +49,7 @@ def seconds_per_image(source: TimmSource, side: int, device: torch.device) -> fl
 
 
 def frozen_passes(count: int, options: TrainOptions) -> int:
-    return count + (worn_count(count) if options.wear else 0)
+    return count + (corrupted_count(count) if options.wear else 0)
 
 
 def frozen_side(source: TimmSource, count: int, seconds: float, device: torch.device) -> int:

@@ -14,13 +14,10 @@ from demur.base.text import counted, listing
 from demur.calibration.conformal import finite
 from demur.datasets.store import DecodedImages
 from demur.fitting.features import FeatureMemory
+from demur.fitting.kept_features import judged, table_of, without_pixels
 from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.one_class import MOST_FOR_HEAT, most_images
 from demur.fitting.patch_bank import PatchBank, PatchCache, shares_of
-from demur.fitting.reference_set import examples_after
-from demur.fitting.teaching import calibrated_as, calibrating_rows, record_after
-from demur.fitting.teaching_lesson import Lesson
-from demur.fitting.teaching_sample import judged, table_of, without_pixels
 from demur.model.heat import HeatMaps
 from demur.model.reference import HeldOut
 from demur.model.rule import Evidence
@@ -30,6 +27,9 @@ from demur.model.training_features import TrainingFeatures
 from demur.networks.network import Network
 from demur.scores.ensemble import Ensemble
 from demur.scores.patches import worst_mean
+from demur.teaching.classes import calibrated_as, calibrating_rows, record_after
+from demur.teaching.examples import examples_after
+from demur.teaching.lesson import Lesson
 
 
 class _Refilled(NamedTuple):

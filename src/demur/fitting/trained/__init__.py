@@ -1,0 +1,1 @@
+"""The way to a model that trains a network."""

@@ -1,0 +1,1 @@
+"""Adding images, corrections and classes to a model, from its file alone."""
