@@ -33,7 +33,8 @@ def main():
     tested, sheet = [washer(), washer("crack"), washer("stain")], Image.new("RGB", (3 * SIDE, SIDE))
     for place, answer in enumerate(predicted_images(model, tested, model._decider(heat_maps=True))):
         print(answer.row)
-        sheet.paste(laid_over(tested[place], answer.heat_map, model.preprocess), (place * SIDE, 0))
+        shown = model.preprocess.whole(tested[place])
+        sheet.paste(laid_over(answer.heat_map, shown), (place * SIDE, 0))
     sheet.save(Path(__file__).parents[1] / "docs" / "heat-map.jpg", quality=88)
 
 

@@ -17,9 +17,8 @@ class PixelCounts:
     def __init__(self) -> None:
         self.counts = np.zeros((2, len(_EDGES) + 1))
 
-    def add(self, patches: np.ndarray, is_faulty: np.ndarray, preprocess: Preprocess) -> None:
-        height, width = is_faulty.shape
-        bins = np.searchsorted(_EDGES, heat.enlarged(patches, (width, height), preprocess))
+    def add(self, values: np.ndarray, is_faulty: np.ndarray) -> None:
+        bins = np.searchsorted(_EDGES, values)
         for side, rows in enumerate((~is_faulty, is_faulty)):
             self.counts[side] += np.bincount(bins[rows], minlength=len(_EDGES) + 1)
 
@@ -43,7 +42,11 @@ def pixel_counts(
     counts = PixelCounts()
     for row, mask in enumerate([None] * len(dataset) if is_good else masks_of(dataset)):
         if is_good or mask is not None:
-            size = preprocess.upright(dataset.source(row), _LONGEST_SIDE).size
+            shown = preprocess.whole(dataset.source(row), _LONGEST_SIDE)
+            size = shown.image.size
             is_faulty = mask.marked(size) if mask else np.zeros(size[::-1], bool)
-            counts.add(maps[row], is_faulty, preprocess)
+            # Around a region all is cold, which would flatter the figure.
+            left, top, right, bottom = shown.seen.edges if preprocess.region else (0, 0, *size)
+            judged = np.s_[top:bottom, left:right]
+            counts.add(heat.enlarged(maps[row], shown)[judged], is_faulty[judged])
     return counts

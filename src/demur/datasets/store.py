@@ -64,7 +64,7 @@ class DecodedImages:
 
     def at(self, preprocess: Preprocess) -> "DecodedImages":
         """The same images at another size."""
-        if preprocess.fits(self.pixels):
+        if self.pixels.shape[1:] == preprocess.shape:
             return self
         return replace(decode_all(self.dataset, preprocess), skipped=self.skipped)
 

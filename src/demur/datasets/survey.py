@@ -14,6 +14,7 @@ from demur.base.progress import progress
 from demur.datasets.dataset import Dataset
 from demur.datasets.streaming import ahead, chunks
 from demur.images import versions
+from demur.images.boxes import Box
 from demur.images.decode import Source, orientation_of
 from demur.images.depth import Levels, Range, Spread
 from demur.images.image_files import Opened, deep_pixels, is_deep, using
@@ -38,7 +39,17 @@ class ImageStats:
         return max(self.height, self.width)
 
 
-def survey(dataset: Dataset, version: int = versions.LATEST) -> ImageStats:
+def survey(
+    dataset: Dataset, version: int = versions.LATEST, region: Box | None = None
+) -> ImageStats:
+    """With a region, the sizes are its own."""
+    stats = _of_whole_images(dataset, version)
+    if region is None:
+        return stats
+    return ImageStats(region.height, region.width, stats.levels, (region.height, region.width))
+
+
+def _of_whole_images(dataset: Dataset, version: int) -> ImageStats:
     items = dataset.items
     if isinstance(items, np.ndarray) and items.dtype == np.uint8:
         return ImageStats(items.shape[1], items.shape[2], Levels())

@@ -49,7 +49,7 @@ def pictures_of(images: DecodedImages, preprocess: Preprocess) -> list[bytes]:
             return pictures.encoded(preprocess.upright(images.dataset.source(row), _PICTURE_SIDE))
         except UnreadableImageError:  # it has gone since it was decoded
             image = Image.fromarray(images.take(np.array([row]))[0])
-            return pictures.encoded(preprocess.upright(image, _PICTURE_SIDE))
+            return pictures.encoded(preprocess.without_region.upright(image, _PICTURE_SIDE))
 
     rows = spread_sample(images.labels, MOST_EXAMPLES)
     made = ahead(lambda some: list(map(picture, some)), chunks(rows.tolist(), 32))

@@ -54,7 +54,6 @@ def _laid_out_as_version_3(tensors: Tensors, header: Header) -> tuple[Tensors, H
     return moved, {
         **header,
         "patch_banks": banks,
-        "region": None,
         "private": False,
         "example_paths": header["example_paths"] or [],
         "record": record,

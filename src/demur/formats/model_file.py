@@ -40,8 +40,6 @@ from demur.scores.spec import ScoreSpec
 MAX_SIDE, MAX_VIEWS, MAX_NETWORKS, MAX_DEPTH = 2048, 64, 8, 256
 
 
-# Version 3 has room for this. A file that uses it would be misread here, so it is refused.
-_RESERVED = ("region",)
 _FOR_TEACHING = ("training_features", "training_patches")
 
 
@@ -73,7 +71,6 @@ def write(state: ModelState, path: PathLike) -> None:
             }
             for one in heat
         ],
-        **dict.fromkeys(_RESERVED),
         "private": state.is_private,
         "example_paths": [] if examples is None else list(examples.paths),
         "record": state.shown_record,
@@ -125,7 +122,7 @@ def _state(
     def arrays_under(prefix: str) -> dict[str, np.ndarray]:
         return {name: tensor.numpy() for name, tensor in under(prefix).items()}
 
-    if len(header["patch_banks"]) > 1 or any(header[name] is not None for name in _RESERVED):
+    if len(header["patch_banks"]) > 1:
         raise DemurError("It was made by a newer demur, with parts that this one lacks. Upgrade.")
     preprocess, views = (
         Preprocess.from_dict(header["preprocess"]),

@@ -145,7 +145,7 @@ def _synthetic(state: ModelState) -> DecodedImages:
     coarse = torch.rand(8, 3, 6, 6, generator=torch.Generator().manual_seed(0))
     smooth = nn.functional.interpolate(coarse, state.preprocess.shape[:2], mode="bilinear")
     pixels = (smooth * 255).byte().permute(0, 2, 3, 1).contiguous().numpy()
-    return decode_all(Dataset.of("synthetic", pixels), state.preprocess)
+    return decode_all(Dataset.of("synthetic", pixels), state.preprocess.without_region)
 
 
 @torch.no_grad()

@@ -111,7 +111,7 @@ def known_images(state: ModelState, most: int) -> DecodedImages:
         least_kept = 0.9 if state.is_one_class else 0.35
         for row in np.flatnonzero(was_fitted):
             pixels[row] = _zoomed(pixels[row], least_kept, random)
-    return decode_all(Dataset.of(images.dataset.name, pixels), state.preprocess)
+    return decode_all(Dataset.of(images.dataset.name, pixels), state.preprocess.without_region)
 
 
 @torch.no_grad()

@@ -2,15 +2,17 @@
 
 import functools
 import io
-from dataclasses import asdict, dataclass, field
+import math
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from demur.base.errors import UnreadableImageError
 from demur.images import versions
+from demur.images.boxes import Box, Size
 from demur.images.depth import Levels
 from demur.images.image_files import File, Opened, deep_pixels, is_deep, using
 from demur.images.tiff import TiffImage, check_opacity
@@ -20,6 +22,14 @@ Source = File | Image.Image | np.ndarray
 # JPEGs decode at 1/2, 1/4 or 1/8 size while both sides stay this many times the target.
 DRAFT_MARGIN = 2
 AS_BENCHMARKS = "bilinear-crop"  # for experiments; no model has it
+_ON_ITS_SIDE = (5, 6, 7, 8)  # EXIF orientations
+
+
+class Shown(NamedTuple):
+    """A whole image, with the part of it that a model sees."""
+
+    image: Image.Image
+    seen: Box
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Preprocess:
     resize: str = "squash"
     levels: Levels = field(default_factory=Levels)
     version: int = versions.LATEST
+    region: Box | None = None  # the part of the upright image that is judged
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -40,35 +51,66 @@ class Preprocess:
     def least_side(self) -> int:
         return DRAFT_MARGIN * max(self.height, self.width)
 
+    @property
+    def without_region(self) -> "Preprocess":
+        """For pixels that were prepared before, and so are cut already."""
+        return replace(self, region=None)
+
     def __call__(self, source: Source) -> np.ndarray:
         if self.fits(source):
             return np.asarray(source)
         size = self.width, self.height
         if self.resize == AS_BENCHMARKS:
-            whole = decode(source, self.levels, None, self.version)
-            return np.asarray(ImageOps.fit(whole, size, Image.Resampling.BILINEAR))
-        image = decode(source, self.levels, self.least_side, self.version)
+            return np.asarray(ImageOps.fit(self.upright(source), size, Image.Resampling.BILINEAR))
+        image = self._cut(source, self.least_side)
         if self.resize == "crop":
             return np.asarray(ImageOps.fit(image, size, Image.Resampling.BICUBIC))
         return np.asarray(image.resize(size, Image.Resampling.BICUBIC))
 
     def upright(self, source: Source, longest_side: int | None = None) -> Image.Image:
-        """The image as the model sees it, but in its true shape: whole, or no larger than this."""
-        image = decode(source, self.levels, longest_side, self.version)
+        """The image, or its region, in its true shape: at full size, or no larger than this."""
+        image = self._cut(source, longest_side)
         if longest_side is not None:
             image.thumbnail((longest_side, longest_side))
         return image
 
+    def whole(self, source: Source, longest_side: int | None = None) -> Shown:
+        """As `upright`, with all that lies around the region."""
+        image, size = _decoded(source, self.levels, self.version, longest_side)
+        if longest_side is not None:
+            image.thumbnail((longest_side, longest_side))
+        x, y, width, height = seen = self._region_in(size)
+        if self.resize == "crop":
+            scale = min(width / self.width, height / self.height)
+            across, down = max(1, round(self.width * scale)), max(1, round(self.height * scale))
+            seen = Box(x + (width - across) // 2, y + (height - down) // 2, across, down)
+        return Shown(image, seen.scaled(size, image.size))
+
     def fits(self, pixels: object) -> bool:
         """Whether an image, or a batch of them, needs no work."""
         return (
-            isinstance(pixels, np.ndarray)
+            self.region is None
+            and isinstance(pixels, np.ndarray)
             and pixels.dtype == np.uint8
             and pixels.shape[-3:] == self.shape
         )
 
+    def _cut(self, source: Source, least_side: int | None) -> Image.Image:
+        image, size = _decoded(source, self.levels, self.version, least_side, self.region)
+        if self.region is None:
+            return image
+        return image.crop(self._region_in(size).scaled(size, image.size).edges)
+
+    def _region_in(self, size: Size) -> Box:
+        if self.region is not None and not self.region.lies_in(size):
+            raise UnreadableImageError(
+                f"it is {size[0]} x {size[1]} pixels, and does not contain the region "
+                f"{self.region} (x, y, width, height)"
+            )
+        return self.region or Box(0, 0, *size)
+
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"region": self.region and list(self.region)}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Preprocess":
@@ -78,34 +120,61 @@ class Preprocess:
             (int(stored["height"]), int(stored["width"])),
             stored.get("version", unstated),
         )
-        return cls(*size, stored["resize"], Levels.from_dict(stored["levels"]), int(version))
+        region = Box(*map(int, stored["region"])) if stored.get("region") else None
+        levels = Levels.from_dict(stored["levels"])
+        return cls(*size, stored["resize"], levels, int(version), region)
 
 
-def decode(
-    source: Source, levels: Levels, least_side: int | None = None, version: int = versions.LATEST
-) -> Image.Image:
+def decode(source: Source, levels: Levels, version: int = versions.LATEST) -> Image.Image:
     """An upright 8-bit sRGB image, with anything transparent laid over white."""
+    return _decoded(source, levels, version)[0]
 
-    def from_file(image: Opened) -> Image.Image:
+
+def draft(image: Image.Image, least_side: int, region: Box | None) -> None:
+    """Have a JPEG decode smaller, while both sides of it, or of its region, keep this length."""
+    shortest = min(region.size if region else image.size)
+    side = math.ceil(least_side * min(image.size) / shortest)
+    image.draft(None, (side, side))
+
+
+def _decoded(
+    source: Source,
+    levels: Levels,
+    version: int,
+    least_side: int | None = None,
+    region: Box | None = None,
+) -> tuple[Image.Image, Size]:
+    """The image, perhaps as a draft, and its full size."""
+
+    def in_full(image: Image.Image) -> tuple[Image.Image, Size]:
+        return image, image.size
+
+    def from_file(image: Opened) -> tuple[Image.Image, Size]:
         if isinstance(image, TiffImage):
             colour, alpha = image.pixels()
             colour = colour if colour.dtype == np.uint8 else levels.to_uint8(colour)
             mask = None if alpha is None else Image.fromarray(alpha)
-            return _finished(Image.fromarray(colour), mask, image.profile, image.orientation)
+            return in_full(
+                _finished(Image.fromarray(colour), mask, image.profile, image.orientation)
+            )
         has_last_band = image.format == "TIFF" and image.mode in ("LA", "RGBA")
         if has_last_band and version >= versions.STRICT and not is_deep(image):
             check_opacity(np.asarray(image.getchannel("A")), 255)
+        stored = image.size
         if least_side is not None:
-            image.draft(None, (least_side, least_side))
-        return _to_rgb(image, levels, is_ours=True)
+            draft(image, least_side, region)
+        if image.size == stored:
+            return in_full(_to_rgb(image, levels, is_ours=True))
+        size = stored[::-1] if orientation_of(image) in _ON_ITS_SIDE else stored
+        return _to_rgb(image, levels, is_ours=True), size
 
     if isinstance(source, np.ndarray):
         pixels = source if source.dtype == np.uint8 else _deep_array(source, levels)
-        return _to_rgb(Image.fromarray(pixels), levels)
+        return in_full(_to_rgb(Image.fromarray(pixels), levels))
     if isinstance(source, Path | bytes):
         return using(source, from_file, version)
     try:
-        return _to_rgb(source, levels)
+        return in_full(_to_rgb(source, levels))
     except UnreadableImageError:
         raise
     except (OSError, ValueError) as error:

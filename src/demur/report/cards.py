@@ -40,7 +40,7 @@ class Picture:
         except UnreadableImageError:
             return cls(None, caption, path)
         if heat_map is not None:
-            image = heat.laid_over(image, heat_map, preprocess)
+            image = heat.laid_over(heat_map, preprocess.without_region.whole(image))
         return cls(pictures.encoded(image), caption, path)
 
     @classmethod

@@ -63,16 +63,16 @@ def copy_image(source: Source, path: str, preprocess: Preprocess, folder: Path) 
             shutil.copyfileobj(original, copy)
     else:
         with _new_file(folder, PurePath(PurePath(path).name + ".png"), ".png", path) as copy:
-            preprocess.upright(source).save(copy, "PNG")
+            preprocess.without_region.upright(source).save(copy, "PNG")
 
 
 def write_heat_map(answer: PredictedImage, preprocess: Preprocess, folder: Path) -> None:
     assert answer.source is not None and answer.heat_map is not None
-    image = preprocess.upright(answer.source, _LONGEST_HEAT_SIDE)
+    shown = preprocess.whole(answer.source, _LONGEST_HEAT_SIDE)
     name = PurePath(answer.row.path + ("" if isinstance(answer.source, Path) else ".png"))
     try:
         with _new_file(folder, name, ".png", answer.row.path) as file:
-            heat.laid_over(image, answer.heat_map, preprocess).save(file, "PNG", compress_level=1)
+            heat.laid_over(answer.heat_map, shown).save(file, "PNG", compress_level=1)
     except OSError as error:
         raise DemurError(f"Cannot write into {folder}: {error.strerror or error}.") from error
 

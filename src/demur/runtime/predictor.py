@@ -133,13 +133,13 @@ class Predictor(ABC):
 
     def heat_maps(self, inputs: Data) -> list[np.ndarray]:
         """For each image, float32 of its upright (height, width). 0 is an ordinary place, and
-        above 1 is higher than any place in all but the false-alarm share of known images."""
+        above 1 is higher than any place in all but the false-alarm share of known images.
+        Outside the model's region it is 0."""
         maps = []
         for image in predicted_images(self, _opened(inputs, {}), self._decider(heat_maps=True)):
             if image.source is None or image.heat_map is None:
                 raise UnreadableImageError(f"Cannot read {image.row.path}: {image.row.error}.")
-            size = self.preprocess.upright(image.source).size
-            maps.append(heat.enlarged(image.heat_map, size, self.preprocess))
+            maps.append(heat.enlarged(image.heat_map, self.preprocess.whole(image.source)))
         return maps
 
     def _rows(

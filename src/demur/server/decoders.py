@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from demur.base.errors import ImageTooLargeError, UnreadableImageError
 from demur.datasets.streaming import THREADS
 from demur.images import pictures
-from demur.images.decode import Preprocess
+from demur.images.decode import Preprocess, draft
 from demur.images.image_files import MAX_PIXELS, Opened, using
 from demur.runtime import heat
 
@@ -44,11 +44,10 @@ class Decoders:
         """Upright, in a format that any browser shows, under its heat map if it has one."""
 
         def draw() -> dict[str, str]:
-            plain = self.preprocess.upright(_content(upload), pictures.PAGE_SIDE)
-            drawn = {"picture": plain}
+            shown = self.preprocess.whole(_content(upload), pictures.PAGE_SIDE)
+            drawn = {"picture": shown.image}
             if heat_map is not None:
-                coloured = heat.laid_over(plain, heat_map, self.preprocess)
-                drawn = {"picture": coloured, "plain_picture": plain}
+                drawn = {"picture": heat.laid_over(heat_map, shown), "plain_picture": shown.image}
             return {name: pictures.data_uri(pictures.encoded(one)) for name, one in drawn.items()}
 
         return await self._in_turn(pixels, draw)
@@ -65,7 +64,7 @@ class Decoders:
         def count(image: Opened) -> int:
             # A progressive JPEG is held at full size, however small it is decoded.
             if isinstance(image, Image.Image) and not image.info.get("progressive"):
-                image.draft(None, (least_side, least_side))
+                draft(image, least_side, self.preprocess.region)
             return image.width * image.height
 
         try:

@@ -67,7 +67,7 @@ def listen(access: Access, port: int) -> tuple[socket.socket, str]:
 def run(model: Predictor, access: Access, port: int, limits: Limits) -> None:
     listener, url = listen(access, port)
     # The first image builds the engine, which takes seconds that no client should wait for.
-    model.predict(np.zeros(model.preprocess.shape, np.uint8))
+    model._decider()(np.zeros((1, *model.preprocess.shape), np.uint8))
     say(f"Serving on {url}; Ctrl-C stops it.")
     if access.key:
         say("Requests need the key.")

@@ -58,6 +58,7 @@ def false_alarms_when_corrupted(whole: FitResult) -> CorruptedRates:
     say(f"Trying {len(rows)} images under {', '.join(CORRUPTIONS)}.")
     for name in CORRUPTIONS:
         with quiet():
-            images = decode_all(Dataset.of(name, corrupt(held.take(rows), name)), inputs.preprocess)
+            corrupted = Dataset.of(name, corrupt(held.take(rows), name))
+            images = decode_all(corrupted, inputs.preprocess.without_region)
             rates[name] = float(whole.judge_like_held_out(images, rows).unknown.mean())
     return CorruptedRates(rates, len(rows))
