@@ -76,6 +76,7 @@ class TrainKwargs(RunKwargs, DataKwargs, total=False):
     """The options of `train` and `audit`. None is the same as leaving one out."""
 
     outliers: Any
+    speed: float | None
     score: str | None
     max_error: float | None
     coverage: float | None

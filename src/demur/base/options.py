@@ -65,6 +65,12 @@ class TrainOptions:
     minutes: float | None = _option(
         "model", "Fit the network and the schedule to this time.", within=(0.01, 1e6)
     )
+    speed: float | None = _option(
+        "scoring",
+        "Images a second that the model must answer on this machine. It takes the pretrained "
+        "backbone and size that catch the most at that speed.",
+        within=(0.01, 1e7),
+    )
     batch_size: int | None = _option(
         "schedule", "Images in a step, over all processes.", within=(2, 1e6)
     )
@@ -185,6 +191,11 @@ class TrainOptions:
                 check_rate(name, getattr(self, name))
         if self.one_class and (given := self.flags_given("max_error", "coverage", "outliers")):
             raise DemurError(f"{given[0]} is for models of several classes, not for --one-class.")
+        if self.speed and (given := self.flags_given("minutes", "score", "one_class")):
+            raise DemurError(
+                f"--speed chooses the backbone and size for the learnt score of several classes, "
+                f"so it cannot go with {given[0]}. Set the speed with --backbone and --size."
+            )
         if self.epochs is not None and self.minutes is not None:
             raise DemurError("Give epochs or minutes, not both: each sets the length of training.")
 

@@ -18,7 +18,8 @@ _ADJUSTMENTS = {
 def show(info: Info) -> None:
     rows = [("Classes", f"{len(info['classes'])}: {listing(info['classes'], 12)}")]
     if "recipe" in info:
-        rows += [*_making(info), *_quality(info), *_promises(info), *_forecast(info), *_notes(info)]
+        rows += [*_making(info), *_quality(info), *_promises(info), *_forecast(info)]
+        rows += [*_speed(info), *_notes(info)]
     else:  # an export of format version 1 says no more than this
         rows += [("Input", _size(info)), ("Score", info["score"])]
         rows.append(("Threshold", f"for {info['false_alarm'] * 100:g}% false alarms"))
@@ -105,6 +106,20 @@ def _forecast(info: Info) -> Rows:
             "",
             f"{each:.0f} images a class are too few to rely on; give {_ENOUGH_A_CLASS} or more.",
         )
+
+
+def _speed(info: Info) -> Rows:
+    if "speed" not in info:
+        return
+    chosen, usual = info["speed"], info["at_any_speed"]
+    yield "Speed", f"about {chosen['images_a_second']:.0f} images a second, where it was trained"
+    if chosen.items() >= usual.items():
+        yield "Its cost", "none: this is also the choice at any speed"
+        return
+    cost = f"accuracy {chosen['accuracy']:.0%} against {usual['accuracy']:.0%}"
+    if chosen["caught"] is not None and usual["caught"] is not None:
+        cost = f"catches {chosen['caught']:.0%} of a new kind against {usual['caught']:.0%}, {cost}"
+    yield "Its cost", f"{cost}, in a trial beside {' and '.join(usual['backbones'])}"
 
 
 def _notes(info: Info) -> Rows:

@@ -19,7 +19,7 @@ from demur.fitting.near_copies import with_near_copies_grouped
 from demur.fitting.patch_bank import blocks_for_patches
 from demur.fitting.planning import backbones
 from demur.fitting.planning.plan import Plan
-from demur.fitting.score_learning import learn_score
+from demur.fitting.score_learning import LearntScore, learn_score
 from demur.fitting.strategy import FitResult
 from demur.fitting.symmetry import find_asymmetries
 from demur.networks.network import COLOURS, FEATURES, Network, NetworkSpec
@@ -49,16 +49,20 @@ class FrozenStrategy:
         with exact_float32(inputs.device):
             return self._learnt(inputs) if self.options.score is None else self._named(inputs)
 
-    def _learnt(self, inputs: TrainingInputs) -> FitResult:
-        names = list(self.memories)
-        extractor = self._extractor(names, inputs)
-        inputs = self._grouped(inputs, extractor)
+    @torch.no_grad()
+    def trial(self, inputs: TrainingInputs) -> LearntScore:
+        """How well these backbones would do, without making a model."""
+        with exact_float32(inputs.device):
+            extractor = self._extractor(list(self.memories), inputs)
+            return self._learn(with_near_copies_grouped(inputs, extractor.features), extractor)
+
+    def _learn(self, inputs: TrainingInputs, extractor: Extractor) -> LearntScore:
         readouts = [
             ReadoutSpec(source, index)
             for index, network in enumerate(extractor.networks)
             for source in (FEATURES, *network.spec.cell_names)
         ] + [ReadoutSpec(COLOURS)]
-        learnt = learn_score(
+        return learn_score(
             extractor.remembered(inputs.images, Readouts(readouts).needs),
             extractor.labels(inputs.images.labels),
             splits.folds(inputs.images, self.options.folds, self.options.seed),
@@ -66,6 +70,12 @@ class FrozenStrategy:
             self.options.false_alarm,
             may_drop_backbones=self.options.backbone is None,
         )
+
+    def _learnt(self, inputs: TrainingInputs) -> FitResult:
+        names = list(self.memories)
+        extractor = self._extractor(names, inputs)
+        inputs = self._grouped(inputs, extractor)
+        learnt = self._learn(inputs, extractor)
         kept, spec = learnt.spec.on_its_own_networks()
         expected = {"expected_caught": learnt.caught, "expected_auroc": learnt.auroc}
         names = [names[index] for index in kept]

@@ -18,6 +18,7 @@ from demur.fitting.frozen import FrozenStrategy
 from demur.fitting.inputs import TrainingData, TrainingInputs, decode_inputs, open_data
 from demur.fitting.one_class import OneClassStrategy
 from demur.fitting.planning.plan import FROZEN, Plan, check_recipe, make_plan
+from demur.fitting.speed import for_speed
 from demur.fitting.strategy import FitResult, Strategy
 from demur.fitting.trained.network import NetworkStrategy
 from demur.scores.detector import TestViews
@@ -53,6 +54,8 @@ def prepared(
     with quiet(options.quiet), _torch_set_for_training(options.device) as device:
         opened = open_data(data, options, outliers)
         plan, preprocess = make_plan(opened, options, device)
+        if options.speed:
+            plan, preprocess = for_speed(opened, plan, preprocess, options, device)
         inputs = decode_inputs(opened, preprocess, options, device)
         say(f"Recipe {plan.recipe} with {plan.backbone}, on {device}. {plan.why}".strip())
         yield strategy_for(plan, inputs), inputs
@@ -71,7 +74,9 @@ class OnOneClass:
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
         recipe = "scratch" if inputs.options.recipe in RECIPES else inputs.options.recipe
-        options = replace(inputs.options, one_class=True, recipe=recipe, score=None, outliers=None)
+        options = replace(
+            inputs.options, one_class=True, recipe=recipe, score=None, outliers=None, speed=None
+        )
         validation = None if inputs.validation is None else inputs.validation.dataset
         data = TrainingData(inputs.images.dataset, validation, None, None)
         plan, preprocess = make_plan(data, options, inputs.device)

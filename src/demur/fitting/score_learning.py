@@ -21,7 +21,7 @@ from demur.scores.spec import LEARNT, ReadoutSpec, ScoreSpec, ScoreTerm
 _USUAL_WEIGHTS = {"axis": 0.7, "distance": 0.4, "span": 1.7}  # in all, over the readouts
 _RIDGE_FOR_CLASSES, _VOTE_RIDGE = 0.04, 0.01
 _RANKS = (-3, 4)  # so that a few wild images do not set the weights
-_LEAST_GAIN = 0.003  # of AUROC or accuracy, for which a further backbone is kept
+LEAST_GAIN = 0.003  # of AUROC or accuracy, for which more work on each image is worth it
 
 # These bound the time.
 _MOST_CLASSES, _MOST_IMAGES, _MOST_TRIALS = 100, 1500, 12
@@ -75,7 +75,7 @@ def learn_score(
     enough = [
         one
         for one in alone
-        if max(together.auroc - (one.auroc or 0), together.accuracy - one.accuracy) < _LEAST_GAIN
+        if max(together.auroc - (one.auroc or 0), together.accuracy - one.accuracy) < LEAST_GAIN
     ]
     return max(enough, key=lambda one: one.auroc or 0, default=together)
 

@@ -43,6 +43,16 @@ def find_backbones(
     return found
 
 
+def lighter_than(
+    usual: dict[str, TimmSource], options: TrainOptions
+) -> list[dict[str, TimmSource]]:
+    """Each of several backbones alone, and the small one, unless the caller has named them."""
+    if options.backbone is not None or pretrained.DEFAULT in usual:
+        return []
+    alone = [{name: source} for name, source in usual.items()] if len(usual) > 1 else []
+    return [*alone, {pretrained.DEFAULT: _find(pretrained.DEFAULT)}]
+
+
 def read_out(networks: Sequence[Network], classes: int, images: int) -> list[Network]:
     """With the finest cells that fit in memory. Only a plain transformer has layers and cells."""
     grids = [network.patch_grid for network in networks]

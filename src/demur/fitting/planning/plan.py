@@ -1,7 +1,7 @@
 """Which recipe `auto` and `best` stand for, on which backbone, at which size, and why."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -40,6 +40,7 @@ class Plan:
     backbone: str
     sources: dict[str, TimmSource]  # by name; none for one of our own backbones
     why: str
+    measured: dict[str, object] = field(default_factory=dict)  # while choosing it
 
     @property
     def source(self) -> TimmSource | None:
@@ -51,7 +52,8 @@ class Plan:
         return self.source is not None and self.source.folder is not None
 
     def as_record(self) -> dict[str, object]:
-        return {"recipe": self.recipe, "why": self.why, "pretrained": self.is_pretrained}
+        record = {"recipe": self.recipe, "why": self.why, "pretrained": self.is_pretrained}
+        return record | self.measured
 
 
 def check_recipe(name: str) -> None:
@@ -110,7 +112,9 @@ def choose(
     options: TrainOptions, images: ImageStats, count: int, device: torch.device = _CPU
 ) -> Plan:
     frozen = partial(_frozen, options, count, device)
-    if options.recipe in (FROZEN, "fast"):
+    if options.speed and options.recipe in RECIPES:
+        raise DemurError(f"--speed chooses among frozen backbones, not for '{options.recipe}'.")
+    if options.recipe in (FROZEN, "fast") or options.speed:
         return frozen("")
     if options.recipe in RECIPES:
         return _trained(options.recipe, options, "")

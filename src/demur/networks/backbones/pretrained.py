@@ -1,6 +1,7 @@
 """Finding pretrained weights: in a local folder, in the hub's cache, or on the hub."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -59,6 +60,12 @@ class TimmSource:
     def suits_eight_bits(self) -> bool:
         """The families on which 8 bits were compared with float32."""
         return self.to_timm is not None
+
+    @property
+    def patch_side(self) -> int:
+        """In pixels. A convolutional network's last map has a place for every 32."""
+        named = re.search(r"_patch(\d+)", self.architecture)
+        return int(self.arguments.get("patch_size") or (named[1] if named else 32))
 
     def create(self, height: int, width: int) -> tuple[Any, dict[str, Any]]:
         """The model for this input size, and the arguments that make it again."""
