@@ -69,7 +69,8 @@ def test_small_images_are_enlarged_only_as_far_as_pays(hub, clock, monkeypatch, 
     assert choice(demur.train(small, speed=1, recipe="fast", quiet=True)) == ([SMALL], side)
 
 
-def test_a_named_backbone_and_size_are_kept(hub, clock):
+def test_a_named_backbone_and_size_are_kept(hub, clock, monkeypatch):
+    trials_give(monkeypatch, lambda name, side: 0.8 + side / 1000)
     assert choice(demur.train(DATA, speed=30, backbone=STRONGEST, quiet=True)) == ([STRONGEST], 24)
     with pytest.raises(DemurError, match="at 32 pixels, answers about 25"):
         demur.train(DATA, speed=30, backbone=STRONGEST, size=32, quiet=True)
