@@ -172,7 +172,7 @@ def test_an_unusable_cache_costs_only_a_warning(tmp_path, weights, monkeypatch, 
     (tmp_path / "file").touch()
     monkeypatch.setenv("DEMUR_CACHE", str(tmp_path / "file"))
     assert accuracy(demur.train(DATA, backbone=weights, quiet=True)) == 1
-    assert "without the feature cache" in capsys.readouterr().err
+    assert "without the cache" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("score", ["odin", "mahalanobis-layers", "augment-entropy"])

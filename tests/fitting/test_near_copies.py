@@ -74,12 +74,14 @@ def test_a_class_with_two_looks_is_not_two_groups():
 @pytest.fixture
 def telling(monkeypatch):
     """The random test transformer sees little but colour. This backbone sees the whole pattern."""
-    projection = torch.randn(3 * 32 * 32, 96, generator=torch.Generator().manual_seed(0))
+    projection = torch.randn(3 * 32 * 32, 120, generator=torch.Generator().manual_seed(0))
+    usual = TimmBackbone.read
 
-    def forward(backbone, images):
-        return images.flatten(1) @ projection[:, : backbone.num_features]
+    def read(backbone, images, patches):
+        features, cells = usual(backbone, images, patches)
+        return images.flatten(1) @ projection[:, : features.shape[1]], cells
 
-    monkeypatch.setattr(TimmBackbone, "forward", forward)
+    monkeypatch.setattr(TimmBackbone, "read", read)
 
 
 @pytest.mark.usefixtures("telling")
