@@ -107,3 +107,22 @@ def in_process(*arguments, **options):
         timeout=300,
         **options,
     )
+
+
+def write_video(
+    path, frames, codec="libx264", form="yuv420p", options=None, prepare=None, **muxing
+):
+    """At 25 frames a second. `prepare` may change the stream before it is written."""
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w", options=muxing) as container:
+        stream = container.add_stream(codec, 25, options or {"crf": "10", "g": "8"})
+        (stream.height, stream.width), stream.pix_fmt = frames[0].shape[:2], form
+        if prepare:
+            prepare(stream)
+        for pixels in frames:
+            given = "rgb24" if pixels.ndim == 3 else "gray16le"
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, given)))
+        container.mux(stream.encode())
+    return path

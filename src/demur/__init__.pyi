@@ -3,6 +3,7 @@
 from demur.api.audit import audit as audit
 from demur.api.calibrate import calibrate as calibrate
 from demur.api.compare import compare as compare
+from demur.api.crops import crops as crops
 from demur.api.estimator import DemurClassifier as DemurClassifier
 from demur.api.evaluate import evaluate as evaluate
 from demur.api.label import next_to_label as next_to_label

@@ -295,10 +295,10 @@ def test_folders_that_are_not_classes_stop_the_run(tmp_path, names, cause):
         (["JPEGImages", "SegmentationClass", "SegmentationObject"], "Annotations/0.xml"),
     ],
 )
-def test_images_beside_text_files_of_boxes_stop_the_run(tmp_path, folders, marks):
+def test_images_beside_text_files_without_boxes_stop_the_run(tmp_path, folders, marks):
     for name in folders:
         flat(tmp_path / name, SET["train"])
-    put(tmp_path / marks, ["0 0.5 0.5 0.2 0.2"])
+    put(tmp_path / marks, ["a cat"])
     with pytest.raises(DemurError, match="detection"):
         resolve(tmp_path).labelled("train")
 

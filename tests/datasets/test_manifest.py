@@ -218,15 +218,9 @@ def test_columns_of_any_name_can_be_chosen(tmp_path):
         read(tmp_path, content, **chosen | {"group_column": "Woche"})
 
 
-@pytest.mark.parametrize(
-    "box", ["xmin,ymin,xmax,ymax", "x,y,w,h", "bbox_x,bbox_y,bbox_width,bbox_height", "bbox,a,b,c"]
-)
-def test_boxes_are_not_taken_for_labels_of_whole_images(tmp_path, box):
-    content = f"path,label,{box}\na,cat,0,0,5,5\nb,dog,2,2,5,5\n"
-    with pytest.raises(DemurError, match="labels boxes"):
-        read(tmp_path, content)
-    assert labels_of(read(tmp_path, content, layout="table")) == ["cat", "dog"]
-    assert len(read(tmp_path, "path,label,width,height\na,cat,5,5\n")) == 1
+def test_an_images_size_is_no_box(tmp_path):
+    dataset = read(tmp_path, "path,label,width,height\na,cat,5,5\n")
+    assert dataset.source(0) == tmp_path / "a"
 
 
 def test_a_long_cell_is_read_and_the_hosts_limit_stays(tmp_path):

@@ -86,6 +86,12 @@ def calibrate(
     _check_enough(len(rows), images, promises, confidence, trained_on)
     if len(rows) < len(images):
         say(f"Near copies and groups count once, so {len(images):,} images count as {len(rows):,}.")
+    groups = len(independent_rows(images))
+    if images.dataset.are_frames().any() and groups < images_needed(rate):
+        warn(
+            f"The frames of a video are alike, and these come from only {groups}. "
+            "The rate holds for recordings like them; on another it may be higher."
+        )
     if is_labelled and not accept_accuracy:
         _check_accuracy(state, (guesses == images.labels)[counted_rows(images)])
     if not is_labelled:

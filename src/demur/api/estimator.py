@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from demur.api.train import train
 from demur.base.errors import DemurError, UnreadableImageError
 from demur.datasets.dataset import Dataset
-from demur.datasets.unlabelled import every_image
+from demur.datasets.unlabelled import every_file
 from demur.images.arrays import is_array
 from demur.runtime.verdicts import Prediction
 
@@ -124,4 +124,4 @@ def _images(X: Any) -> Dataset:
     holds_objects = isinstance(X, np.ndarray) and X.dtype.kind in "OU"
     if holds_objects:
         X = column_or_1d(X.reshape(-1) if X.shape[1:] == (1,) else X).tolist()
-    return every_image(X if is_array(X) else list(X))
+    return every_file(X if is_array(X) else list(X))

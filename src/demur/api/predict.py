@@ -9,10 +9,12 @@ from demur.base.keywords import DataKwargs, data_keywords
 from demur.base.messages import say
 from demur.base.scratch import sweep
 from demur.base.text import counted
+from demur.datasets.clips import expected_images, frame_by_frame, parts_in
 from demur.datasets.dataset import Dataset
 from demur.datasets.options import DataOptions
 from demur.datasets.resolve import Data
 from demur.datasets.unlabelled import prediction_inputs
+from demur.images.decode import Cutter
 from demur.report.copies import write_heat_map
 from demur.report.predictions import PredictionReport
 from demur.runtime.predictor import Predictor, predicted_images
@@ -37,23 +39,28 @@ class Predicting:
             sweep(heat_maps)
         self.counts: Counter[str] = Counter()
         self.pending: Iterator[Prediction] = iter(())
+        self.parts: list[str] = []  # which of `frame` and `box` some of the rows have
 
     def rows(
         self, inputs: Data, top: int | None, options: DataKwargs, show_progress: bool
     ) -> Iterator[Prediction]:
-        datasets = prediction_inputs(inputs, DataOptions(**data_keywords(options)))
-        self.pending = self._rows(datasets, top, show_progress)
+        reading = DataOptions(**data_keywords(options))
+        datasets = list(prediction_inputs(inputs, reading, self.model.preprocess.version))
+        self.parts = parts_in(datasets)
+        expected = expected_images(datasets, reading.every) if show_progress else None
+        self.pending = self._rows(frame_by_frame(datasets, reading.every), top, expected)
         return self.pending
 
     def _rows(
-        self, datasets: Iterator[Dataset], top: int | None, show_progress: bool
+        self, datasets: Iterator[Dataset], top: int | None, expected: int | None
     ) -> Iterator[Prediction]:
-        for answer in predicted_images(self.model, datasets, self.decide, top, show_progress):
+        cut = Cutter(self.model.preprocess)
+        for answer in predicted_images(self.model, datasets, self.decide, top, expected):
             row = answer.row
             if row.error is None:
                 self.counts.update(images=1, unknown=bool(row.unknown), unsure=bool(row.unsure))
                 if self.heat_maps is not None:
-                    write_heat_map(answer, self.model.preprocess, self.heat_maps)
+                    write_heat_map(answer, cut, self.heat_maps)
             if self.report is not None:
                 self.report.add(answer)
             yield row

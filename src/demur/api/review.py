@@ -18,12 +18,14 @@ from demur.base.keywords import DataKwargs, data_keywords, listing_options
 from demur.base.messages import warn
 from demur.base.outputs import check_outputs
 from demur.base.text import counted, listing
+from demur.datasets.clips import expected_images, frame_by_frame
 from demur.datasets.dataset import Dataset
 from demur.datasets.labels import LONE, UNSURE
 from demur.datasets.options import DataOptions
 from demur.datasets.resolve import Data
 from demur.datasets.unlabelled import prediction_inputs
-from demur.images.decode import Source
+from demur.images.decode import Cutter
+from demur.images.sources import Source
 from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model, as_model
 from demur.model.state import ModelState
@@ -31,7 +33,7 @@ from demur.report import copies
 from demur.report.next_steps import next_steps
 from demur.report.reviews import write_review
 from demur.runtime.predictor import predicted_images
-from demur.runtime.verdicts import Prediction
+from demur.runtime.verdicts import Prediction, full_path
 
 
 @listing_options
@@ -70,8 +72,9 @@ def review(
     check_outputs(report=report, folder=sort)
     if sort is not None:
         copies.check_unused(sort)
-    datasets = list(prediction_inputs(inputs, DataOptions(**data_keywords(options))))
-    unlabelled = _Unlabelled.read(model, datasets, false_alarm, cache)
+    reading = DataOptions(**data_keywords(options))
+    datasets = list(prediction_inputs(inputs, reading, model.preprocess.version))
+    unlabelled = _Unlabelled.read(model, datasets, reading.every, false_alarm, cache)
     rate = float(false_alarm or model.false_alarm)
     found = review_unlabelled(
         unlabelled.images, np.array([row.unknown for row in unlabelled.rows]), known, rate
@@ -106,16 +109,21 @@ class _Unlabelled:
 
     @classmethod
     def read(
-        cls, model: Model, datasets: list[Dataset], false_alarm: float | None, cache: bool
+        cls,
+        model: Model,
+        datasets: list[Dataset],
+        every: int,
+        false_alarm: float | None,
+        cache: bool,
     ) -> "_Unlabelled":
-        answers = predicted_images(
-            model, datasets, model._explainer(false_alarm, cache), show_progress=True
-        )
-        everywhere = ((dataset, index) for dataset in datasets for index in range(len(dataset)))
+        sets, again = itertools.tee(frame_by_frame(datasets, every))
+        explain, expected = model._explainer(false_alarm, cache), expected_images(datasets, every)
+        answers = predicted_images(model, sets, explain, expected=expected)
+        everywhere = ((dataset, index) for dataset in again for index in range(len(dataset)))
         rows, features, guesses, places, skipped = [], [], [], [], []
         for (row, _, columns), place in zip(answers, everywhere, strict=True):
             if row.error is not None:
-                skipped.append((row.path, row.error))
+                skipped.append((full_path(row), row.error))
                 continue
             rows.append(row)
             features.append(columns["features"])
@@ -125,7 +133,7 @@ class _Unlabelled:
         if not rows:
             raise DemurError(f"There is no image to review that can be read.{first}")
         if skipped:
-            warn(f"Left out {counted(len(skipped), 'file')} that cannot be read.{first}")
+            warn(f"Left out {counted(len(skipped), 'image')} that cannot be read.{first}")
         scores = np.array([row.score for row in rows])
         return cls(rows, Images(np.stack(features), scores, np.array(guesses)), places, skipped)
 
@@ -134,7 +142,7 @@ class _Unlabelled:
         return dataset.source(index)
 
     def paths(self, rows: np.ndarray) -> list[str]:
-        return [self.rows[row].path for row in rows]
+        return [full_path(self.rows[row]) for row in rows]
 
     def highest_first(self, rows: np.ndarray) -> np.ndarray:
         return rows[np.argsort(-self.images.scores[rows], kind="stable")]
@@ -209,8 +217,8 @@ def _sort(
     choice[found.is_flagged] = len(names) - 2
     for number, rows in enumerate(found.groups):
         choice[rows] = classes + number
-    folders = copies.folder_names(names)
+    folders, cut = copies.folder_names(names), Cutter(model.preprocess)
     with copies.filling(folder) as scratch:
         for index, row in enumerate(unlabelled.rows):
             target = scratch / folders[choice[index]]
-            copies.copy_image(unlabelled.source(index), row.path, model.preprocess, target)
+            copies.copy_image(unlabelled.source(index), row.path, cut, target)

@@ -26,6 +26,8 @@ class DataKwargs(TypedDict, total=False):
     group_column: str | None
     split_column: str | None
     unlabelled: str | None
+    every: int | None
+    box_format: str | None
     encoding: str | None
     data_root: Any  # a path
 
@@ -75,6 +77,7 @@ class RunKwargs(TypedDict, total=False):
 class TrainKwargs(RunKwargs, DataKwargs, total=False):
     """The options of `train` and `audit`. None is the same as leaving one out."""
 
+    region: Sequence[int] | str | None
     outliers: Any
     speed: float | None
     score: str | None

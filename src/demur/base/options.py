@@ -6,6 +6,7 @@ import os
 import tomllib
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import Field, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -56,6 +57,9 @@ class TrainOptions:
     size: int | None = _option("model", "The side that images are resized to.", within=(8, 2048))
     resize: str | None = _option(
         "model", "Keep the whole image, or its proportions.", among=("squash", "crop")
+    )
+    region: tuple[int, ...] | None = _option(
+        "model", "X,Y,WIDTH,HEIGHT: judge only this part of each image; pixels from the top left."
     )
     head: str = _option(
         "method", "The class head.", "linear", among=("linear", "scaled-cosine", "g-odin")
@@ -159,8 +163,8 @@ class TrainOptions:
 
     layout: str | None = _option(
         "machine",
-        "How a DATA folder is laid out: table, splits, class-splits, batches or classes; or both "
-        "levels, as in splits/table. [the first that fits]",
+        "How a DATA folder is laid out: table, coco, voc, yolo, splits, class-splits, batches or "
+        "classes; or both levels, as in splits/table. [the first that fits]",
     )
     path_column: str | None = _option("machine", "The column of a table that names the images.")
     label_column: str | None = _option("machine", "The column that holds the classes.")
@@ -176,6 +180,13 @@ class TrainOptions:
         "machine",
         'Labels or folder names that mean "no label", joined by commas; "" for none. '
         "[NA, no_label, unlabelled and the like]",
+    )
+    every: int = _option("machine", "Of a video, take every Nth frame.", 1, within=(1, 1e9))
+    box_format: str | None = _option(
+        "machine",
+        "What a table's four numbers for a box are: two corners; the top left corner and the "
+        "size; or the centre and the size. none ignores all boxes, and takes whole images.",
+        among=("xyxy", "xywh", "cxcywh", "none"),
     )
     encoding: str | None = _option(
         "machine", "Of tables, configs and names in a zip that are not Unicode, such as cp1252."
@@ -277,10 +288,24 @@ def _named(values: Mapping[str, Any]) -> dict[str, Any]:
     return named
 
 
+def _region(value: Any) -> tuple[int, ...]:
+    with suppress(TypeError, ValueError, OverflowError):
+        parts = value.split(",") if isinstance(value, str) else value
+        x, y, width, height = given = list(map(float, parts))
+        if all(number == int(number) for number in given) and min(x, y, width - 1, height - 1) >= 0:
+            return tuple(map(int, given))
+    raise DemurError(
+        "--region takes X,Y,WIDTH,HEIGHT in whole pixels, counted from the top left corner, such "
+        f"as 100,40,320,240; not {value!r}."
+    )
+
+
 def _checked(option: Field[Any], value: Any) -> Any:
     name, kind = option.name, kind_of(option)
     if value is None and option.default is None:
         return None
+    if name == "region":
+        return _region(value)
     if typing.get_origin(kind) is tuple:
         items = value.split(",") if isinstance(value, str) else value
         if not (isinstance(items, list | tuple) and items and all(type(i) is str for i in items)):

@@ -14,6 +14,7 @@ from demur.features import near_duplicates
 
 FOLDS = 5
 LEAST_TUNE = 5
+_STRETCHES = 2 * FOLDS  # so that a held-out fifth has one to tune with and one to calibrate
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 2000
 # A fit that lacks most of a class takes the rest for unknown, and those scores set the threshold.
@@ -99,7 +100,21 @@ def with_few_groups_parted(
         dataset = replace(store.dataset, groups=np.where(is_parted[labels], "", groups))
         store = replace(store, dataset=dataset)
     names = [store.dataset.classes[label] for label in np.flatnonzero(is_parted)]
-    return (replace(store, whole_units=whole) if names else store), names
+    if names:
+        store = replace(_in_stretches(store, is_parted, alone), whole_units=whole)
+    return store, names
+
+
+def _in_stretches(store: DecodedImages, is_parted: np.ndarray, copies: np.ndarray) -> DecodedImages:
+    """Neighbouring frames vouch for each other, so a parted video is held out by stretches of
+    time. Near copies go with the first of them, or they would chain the stretches together."""
+    groups, is_frame = np.array(store.dataset.groups), store.dataset.are_frames()
+    for label in np.flatnonzero(is_parted):
+        rows = np.flatnonzero(is_frame & (store.labels == label))
+        first, unit = np.unique(copies[rows], return_index=True, return_inverse=True)[1:]
+        start = np.searchsorted(np.sort(first[unit]), first[unit])
+        groups[rows] = [f"stretch {label}.{at * _STRETCHES // len(rows)}" for at in start]
+    return replace(store, dataset=replace(store.dataset, groups=groups))
 
 
 def _class_shares(side: np.ndarray, labels: np.ndarray) -> csr_array:

@@ -15,19 +15,21 @@ if TYPE_CHECKING:
 Writer = Callable[["Prediction", bool], None]  # a row, and whether it is the first
 
 
-def _table(classes: list[str]) -> Writer:
+def _table(classes: list[str], parts: list[str]) -> Writer:
+    from demur.runtime.verdicts import full_path
+
     width = min(40, max(10, *(len(printable(name)) for name in classes)))
 
     def write(row: "Prediction", is_first: bool) -> None:
         if is_first:
             print(f"{'label':{width}}  {'best guess':{width}}  confidence  p-value  path")
         if row.error is not None:
-            print(printable(f"{'(error)':{2 * width + 23}}  {row.path}: {row.error}"))
+            print(printable(f"{'(error)':{2 * width + 23}}  {full_path(row)}: {row.error}"))
             return
         label = printable(row.label or ("(unsure)" if row.unsure else "(unknown)"))
         guess = printable(row.best_guess or "")
         figures = f"{row.confidence:10.1%}  {row.p_value:7.4f}"
-        place = row.path
+        place = full_path(row)
         if row.label_set:
             place += f"  [{', '.join(row.label_set)}]"
         if row.top:
@@ -37,7 +39,7 @@ def _table(classes: list[str]) -> Writer:
     return write
 
 
-def _csv(classes: list[str]) -> Writer:
+def _csv(classes: list[str], parts: list[str]) -> Writer:
     writer = csv.writer(sys.stdout, lineterminator="\n")
 
     def cell(value: object) -> object:
@@ -48,18 +50,21 @@ def _csv(classes: list[str]) -> Writer:
         return spreadsheet_safe(value) if isinstance(value, str) else value
 
     def write(row: "Prediction", is_first: bool) -> None:
+        values = row.as_dict()
+        values |= {name: values.pop(name, None) for name in parts}
         if is_first:
-            writer.writerow(row.as_dict())
-        writer.writerow(map(cell, row.as_dict().values()))
+            writer.writerow(values)
+        writer.writerow(map(cell, values.values()))
 
     return write
 
 
-def _jsonl(classes: list[str]) -> Writer:
+def _jsonl(classes: list[str], parts: list[str]) -> Writer:
     return lambda row, is_first: print(json.dumps(row.as_dict()))
 
 
-WRITERS: dict[str, Callable[[list[str]], Writer]] = {"table": _table, "csv": _csv, "jsonl": _jsonl}
+# Each takes the classes, and which of `frame` and `box` any of the rows will have.
+WRITERS = {"table": _table, "csv": _csv, "jsonl": _jsonl}
 
 
 def write_all(predictions: Iterable["Prediction"], write: Writer) -> int:

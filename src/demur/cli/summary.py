@@ -29,7 +29,9 @@ def show(info: Info) -> None:
 
 
 def _size(info: Info) -> str:
-    return f"{info['preprocess']['width']} x {info['preprocess']['height']} pixels"
+    size = f"{info['preprocess']['width']} x {info['preprocess']['height']} pixels"
+    region = info["preprocess"].get("region")
+    return f"{size}, from the region {','.join(map(str, region))}" if region else size
 
 
 def _making(info: Info) -> Rows:

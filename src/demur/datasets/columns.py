@@ -1,6 +1,5 @@
 """What a table's columns mean, by the names that people and labelling tools give them."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,11 +27,6 @@ _SPELLINGS = {
     "group": ("group", "groupid"),
     "split": ("split", "subset partition set dataset usage splits phase"),
 }
-_BOX = re.compile("bbox(es)?|boxes|boundingbox(es)?")
-_BOX_COORDINATE = re.compile(
-    "(b?box|roi|rect)?((min|max|c|cent(er|re))?[xy](min|max|[012]|c|cent(er|re))?"
-    "|left|top|right|bottom|w|h|width|height)"
-)
 
 
 def text(cell: Any) -> str:
@@ -79,10 +73,3 @@ def header_rank(cells: Sequence[str], options: DataOptions) -> tuple[int, int] |
         return None
     # Splits and groups are not counted: a row of data may well hold the word "set" or "group".
     return 1 + bool(matching(cells, "label", options)), min(2, sum(map(bool, cells)))
-
-
-def of_boxes(header: Sequence[str]) -> list[str]:
-    """The columns that place a box in the image. `width` and `height` alone are its size."""
-    coordinates = [name for name in header if _BOX_COORDINATE.fullmatch(key_of(name))]
-    whole = [name for name in header if _BOX.fullmatch(key_of(name))]
-    return coordinates if len(coordinates) >= 4 else whole

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from PIL import Image
 
 from demur.base.errors import DemurError, NoLabelsError
 from demur.datasets.labels import encode, positions_among
-from demur.images.decode import Source
+from demur.images.sources import Source, part_of, path_of
 
 if TYPE_CHECKING:
     from demur.datasets.readers.archives import Archive
@@ -53,21 +52,30 @@ class Dataset:
 
     def source(self, index: int) -> Source:
         source = self.items[self.rows[index]]
-        if self.archive and isinstance(source, Path):
-            self.archive.restore(source)
+        if self.archive and (path := path_of(source)):
+            self.archive.restore(path)
         return source
 
     def path(self, index: int) -> str:
+        """As `file`, with the frame or box in it."""
+        return f"{self.file(index)}{part_of(self.items[self.rows[index]])}"
+
+    def file(self, index: int) -> str:
         """The file's path, or the set's name and the image's position in it."""
         source = self.items[self.rows[index]]
-        if isinstance(source, Path):
-            if self.archive and source.is_relative_to(self.archive.folder):
-                return str(self.archive.file / source.relative_to(self.archive.folder))
-            return str(source)
+        if path := path_of(source):
+            if self.archive and path.is_relative_to(self.archive.folder):
+                return str(self.archive.file / path.relative_to(self.archive.folder))
+            return str(path)
         is_alone = len(self.items) == 1 and self.origin is None
         place = self.name if is_alone else f"{self.origin or self.name}[{self.rows[index]}]"
         opened_from = getattr(source, "filename", "") if isinstance(source, Image.Image) else ""
         return str(opened_from or place)
+
+    def are_frames(self) -> np.ndarray:
+        if not isinstance(items := self.items, list):
+            return np.zeros(len(self), bool)
+        return np.array([part_of(items[row]).frame is not None for row in self.rows], bool)
 
     def subset(self, indices: np.ndarray) -> "Dataset":
         return replace(

@@ -9,8 +9,9 @@ from PIL import ExifTags, Image
 
 from demur.base.errors import UnreadableImageError
 from demur.datasets.dataset import Dataset
-from demur.images.decode import Source
+from demur.images.frames import Frame
 from demur.images.image_files import Opened, using
+from demur.images.sources import Source, whole_of
 
 # The year comes first. In 03/04/2024 the day and the month could be either.
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)(?:([-_./:])(\d\d?)\2(\d\d?)(?!\d)|(\d\d)(\d\d)(?!\d))")
@@ -35,7 +36,9 @@ def day_in(text: str) -> int:
         return UNDATED
 
 
-def _day_taken(source: Source) -> int:
+def _day_taken(part: Source) -> int:
+    if isinstance(source := whole_of(part), Frame):
+        return UNDATED
     if isinstance(source, Path | bytes):
         try:
             return using(source, _day_in_exif)

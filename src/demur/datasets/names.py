@@ -18,6 +18,7 @@ _SPLIT = re.compile(
         _FILLER,
     )
 )
+_IMAGE_FOLDER = re.compile(r"(jpe?g|png|rgb|left)?[ _-]?(images|imgs?)(8bit)?", re.IGNORECASE)
 _MASK_WORDS = {"masks", "labels", "annotations", "segmentations", "gt", "groundtruth", "truth"}
 
 
@@ -77,6 +78,11 @@ def is_container(name: str) -> bool:
         any(re.fullmatch(_IMAGES, word) for word in words)
         or all(re.fullmatch(f"{_FILLER}|part|batch|shard", word) for word in words)
     )
+
+
+def holds_images(name: str) -> bool:
+    """As YOLO, Pascal VOC and Cityscapes name it. `product photos` may be a class."""
+    return bool(_IMAGE_FOLDER.fullmatch(name))
 
 
 def holds_masks(name: str) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 from demur.base.errors import unknown_name
 from demur.base.text import check_encoding
 
-LAYOUTS: tuple[str, ...] = ("table", "splits", "class-splits", "batches", "classes")
+LAYOUTS: tuple[str, ...] = ("table", "coco", "voc", "yolo")
+LAYOUTS += ("splits", "class-splits", "batches", "classes")
 LAYOUTS += ("splits/table", "splits/batches", "splits/classes")  # and what is inside each split
 
 
@@ -22,6 +23,8 @@ class DataOptions:
     group_column: str | None = None
     split_column: str | None = None
     unlabelled: str | None = None  # the labels that mean "no label", separated by commas
+    every: int = 1  # one frame in so many is taken
+    box_format: str | None = None
     group_by_folder: bool = False  # a class's subfolders are groups, as `--folds group` says
 
     def __post_init__(self) -> None:

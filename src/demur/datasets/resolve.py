@@ -1,7 +1,7 @@
 """Any kind of DATA, as its splits."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,21 +11,25 @@ from demur.base.errors import DemurError, NoLabelsError
 from demur.base.messages import say
 from demur.base.text import listing
 from demur.datasets import layouts, names
+from demur.datasets.clips import with_frames
 from demur.datasets.dataset import WHOLE, Dataset
 from demur.datasets.labels import meaning
+from demur.datasets.layouts import by_boxes
 from demur.datasets.layouts.place import Place, Readers
 from demur.datasets.options import DEFAULTS, DataOptions
-from demur.datasets.readers import archives, benchmarks, in_memory, tables
+from demur.datasets.readers import annotations, archives, benchmarks, in_memory, tables
 from demur.datasets.readers.archives import Archive
 from demur.datasets.readers.manifest import Manifest, read_labelled, read_rows
 from demur.datasets.readers.npz import read_npz
+from demur.images.frames import clip_of
 
 __all__ = ["Data", "DataOptions", "SplitName", "Splits", "resolve"]
 # A path, a benchmark name, a Dataset, images, (images, labels[, classes]), a table such as a
 # DataFrame, a PyTorch data set, or a dict from `train`, `val` and `test` to any of these.
 Data = Any
 SplitName = Literal["train", "val", "test"]
-SET_SUFFIXES = (".npz", ".zip", *tables.SUFFIXES)
+BOX_SUFFIXES = (".json", ".xml", *annotations.YAML_SUFFIXES)
+SET_SUFFIXES = (".npz", ".zip", *tables.SUFFIXES, *BOX_SUFFIXES)
 TABLE_SUFFIXES = (".txt", *tables.SUFFIXES)
 
 
@@ -72,12 +76,17 @@ def resolve(data: Data, options: DataOptions = DEFAULTS, classes: Sequence[str] 
     """`classes` are those of the model that the data is for. They settle what a folder's name
     leaves open, and images without a label belong to a model's only class."""
     name = str(data) if in_memory.is_path(data) else "The data"
-    return Splits(name, _readers(data, options, classes), classes)
+    if isinstance(data, Dataset):
+        return Splits(name, {WHOLE: lambda: data}, classes)
+
+    def read(reader: Callable[[], Dataset]) -> Dataset:
+        return with_frames(reader(), options.every)
+
+    readers = _readers(data, options, classes)
+    return Splits(name, {split: partial(read, one) for split, one in readers.items()}, classes)
 
 
 def _readers(data: Data, options: DataOptions, classes: Sequence[str]) -> Readers:
-    if isinstance(data, Dataset):
-        return {WHOLE: lambda: data}
     if is_benchmark(data):
         read = partial(benchmarks.open_benchmark, data, data_root=options.data_root)
         splits = (WHOLE,) if ":" in data else ("train", "test")
@@ -101,6 +110,10 @@ def _readers(data: Data, options: DataOptions, classes: Sequence[str]) -> Reader
         return {WHOLE: partial(read_npz, path, labelled=True)}
     if path.suffix.lower() in TABLE_SUFFIXES:
         return _of_table(Manifest(tables.read_table(path, options), options))
+    if path.suffix.lower() in BOX_SUFFIXES:
+        return by_boxes.in_file(path, Place(path.parent, options)).readers()
+    if clip_of(path):
+        return {WHOLE: partial(Dataset.of, path.stem, [path], origin=str(path.absolute()))}
     raise DemurError(
         f"{path} is not a folder of class folders, nor a file of these kinds: "
         f"{', '.join(SET_SUFFIXES)}."

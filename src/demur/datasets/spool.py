@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from demur.base.errors import DemurError
-from demur.images.decode import Source
+from demur.images.sources import Source
 
 _BYTES_IN_MEMORY = 64 * 1024**2
 

@@ -18,9 +18,11 @@ from demur.base.file_cache import cached_folder
 from demur.base.messages import warn
 from demur.base.progress import progress
 from demur.base.version import VERSION
+from demur.datasets.clips import as_read_by
 from demur.datasets.dataset import Dataset
 from demur.datasets.streaming import decoded_batches, release
-from demur.images.decode import Preprocess, Source
+from demur.images.decode import Preprocess
+from demur.images.sources import Crop, Source, container_of, part_of
 
 MAX_BYTES_IN_MEMORY = 256 * 1024**2
 _GATHER_BYTES = 32 * 1024**2
@@ -92,7 +94,7 @@ def pixel_keys(pixels: np.ndarray) -> list[str]:
 
 def decode_all(dataset: Dataset, preprocess: Preprocess) -> DecodedImages:
     """Unreadable files are skipped, counted and named."""
-    rows = None
+    rows, dataset = None, as_read_by(preprocess.version, dataset)
     if preprocess.fits(dataset.items):
         index = _decode_into(None, dataset, preprocess)
         pixels, rows = np.asanyarray(dataset.items), dataset.rows
@@ -181,8 +183,9 @@ def _mapped(folder: Path, preprocess: Preprocess) -> tuple[np.ndarray, dict[str,
 def _identity(dataset: Dataset, preprocess: Preprocess) -> str:
     state = hashlib.sha256(repr((VERSION, preprocess)).encode())
     for index in range(len(dataset)):
-        source = dataset.source(index)
-        if isinstance(source, Path):
+        part = dataset.source(index)
+        state.update(repr((part_of(part), isinstance(part, Crop) and part.photo_size)).encode())
+        if isinstance(source := container_of(part), Path):
             state.update(os.fsencode(source.absolute()))
             with suppress(OSError, ValueError):
                 status = source.stat()
@@ -194,5 +197,5 @@ def _identity(dataset: Dataset, preprocess: Preprocess) -> str:
             release(dataset.items)
         else:
             with suppress(UnreadableImageError):
-                state.update(source if isinstance(source, bytes) else preprocess(source).tobytes())
+                state.update(source if isinstance(source, bytes) else preprocess(part).tobytes())
     return state.hexdigest()[:32]

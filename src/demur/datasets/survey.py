@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from demur.base.errors import UnreadableImageError
+from demur.base.errors import DemurError, UnreadableImageError
 from demur.base.messages import say, warn
 from demur.base.progress import progress
 from demur.datasets.dataset import Dataset
 from demur.datasets.streaming import ahead, chunks
 from demur.images import versions
-from demur.images.boxes import Box
-from demur.images.decode import Source, orientation_of
+from demur.images.boxes import Box, Size
+from demur.images.decode import decode, orientation_of
 from demur.images.depth import Levels, Range, Spread
+from demur.images.frames import Frame
 from demur.images.image_files import Opened, deep_pixels, is_deep, using
+from demur.images.sources import Crop, Source, Whole, path_of, whole_of
 from demur.images.tiff import TiffImage
 
 
@@ -43,6 +46,8 @@ def survey(
     dataset: Dataset, version: int = versions.LATEST, region: Box | None = None
 ) -> ImageStats:
     """With a region, the sizes are its own."""
+    if region and len(dataset) and isinstance(dataset.source(0), Crop):
+        raise DemurError(f"{dataset.name} has boxes, which say where to look. Leave --region out.")
     stats = _of_whole_images(dataset, version)
     if region is None:
         return stats
@@ -57,7 +62,7 @@ def _of_whole_images(dataset: Dataset, version: int) -> ImageStats:
     upright: list[tuple[int, int]] = []
     spreads: list[Spread] = []
     with progress("Looking at the images", len(dataset)) as advance:
-        for looks in ahead(partial(_looks, dataset, version), chunks(range(len(dataset)), 64)):
+        for looks in ahead(partial(_looks, dataset, version, {}), chunks(range(len(dataset)), 64)):
             for look in looks:
                 if look is not None:
                     sizes[look.size] += 1
@@ -89,12 +94,43 @@ def _describe_scale(scale: Range | None, spreads: list[Spread]) -> None:
         )
 
 
-def _looks(dataset: Dataset, version: int, indices: list[int]) -> list[_Look | None]:
-    return [_look(dataset.source(index), version) for index in indices]
+def upright_size(source: Whole) -> Size:
+    """From the header, where that tells."""
+
+    def of_header(image: Opened) -> Size:
+        is_turned = image.orientation > 4 if isinstance(image, TiffImage) else _is_turned(image)
+        return (image.height, image.width) if is_turned else (image.width, image.height)
+
+    if isinstance(source, Path | bytes):
+        return using(source, of_header)
+    return decode(source, Levels()).size
 
 
-def _look(source: Source, version: int) -> _Look | None:
+def _looks(
+    dataset: Dataset, version: int, of_files: dict[object, _Look | None], indices: list[int]
+) -> list[_Look | None]:
+    """One look stands for all boxes of a photo, and for all frames of a file unless it is deep."""
+
+    def look(source: Source) -> _Look | None:
+        whole = whole_of(source)
+        file = whole.clip if isinstance(whole, Frame) else path_of(source)
+        found = of_files.get(file)
+        if found is None or (found.spread and isinstance(whole, Frame)):
+            found = _look(whole, version)
+            if file is not None and source is not file:
+                of_files[file] = found
+        if found and isinstance(source, Crop):
+            return _Look((source.box.height, source.box.width), found.spread)
+        return found
+
+    return [look(dataset.source(index)) for index in indices]
+
+
+def _look(whole: Whole, version: int) -> _Look | None:
     try:
+        source = whole.picture() if isinstance(whole, Frame) else whole
+        if isinstance(source, TiffImage):
+            return _look_at_file(source)
         if isinstance(source, np.ndarray):
             colour = source[..., :3] if source.ndim == 3 else source
             spread = None if source.dtype == np.uint8 else Spread.of(colour)
@@ -113,7 +149,11 @@ def _look_at_file(image: Opened) -> _Look:
         colour = image.pixels()[0]
         spread = None if colour.dtype == np.uint8 else Spread.of(colour)
         return _Look(size, spread, image.orientation > 4)
-    # A PNG would have to be decoded to find its tag, and a TIFF's size is upright already.
-    is_turned = image.format not in ("PNG", "TIFF") and orientation_of(image) > 4
     spread = Spread.of(deep_pixels(image)) if is_deep(image) else None
-    return _Look(size, spread, is_turned)
+    return _Look(size, spread, _is_turned(image))
+
+
+def _is_turned(image: Image.Image) -> bool:
+    """Pillow would decode a whole PNG to look for a tag, and gives a TIFF's size upright."""
+    is_untagged = image.format == "PNG" and "exif" not in image.info
+    return not is_untagged and image.format != "TIFF" and orientation_of(image) > 4

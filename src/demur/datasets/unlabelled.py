@@ -7,19 +7,27 @@ from pathlib import Path
 
 from demur.base.errors import DemurError
 from demur.datasets import names, resolve
+from demur.datasets.clips import with_clips, with_frames
 from demur.datasets.dataset import Dataset
+from demur.datasets.layouts import by_boxes, by_table
+from demur.datasets.layouts.place import Place
 from demur.datasets.options import DEFAULTS, DataOptions
 from demur.datasets.readers import benchmarks, folders, in_memory, tables
 from demur.datasets.readers.manifest import Manifest, read_rows
 from demur.datasets.readers.npz import read_npz
 from demur.datasets.resolve import Data, SplitName
-from demur.images import arrays
+from demur.images import arrays, versions
 
 
 def every_image(data: Data, options: DataOptions = DEFAULTS, split: SplitName = "test") -> Dataset:
     """`split` matters only for a benchmark name."""
     if isinstance(data, Dataset):
         return data
+    return with_frames(every_file(data, options, split), options.every)
+
+
+def every_file(data: Data, options: DataOptions = DEFAULTS, split: SplitName = "test") -> Dataset:
+    """As `every_image`, where a file of many frames is one item."""
     if in_memory.is_images_and_labels(data):
         data = data[0]
     if resolve.is_split_dict(data):
@@ -38,6 +46,8 @@ def every_image(data: Data, options: DataOptions = DEFAULTS, split: SplitName = 
         return read_npz(path, labelled=False)
     if path.suffix.lower() in resolve.TABLE_SUFFIXES:
         return _every_row([tables.read_table(path, options)], options)
+    if path.suffix.lower() in resolve.BOX_SUFFIXES:
+        return by_boxes.in_file(path, Place(path.parent, options)).every_one()
     return Dataset.of(path.stem, [path], origin=str(path.absolute()))
 
 
@@ -67,8 +77,10 @@ def long_name(name: str, dataset: Dataset) -> str:
     return f"{folders_above[0]}/{name}" if any(folders_above) else name
 
 
-def prediction_inputs(inputs: Data, options: DataOptions = DEFAULTS) -> Iterator[Dataset]:
-    """One image or DATA, or any iterable of them. Order is kept."""
+def prediction_inputs(
+    inputs: Data, options: DataOptions = DEFAULTS, version: int = versions.LATEST
+) -> Iterator[Dataset]:
+    """One image or DATA, or any iterable of them, in order. Give these to `frame_by_frame`."""
     if in_memory.is_one_image(inputs) or in_memory.is_pixels(inputs) or _is_set(inputs, options):
         items: Iterable[Data] = [inputs]
     elif in_memory.is_collection(inputs):
@@ -77,15 +89,23 @@ def prediction_inputs(inputs: Data, options: DataOptions = DEFAULTS) -> Iterator
         raise DemurError(f"Cannot predict on a {type(inputs).__name__}; give images or paths.")
     for position, item in enumerate(items):
         name = f"input {position}"
-        if _is_set(item, options):
-            yield every_image(item, options)
+        if isinstance(item, Dataset):
+            yield item
+        elif _is_set(item, options):
+            yield with_clips(every_file(item, options), version)
         elif arrays.is_array(item) and item.ndim == 4:
             yield Dataset.of(name, arrays.as_batch(item, name))
         else:
-            yield Dataset.of(name, [in_memory.source_of(item, name)])
+            yield with_clips(Dataset.of(name, [in_memory.source_of(item, name)]), version)
 
 
 def _below(folder: Path, options: DataOptions) -> Dataset:
+    place = Place(folder, options)
+    if boxes := by_boxes.in_folder(place):
+        return boxes.every_one()
+    of_boxes = by_table.of_boxes(place, by_boxes.files_near(place, tables.SUFFIXES))
+    if of_boxes and options.layout in (None, "table", "splits", "splits/table"):
+        return _every_row(of_boxes, options)
     has_images = next(folders.image_files(folder), None) is not None
     files = () if has_images else folders.files_below(folder)
     if shards := [tables.read_table(path, options) for path in files if path.suffix == ".parquet"]:

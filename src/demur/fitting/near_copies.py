@@ -113,7 +113,16 @@ def _grouped_to_split(
 
 
 def _warn_of_few_groups(parted: list[str], inputs: TrainingInputs) -> None:
-    if parted and inputs.validation is None:
+    if not parted or inputs.validation is not None:
+        return
+    if inputs.images.dataset.only_classes(parted).are_frames().any():
+        warn(
+            f"Too few videos of {listing(parted)} to hold one out, so each stretch of time is "
+            "checked by the others. The figures and the false-alarm rate then hold for these "
+            "recordings alone: expect more false alarms on another day. Record three videos of "
+            "like length for each class, or run `demur calibrate` on a later one."
+        )
+    else:
         warn(
             f"Too few groups of {listing(parted)} to hold one out: one has half of the class's "
             "images or more. Such a class is checked on other images of the same groups, so "

@@ -161,7 +161,7 @@ def _largest_that_reaches(speed: float, largest: Candidate) -> Candidate:
 
 def _enlarged_as_far_as_pays(best: Candidate) -> Candidate:
     with quiet(warnings_too=True):
-        chosen, images = best, survey(best.bench.sample.images)
+        chosen, images = best, survey(best.bench.sample.images, region=best.preprocess.region)
     for one in best.smaller():
         if chosen.side <= images.side or one.merit < best.merit - LEAST_GAIN:
             break

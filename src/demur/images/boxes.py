@@ -35,3 +35,9 @@ class Box(NamedTuple):
         left, top, right, bottom = self.edges
         x, y = min(round(left * across), new[0] - 1), min(round(top * down), new[1] - 1)
         return Box(x, y, max(1, round(right * across) - x), max(1, round(bottom * down) - y))
+
+    def within(self, size: Size) -> "Box":
+        """The part that lies in an image, which may be empty."""
+        left, top, right, bottom = self.edges
+        x, y = max(left, 0), max(top, 0)
+        return Box(x, y, max(0, min(right, size[0]) - x), max(0, min(bottom, size[1]) - y))

@@ -14,10 +14,10 @@ from demur.base.errors import UnreadableImageError
 from demur.images import versions
 from demur.images.boxes import Box, Size
 from demur.images.depth import Levels
-from demur.images.image_files import File, Opened, deep_pixels, is_deep, using
+from demur.images.frames import Frame
+from demur.images.image_files import Opened, deep_pixels, is_deep, using
+from demur.images.sources import Crop, Source, Whole
 from demur.images.tiff import TiffImage, check_opacity
-
-Source = File | Image.Image | np.ndarray
 
 # JPEGs decode at 1/2, 1/4 or 1/8 size while both sides stay this many times the target.
 DRAFT_MARGIN = 2
@@ -79,7 +79,7 @@ class Preprocess:
         image, size = _decoded(source, self.levels, self.version, longest_side)
         if longest_side is not None:
             image.thumbnail((longest_side, longest_side))
-        x, y, width, height = seen = self._region_in(size)
+        x, y, width, height = seen = self._region_in(size, source)
         if self.resize == "crop":
             scale = min(width / self.width, height / self.height)
             across, down = max(1, round(self.width * scale)), max(1, round(self.height * scale))
@@ -97,17 +97,18 @@ class Preprocess:
 
     def _cut(self, source: Source, least_side: int | None) -> Image.Image:
         image, size = _decoded(source, self.levels, self.version, least_side, self.region)
-        if self.region is None:
-            return image
-        return image.crop(self._region_in(size).scaled(size, image.size).edges)
+        region = self._region_in(size, source)
+        return image if region.size == size else image.crop(region.scaled(size, image.size).edges)
 
-    def _region_in(self, size: Size) -> Box:
-        if self.region is not None and not self.region.lies_in(size):
+    def _region_in(self, size: Size, source: Source) -> Box:
+        if self.region is None or isinstance(source, Crop):  # a box says itself where to look
+            return Box(0, 0, *size)
+        if not self.region.lies_in(size):
             raise UnreadableImageError(
                 f"it is {size[0]} x {size[1]} pixels, and does not contain the region "
                 f"{self.region} (x, y, width, height)"
             )
-        return self.region or Box(0, 0, *size)
+        return self.region
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self) | {"region": self.region and list(self.region)}
@@ -123,6 +124,34 @@ class Preprocess:
         region = Box(*map(int, stored["region"])) if stored.get("region") else None
         levels = Levels.from_dict(stored["levels"])
         return cls(*size, stored["resize"], levels, int(version), region)
+
+
+class Cutter:
+    """Gives sources that decode quickly: boxes that follow each other share one decoded photo."""
+
+    def __init__(self, preprocess: Preprocess) -> None:
+        self.preprocess = preprocess
+        self.photo: Whole | None = None
+
+    def __call__(self, source: Source) -> Source:
+        if not isinstance(source, Crop):
+            return source
+        if source.photo is not self.photo:
+            self.image = self.preprocess.without_region.upright(source.photo)
+            self.photo = source.photo
+        image = _box_of(self.image, source)
+        return Crop(image, Box(0, 0, *image.size))
+
+
+def _box_of(photo: Image.Image, crop: Crop) -> Image.Image:
+    size = f"the image is {photo.width} x {photo.height} pixels"
+    if crop.photo_size not in (None, photo.size):
+        raise UnreadableImageError(
+            "{}, but its boxes were drawn on one of {} x {}".format(size, *crop.photo_size or ())
+        )
+    if 0 in (inside := crop.box.within(photo.size)).size:
+        raise UnreadableImageError(f"the box {crop.box} covers none of it; {size}")
+    return photo.crop(inside.edges)
 
 
 def decode(source: Source, levels: Levels, version: int = versions.LATEST) -> Image.Image:
@@ -168,6 +197,13 @@ def _decoded(
         size = stored[::-1] if orientation_of(image) in _ON_ITS_SIDE else stored
         return _to_rgb(image, levels, is_ours=True), size
 
+    if isinstance(source, Crop):  # never from a draft, whose size would depend on the other boxes
+        return in_full(_box_of(decode(source.photo, levels, version), source))
+    if isinstance(source, Frame):
+        picture = source.picture()
+        if isinstance(picture, TiffImage):
+            return from_file(picture)
+        source = picture
     if isinstance(source, np.ndarray):
         pixels = source if source.dtype == np.uint8 else _deep_array(source, levels)
         return in_full(_to_rgb(Image.fromarray(pixels), levels))

@@ -30,6 +30,16 @@ SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in "jpg jpeg jpe jfif png bmp tif tiff webp gif avif heic heif hif pgm ppm".split()  # noqa: SIM905
 )
+VIDEO_SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in "mp4 m4v mov 3gp avi mkv webm wmv flv mpg mpeg mts m2ts ogv mxf y4m h264 h265 "  # noqa: SIM905
+    "hevc mjpeg mjpg".split()
+)
+# An iPhone saves a few seconds of motion beside each photo, under the same name.
+_OF_LIVE_PHOTOS = (".HEIC", ".heic", ".JPG", ".jpg", ".JPEG", ".jpeg")
+_VIDEO_SIGNATURE = re.compile(
+    rb"....ftyp(iso|mp4|avc1|qt  |M4V)|RIFF....AVI |\x1aE\xdf\xa3|G@[\0\x11]", re.DOTALL
+)
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "PPM")
 # The further pictures of a JPEG are previews, gain maps and depth maps. A TIFF has its own check.
 _ANIMATED = ("GIF", "PNG", "WEBP", "AVIF", "HEIF")
@@ -57,8 +67,11 @@ _lifting_limit = threading.RLock()
 
 
 def looks_like_image(path: Path) -> bool:
-    """By its name, so that a broken `.jpg` is reported, or else by its first bytes."""
-    if path.suffix.lower() in SUFFIXES:
+    """Or a video. By its name, so that a broken `.jpg` is reported, or else by its first bytes."""
+    suffix = path.suffix.lower()
+    if suffix == ".mov" and any(path.with_suffix(still).exists() for still in _OF_LIVE_PHOTOS):
+        return False
+    if suffix in SUFFIXES or suffix in VIDEO_SUFFIXES or (suffix == ".ts" and is_video(path)):
         return True
     start = _first_bytes(path)
     return (
@@ -66,6 +79,11 @@ def looks_like_image(path: Path) -> bool:
         or start[8:12] in (b"WEBP", b"avif", *_HEIF_BRANDS)
         or (start.startswith(b"BM") and start[6:10] == b"\0\0\0\0")
     )
+
+
+def is_video(file: File) -> bool:
+    is_named = isinstance(file, Path) and file.suffix.lower() in VIDEO_SUFFIXES and file.is_file()
+    return is_named or bool(_VIDEO_SIGNATURE.match(_first_bytes(file)))
 
 
 def using(
@@ -83,7 +101,7 @@ def using(
     except UnreadableImageError:
         if not _first_bytes(file).startswith(repair.SIGNATURES):
             raise
-        with _naming_the_fault(file, max_pixels):
+        with naming_the_fault(file, max_pixels):
             copy = repair.mended(file if isinstance(file, bytes) else file.read_bytes())
         if copy is None:
             raise
@@ -96,7 +114,7 @@ def using(
 @contextmanager
 def opened(file: File, version: int, max_pixels: int) -> Iterator[Opened]:
     """The file's picture, not yet decoded. Any fault inside becomes UnreadableImageError."""
-    with _naming_the_fault(file, max_pixels), ExitStack() as stack:
+    with naming_the_fault(file, max_pixels), ExitStack() as stack:
         if isinstance(file, Path) and file.exists() and not file.is_file():
             raise UnreadableImageError("it is not a regular file")
         stream = stack.enter_context(_stream_of(file))
@@ -106,8 +124,7 @@ def opened(file: File, version: int, max_pixels: int) -> Iterator[Opened]:
             image = tiff.best_reader(stack.enter_context(_stream_of(file)), image, version)
         if image is None:
             raise UnreadableImageError(_what_it_is(_first_bytes(file, 4096)))
-        if image.width * image.height > max_pixels:
-            raise Image.DecompressionBombError
+        check_size(image, max_pixels)
         if isinstance(image, Image.Image):
             stack.enter_context(image)
             stack.enter_context(_allowing(image))
@@ -116,16 +133,37 @@ def opened(file: File, version: int, max_pixels: int) -> Iterator[Opened]:
         yield image
 
 
+@contextmanager
+def opened_for_frames(
+    file: File,
+) -> Iterator[Image.Image | list[Callable[[], Opened] | str] | None]:
+    """What may be an animation; or what reads each frame of a TIFF; or None."""
+    if not (start := _first_bytes(file, 16)):
+        yield None
+        return
+    with naming_the_fault(file), _stream_of(file) as stream:
+        if start.startswith(tiff.SIGNATURES):
+            yield tiff.frames_of(stream, check_size)
+        else:
+            image = _identified(stream, start)
+            yield image if image is not None and image.format in _ANIMATED else None
+
+
+def check_size(image: Opened, max_pixels: int = MAX_PIXELS) -> None:
+    if image.width * image.height > max_pixels:
+        raise Image.DecompressionBombError
+
+
 def _check_frames(image: Image.Image) -> None:
     if (frames := getattr(image, "n_frames", 1)) > 1:
         raise UnreadableImageError(
-            f"it holds {frames} frames, and one answer cannot stand for them all; save each frame "
-            "as a file"
+            f"it holds {frames} frames, and one answer cannot stand for them all; give each frame "
+            "as an image"
         )
 
 
 @contextmanager
-def _naming_the_fault(file: File, max_pixels: int) -> Iterator[None]:
+def naming_the_fault(file: File, max_pixels: int = MAX_PIXELS) -> Iterator[None]:
     try:
         yield
     except DemurError:
@@ -232,6 +270,8 @@ def _what_it_is(start: bytes) -> str:
         return "it is a web page, not an image; the download may have failed"
     if start[8:12] in _HEIF_BRANDS and "HEIF" not in _readers():
         return f"HEIC needs the 'heic' extra; {install_hint('heic')}"
+    if _VIDEO_SIGNATURE.match(start):
+        return "it is a video, and one answer cannot stand for it; give each frame as an image"
     for name, signature in _OTHER_FORMATS.items():
         if re.match(signature, start, re.DOTALL):
             return f"demur does not read {name} files; save it as PNG or TIFF"

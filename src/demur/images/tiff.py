@@ -1,6 +1,9 @@
 """TIFFs that Pillow misreads or refuses: bands, planes, channels as pages, and wide numbers."""
 
+import copy
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -41,6 +44,27 @@ def best_reader(
     return image
 
 
+def frames_of(
+    stream: IO[bytes], check: Callable[["TiffImage"], None]
+) -> list[Callable[[], Any] | str]:
+    """What reads each picture, in the file's order: over time, then depth. Channels are one."""
+    import tifffile
+
+    def read(image: TiffImage, pages: list[int]) -> TiffImage:
+        check(image)
+        image.check_samples()
+        return image.of_pages(pages)
+
+    file = tifffile.TiffFile(stream)
+    images = [TiffImage(file, True, one) for one in TiffImage(file, True).pictures]
+    frames: list[Callable[[], Any] | str] = [
+        partial(read, image, pages) for image in images for pages in image.frames
+    ]
+    stream.seek(file.pages.next_page_offset)
+    points_on = any(stream.read(file.tiff.offsetsize))
+    return frames + ["the file is cut off here"] * (points_on and len(frames) > 1)
+
+
 def check_opacity(opacity: np.ndarray, full: float) -> None:
     """GDAL marks any fourth band as alpha, such as the near infrared of an aerial photo."""
     if opacity.max() < 0.99 * full and np.ptp(opacity) > 0:
@@ -59,10 +83,13 @@ def _is_preview(page: Any, of: Any) -> bool:
 class TiffImage:
     """The picture of a TIFF, not yet decoded. Unless `is_strict`, its first stands for the file."""
 
-    def __init__(self, file: Any, is_strict: bool) -> None:
+    def __init__(self, file: Any, is_strict: bool, series: Any = None) -> None:
         pictures = [one for one in file.series if not one.keyframe.is_mask]
         largest = max(pictures, key=lambda one: one.keyframe.imagewidth * one.keyframe.imagelength)
-        self.series, self.is_strict = largest if is_strict else file.series[0], is_strict
+        if series is None:
+            series = largest if is_strict else file.series[0]
+        self.series, self.is_strict = series, is_strict
+        self._frame: np.ndarray | None = None
         self.is_first = self.series is file.series[0]
         self.page = page = self.series.keyframe
         self.width, self.height = int(page.imagewidth), int(page.imagelength)
@@ -78,6 +105,7 @@ class TiffImage:
             pictures = [one for one in pictures if not _is_preview(one.keyframe, page)]
         else:
             pictures = [one for one in pictures if one.keyframe.shape == page.shape]
+        self.pictures = pictures
         self.pages = sum(one.size // math.prod(one.keyframe.shape) for one in pictures)
         self.is_stack = sizes.get("Z", 1) * sizes.get("T", 1) > 1
 
@@ -85,6 +113,30 @@ class TiffImage:
         self.bands = page.samplesperpixel * self.channel_pages - self.has_alpha
         self.is_grey = page.photometric in (_MIN_IS_WHITE, _MIN_IS_BLACK)
         self.checks_fourth_band = is_strict and page.photometric == _RGB and self.bands == 4
+
+    @property
+    def frames(self) -> list[list[int]]:
+        """The pages of each frame of its series."""
+        pages, sizes = np.arange(self.series.size // self.page.size), self.series.shape
+        inner = math.prod(sizes[self.series.axes.find("C") + 1 :]) // self.page.size
+        by_channel = pages.reshape(-1, self.channel_pages, inner if self.channel_pages > 1 else 1)
+        return by_channel.swapaxes(1, 2).reshape(-1, self.channel_pages).tolist()
+
+    def of_pages(self, pages: list[int]) -> "TiffImage":
+        """One frame, whose samples are read now, so that the file may be closed."""
+        series, page, frame = self.series, self.page, copy.copy(self)
+
+        def samples(index: int) -> np.ndarray:
+            if not series.is_truncated:
+                return self._samples_of(series[index], page.axes)
+            # ImageJ describes only the first page of a large stack; the others follow it.
+            file = series.parent
+            file.filehandle.seek(series.dataoffset + index * page.nbytes)
+            array = file.filehandle.read_array(file.byteorder + page.dtype.char, page.size)
+            return self._arranged(array.reshape(page.shape), page.axes)
+
+        frame._frame = np.concatenate(list(map(samples, pages)), axis=2)
+        return frame
 
     @property
     def garbled_by_pillow(self) -> bool:
@@ -121,7 +173,7 @@ class TiffImage:
         if self.pages > self.channel_pages and (self.is_strict or self.is_deep or self.is_stack):
             raise UnreadableImageError(
                 f"it is a stack of {self.pages} pages or frames that are not marked as the "
-                "channels of one picture; save each as a file, or a projection"
+                "channels of one picture; give each as an image, or a projection"
             )
 
     def check_samples(self) -> None:
@@ -166,13 +218,17 @@ class TiffImage:
         return (colour[..., 0] if colour.shape[2] == 1 else colour), alpha
 
     def _samples(self) -> np.ndarray:
-        """Height x width x samples."""
         source = self.series if self.channel_pages > 1 else self.page
+        return self._samples_of(source, source.axes) if self._frame is None else self._frame
+
+    def _samples_of(self, source: Any, axes: str) -> np.ndarray:
         try:
-            array = source.asarray(maxworkers=1)
+            return self._arranged(source.asarray(maxworkers=1), axes)
         except (ImportError, NotImplementedError) as error:
             raise self._needs_codec() from error
-        axes = source.axes
+
+    def _arranged(self, array: np.ndarray, axes: str) -> np.ndarray:
+        """Height x width x samples."""
         array = np.moveaxis(array, (axes.index("Y"), axes.index("X")), (0, 1))
         array = array.reshape(self.height, self.width, -1)[..., : self.bands + self.has_alpha]
         return array.astype(np.uint8) if array.dtype == bool else array

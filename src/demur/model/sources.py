@@ -21,7 +21,7 @@ from demur.base.scratch import scratch_in
 from demur.datasets.dataset import Dataset
 from demur.datasets.resolve import DataOptions, resolve
 from demur.datasets.store import pixel_keys
-from demur.images.decode import Source
+from demur.images.sources import Source, path_of
 from demur.model.seen import short_keys
 from demur.networks.backbones.pretrained import is_published, licence_of
 
@@ -150,7 +150,7 @@ class ExampleFiles:
 
     @cached_property
     def _places(self) -> dict[str, tuple[Dataset, int]]:
-        """For images inside an archive, a table or an array file."""
+        """For frames and boxes, and images inside an archive, a table or an array file."""
         try:
             dataset = training_set(self.state)
         except DemurError:
@@ -161,5 +161,5 @@ class ExampleFiles:
 def place_of(dataset: Dataset, index: int) -> str:
     """An image's path, whatever the working directory is later."""
     row = dataset.rows[index]
-    is_file = isinstance(dataset.items[row], Path)
+    is_file = path_of(dataset.items[row]) is not None
     return str(Path(dataset.path(index)).absolute()) if is_file else f"{dataset.name}[{row}]"

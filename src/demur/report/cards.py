@@ -9,7 +9,8 @@ import numpy as np
 
 from demur.base.errors import UnreadableImageError
 from demur.images import pictures
-from demur.images.decode import Preprocess, Source
+from demur.images.decode import Preprocess
+from demur.images.sources import Source
 from demur.runtime import heat
 
 if TYPE_CHECKING:  # pages are made without torch too

@@ -13,7 +13,8 @@ from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.messages import warn
 from demur.base.scratch import scratch_in, sweep
-from demur.images.decode import Preprocess, Source
+from demur.images.decode import Cutter
+from demur.images.sources import Source, part_of, path_of
 from demur.runtime import heat
 from demur.runtime.predictor import PredictedImage
 
@@ -56,25 +57,34 @@ def folder_names(names: Sequence[str]) -> list[str]:
     return folders
 
 
-def copy_image(source: Source, path: str, preprocess: Preprocess, folder: Path) -> None:
-    """A file as it is; an image that has none, as a PNG."""
+def copy_image(source: Source, path: str, cut: Cutter, folder: Path) -> None:
+    """A file as it is; a frame, a box or an image that has no file, as a PNG."""
     if isinstance(source, Path):
         with source.open("rb") as original, _new_file(folder, source, source.suffix, path) as copy:
             shutil.copyfileobj(original, copy)
     else:
-        with _new_file(folder, PurePath(PurePath(path).name + ".png"), ".png", path) as copy:
-            preprocess.without_region.upright(source).save(copy, "PNG")
+        with _new_file(folder, _name_for(source, path), ".png", path) as copy:
+            cut.preprocess.without_region.upright(cut(source)).save(copy, "PNG", compress_level=1)
 
 
-def write_heat_map(answer: PredictedImage, preprocess: Preprocess, folder: Path) -> None:
+def write_heat_map(answer: PredictedImage, cut: Cutter, folder: Path) -> None:
     assert answer.source is not None and answer.heat_map is not None
-    shown = preprocess.whole(answer.source, _LONGEST_HEAT_SIDE)
-    name = PurePath(answer.row.path + ("" if isinstance(answer.source, Path) else ".png"))
+    shown = cut.preprocess.whole(cut(answer.source), _LONGEST_HEAT_SIDE)
+    name = _name_for(answer.source, answer.row.path)
     try:
         with _new_file(folder, name, ".png", answer.row.path) as file:
             heat.laid_over(answer.heat_map, shown).save(file, "PNG", compress_level=1)
     except OSError as error:
         raise DemurError(f"Cannot write into {folder}: {error.strerror or error}.") from error
+
+
+def _name_for(source: Source, path: str) -> PurePath:
+    """Such as `line-frame-000012.png`, or `shelf-box-10-20-64-48.png`."""
+    frame, box = part_of(source)
+    stem = path.removesuffix(PurePath(path).suffix) if path_of(source) else path
+    stem += "" if frame is None else f"-frame-{frame:06}"
+    stem += "" if box is None else "-box-{}-{}-{}-{}".format(*box)
+    return PurePath(f"{stem}.png")
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The page of `predict --report`: why each image got its answer."""
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from demur.base.files import PathLike
 from demur.report import rendering
 from demur.report.cards import NearestExamples, Picture
 from demur.runtime.predictor import PredictedImage, Predictor
-from demur.runtime.verdicts import Prediction
+from demur.runtime.verdicts import Prediction, full_path
 
 MOST_SHOWN = 200
 _NEIGHBOURS = _TOP = 3
@@ -38,7 +38,9 @@ class PredictionReport:
         row = answer.row
         if row.score is None:
             self.total_unreadable += 1
-            self.unreadable += [row] * (len(self.unreadable) < MOST_SHOWN)
+            self.unreadable += [replace(row, path=full_path(row))] * (
+                len(self.unreadable) < MOST_SHOWN
+            )
             return
         self.total += 1
         rank = bool(row.unknown), bool(row.unsure), row.score, -self.total
@@ -62,9 +64,11 @@ class PredictionReport:
     def _case(self, answer: PredictedImage) -> _Case:
         (row, source, columns), model = answer, self.model
         assert source is not None
-        pictures = [Picture.of(source, model.preprocess, "This image", row.path)]
+        path = full_path(row)
+        row = replace(row, path=path)
+        pictures = [Picture.of(source, model.preprocess, "This image", path)]
         if answer.heat_map is not None:
-            pictures.append(Picture.of_heat(source, model.preprocess, row.path, answer.heat_map))
+            pictures.append(Picture.of_heat(source, model.preprocess, path, answer.heat_map))
         if self.examples is not None:
             pictures += self.examples.beside(columns["features"], _NEIGHBOURS)
         chances = np.nan_to_num(columns["probabilities"])

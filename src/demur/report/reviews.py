@@ -10,12 +10,12 @@ import numpy as np
 from demur.analysis.review.unlabelled import Review
 from demur.base.files import PathLike
 from demur.calibration.splits import spread_sample
-from demur.images.decode import Source
+from demur.images.sources import Source
 from demur.model.model import Model
 from demur.report import rendering
 from demur.report.cards import Gallery, NearestExamples, Picture
 from demur.report.next_steps import Step
-from demur.runtime.verdicts import Prediction
+from demur.runtime.verdicts import Prediction, full_path
 
 MOST_GROUPS, MOST_IN_GROUP, MOST_LONE = 20, 18, 48
 _KNOWN_SHOWN = _LEAST_TYPICAL_SHOWN = 6
@@ -42,7 +42,7 @@ def write_review(
     sorted_into: PathLike | None = None,
 ) -> None:
     def picture(row: int, caption: str = "") -> Picture:
-        return Picture.of(source(row), model.preprocess, caption, rows[row].path)
+        return Picture.of(source(row), model.preprocess, caption, full_path(rows[row]))
 
     groups, examples = [], NearestExamples(model.parts)
     for described, members in zip(figures["groups"][:MOST_GROUPS], found.groups, strict=False):

@@ -13,14 +13,17 @@ from PIL import Image
 from demur.base.errors import DemurError, UnreadableImageError
 from demur.base.keywords import DataKwargs, data_keywords
 from demur.base.progress import progress
+from demur.datasets.clips import frame_by_frame
 from demur.datasets.dataset import Dataset
 from demur.datasets.options import DataOptions
 from demur.datasets.resolve import Data
 from demur.datasets.streaming import Batch, decoded_batches
 from demur.datasets.unlabelled import prediction_inputs
-from demur.images.decode import Preprocess, Source
+from demur.images.decode import Preprocess
+from demur.images.sources import Part, Source, part_of
 from demur.runtime import heat
-from demur.runtime.verdicts import Prediction, Verdicts, predictions
+from demur.runtime.arrivals import as_they_arrive
+from demur.runtime.verdicts import Prediction, Verdicts, full_path, predictions
 
 Decide = Callable[[np.ndarray], Verdicts[np.ndarray]]  # from uint8 (N, height, width, 3)
 
@@ -101,12 +104,13 @@ class Predictor(ABC):
         **options: Unpack[DataKwargs],
     ) -> list[Prediction]:
         """One Prediction for each image, in order; an unreadable one gets its `error`.
+        Each frame of a video is an image, and so is each box.
 
         `false_alarm` replaces the model's rate. `top` lists that many of the likeliest classes.
         With `cache`, a frozen backbone's features are kept on disk and taken from there.
         `options` say how to read DATA, as in `train`.
         """
-        return list(self._rows([_opened(inputs, options)], false_alarm, top, cache))
+        return list(self._rows([self._images(inputs, options)], false_alarm, top, cache))
 
     def stream(
         self,
@@ -119,12 +123,16 @@ class Predictor(ABC):
     ) -> Iterator[Prediction]:
         """As `predict`, holding only a few batches at a time.
 
-        A source with no length, such as a camera's generator, may wait for any time, so each of
-        its items is answered before the next is asked for. An item may be a batch or a folder.
+        A source with no length, such as a camera's generator, may wait for any time. It runs on a
+        thread of its own, and what it has yielded is answered without waiting for more. An item
+        may be a batch or a folder.
         """
-        datasets = _opened(inputs, options)
-        runs = [datasets] if isinstance(inputs, Sized) else ([one] for one in datasets)
-        return self._rows(runs, false_alarm, top, cache)
+        reading = DataOptions(**data_keywords(options))
+        datasets = _opened(inputs, reading, self.preprocess.version)
+        may_wait = isinstance(inputs, Iterable) and not isinstance(inputs, Sized)
+        runs: Any = as_they_arrive(datasets, self._batch_size) if may_wait else [datasets]
+        images = (frame_by_frame(run, reading.every) for run in runs)
+        return self._rows(images, false_alarm, top, cache)
 
     def predict_proba(self, inputs: Data) -> np.ndarray:
         """Calibrated probabilities, (images, classes), of unknown images too."""
@@ -136,11 +144,19 @@ class Predictor(ABC):
         above 1 is higher than any place in all but the false-alarm share of known images.
         Outside the model's region it is 0."""
         maps = []
-        for image in predicted_images(self, _opened(inputs, {}), self._decider(heat_maps=True)):
+        for image in predicted_images(
+            self, self._images(inputs, {}), self._decider(heat_maps=True)
+        ):
             if image.source is None or image.heat_map is None:
-                raise UnreadableImageError(f"Cannot read {image.row.path}: {image.row.error}.")
+                raise UnreadableImageError(
+                    f"Cannot read {full_path(image.row)}: {image.row.error}."
+                )
             maps.append(heat.enlarged(image.heat_map, self.preprocess.whole(image.source)))
         return maps
+
+    def _images(self, inputs: Data, options: DataKwargs) -> Iterator[Dataset]:
+        reading = DataOptions(**data_keywords(options))
+        return frame_by_frame(_opened(inputs, reading, self.preprocess.version), reading.every)
 
     def _rows(
         self,
@@ -163,7 +179,7 @@ class Predictor(ABC):
     def _stacked(self, inputs: Data, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """A row for each image. An unreadable one is an error, since it would shift the rest."""
         rows = []
-        for batch in decoded_batches(_opened(inputs, {}), self.preprocess, self._batch_size):
+        for batch in decoded_batches(self._images(inputs, {}), self.preprocess, self._batch_size):
             for path, error in zip(batch.paths, batch.errors, strict=True):
                 if error:
                     raise UnreadableImageError(f"Cannot read {path}: {error}.")
@@ -178,12 +194,10 @@ def predicted_images(
     datasets: Iterable[Dataset],
     decide: Decide,
     top: int | None = None,
-    show_progress: bool = False,
+    expected: int | None = None,
 ) -> Iterator[PredictedImage]:
-    shown: Any = nullcontext(lambda count: None)
-    if show_progress:
-        datasets = list(datasets)
-        shown = progress("Predicting", sum(map(len, datasets)))
+    """With the `expected` count of images, it shows its progress."""
+    shown: Any = progress("Predicting", expected) if expected else nullcontext(lambda count: None)
     with shown as advance:
         for batch in decoded_batches(datasets, model.preprocess, model._batch_size):
             yield from predicted_batch(model, batch, decide, top)
@@ -200,12 +214,17 @@ def predicted_batch(
         rows = predictions([batch.paths[i] for i in readable], verdicts, model.classes, top)
         for place, index in enumerate(readable):
             columns = {name: column[place] for name, column in verdicts.columns().items()}
-            source = batch.sources[place] if batch.sources else None
+            source = batch.sources[index] if batch.sources else None
             found[index] = PredictedImage(rows[place], source, columns)
-    return [
+    images = [
         PredictedImage(unreadable_row(model, path, error, top)) if error else found[index]
         for index, (path, error) in enumerate(zip(batch.paths, batch.errors, strict=True))
     ]
+    for index, part in enumerate(map(part_of, batch.sources)):
+        if part != Part():
+            row = replace(images[index].row, frame=part.frame, box=part.box)
+            images[index] = images[index]._replace(row=row)
+    return images
 
 
 def unreadable_row(model: Predictor, path: str, error: str, top: int | None = None) -> Prediction:
@@ -213,7 +232,7 @@ def unreadable_row(model: Predictor, path: str, error: str, top: int | None = No
     return Prediction(path, error=error, _blank=model._gives + ("top",) * (top is not None))
 
 
-def _opened(inputs: Data, options: DataKwargs) -> Iterator[Dataset]:
+def _opened(inputs: Data, options: DataOptions, version: int) -> Iterator[Dataset]:
     """A camera may refill one array, and `ImageSequence` moves one image from frame to frame, so
     what a source with no length yields is copied before it is asked for more."""
 
@@ -221,6 +240,6 @@ def _opened(inputs: Data, options: DataKwargs) -> Iterator[Dataset]:
         is_frame = isinstance(source, Image.Image) and getattr(source, "is_animated", False)
         return source.copy() if is_frame or isinstance(source, np.ndarray) else source
 
-    for dataset in prediction_inputs(inputs, DataOptions(**data_keywords(options))):
+    for dataset in prediction_inputs(inputs, options, version):
         is_lent = not (isinstance(inputs, Sized) or dataset.origin)
         yield replace(dataset, items=list(map(kept, dataset.items))) if is_lent else dataset

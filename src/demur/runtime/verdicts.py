@@ -6,14 +6,17 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from demur.images.boxes import Box
+from demur.images.sources import Part
+
 Array = TypeVar("Array")
 COLUMNS = ("probabilities", "score", "p_value", "unknown")  # those that every model gives
-_ON_REQUEST = ("unsure", "label_set", "top")
+_ON_REQUEST = ("unsure", "label_set", "top", "frame", "box")
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """One image's row. If it could not be read, only `path` and `error` are set.
+    """One image's row. If it could not be read, it holds only `error` and where it is.
 
     Attributes:
         path: the file, or the set's name and the image's position.
@@ -26,6 +29,8 @@ class Prediction:
         unsure: with `max_error`: the image looks known, but a person should name its class.
         label_set: with `coverage`: the classes that it may be, the likeliest first.
         top: with `top`: the likeliest classes and their probabilities, in falling order.
+        frame: in a video or another file of many frames, its number from 0.
+        box: for a box, its x, y, width and height in the upright image's pixels.
     """
 
     path: str
@@ -39,6 +44,8 @@ class Prediction:
     unsure: bool | None = None
     label_set: list[str] | None = None
     top: dict[str, float] | None = None
+    frame: int | None = None
+    box: Box | None = None
     # Columns that an unreadable image has no value for, but shares with the rows beside it.
     _blank: InitVar[Sequence[str]] = ()
 
@@ -46,13 +53,19 @@ class Prediction:
         object.__setattr__(self, "_blank", _blank)
 
     def as_dict(self) -> dict[str, Any]:
-        """The command's columns, in order: the last three only where they were asked for."""
+        """The command's columns, in order: those after `error` only where they apply."""
         values = {one.name: getattr(self, one.name) for one in fields(self)}
+        values["box"] = self.box and list(self.box)
         return {
             name: value
             for name, value in values.items()
             if name not in _ON_REQUEST or value is not None or name in vars(self)["_blank"]
         }
+
+
+def full_path(row: Prediction) -> str:
+    """With its frame or box, as in `line.mp4#frame=12`."""
+    return f"{row.path}{Part(row.frame, row.box)}"
 
 
 @dataclass(eq=False)

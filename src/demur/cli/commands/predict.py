@@ -50,6 +50,6 @@ def predict(
     loaded = load(model, device=device, precision=precision)
     run = Predicting(loaded, false_alarm, cache, heat_maps, report)
     predictions = run.rows(inputs, top, options, show_progress=not sys.stdout.isatty())
-    unreadable = rows.write_all(predictions, writer(loaded.classes))
+    unreadable = rows.write_all(predictions, writer(loaded.classes, run.parts))
     run.finish()
     finish(unreadable)

@@ -11,7 +11,7 @@ from demur.base.errors import DemurError
 from demur.base.text import listing
 from demur.datasets import names
 from demur.datasets.dataset import WHOLE, Dataset
-from demur.datasets.layouts import by_folder, by_table
+from demur.datasets.layouts import by_boxes, by_folder, by_table
 from demur.datasets.layouts.place import Place, Readers, only
 
 # Alone among class folders, these are more likely a vehicle or a verdict than a split.
@@ -95,6 +95,7 @@ def _wrapper(place: Place) -> Readers | None:
 
 _LAYOUTS: tuple[tuple[str | None, Callable[[Place], Readers | None]], ...] = (
     ("table", _table),
+    (None, by_boxes.readers),  # one of three, which it chooses itself
     ("splits", _splits),
     (None, _wrapper),  # whichever layout the user chose
     ("class-splits", by_folder.class_splits),

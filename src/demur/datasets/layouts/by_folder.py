@@ -1,6 +1,5 @@
 """The layouts in which a folder's name is its images' class."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -15,9 +14,6 @@ from demur.datasets.labels import meaning
 from demur.datasets.layouts.place import Place, Readers, only
 from demur.datasets.readers import folders
 from demur.images.image_files import looks_like_image
-
-# As YOLO, Pascal VOC and Cityscapes name it. `product photos` beside `labels` may be a class.
-_IMAGE_FOLDER = re.compile(r"(jpe?g|png|rgb|left)?[ _-]?(images|imgs?)(8bit)?", re.IGNORECASE)
 
 
 def class_splits(place: Place) -> Readers | None:
@@ -83,10 +79,11 @@ def _refuse_other_shapes(place: Place, paths: Sequence[Path]) -> None:
     if any(map(place.is_class, paths)):
         return
     shown = [path.name for path in place.subfolders if folders.listed(path)]
-    if any(map(names.holds_masks, shown)) and any(map(_IMAGE_FOLDER.fullmatch, shown)):
+    if any(map(names.holds_masks, shown)) and any(map(names.holds_images, shown)):
         raise DemurError(
             f"{place.folder} holds {listing(shown)}: a set for segmentation or detection. "
-            f"Give a folder for each class, or a table of labels; or {place.option('classes')}."
+            "Give a folder for each class, a table of labels, or boxes as COCO, Pascal VOC or YOLO "
+            f"keeps them; or {place.option('classes')}."
         )
     loose = filter(looks_like_image, folders.files_in(place.folder))
     if len(paths) == 1 and (image := next(loose, None)):

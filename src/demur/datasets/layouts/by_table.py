@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from demur.datasets.layouts.place import Place, Readers, only
 from demur.datasets.masks import masks_among
 from demur.datasets.readers import folders
 from demur.datasets.readers.manifest import Manifest, Rows, read_labelled
-from demur.datasets.readers.tables import NoImageColumnError, read_table
+from demur.datasets.readers.tables import NoImageColumnError, Table, read_table
 
 _NOT_LABELS = re.compile("submission|prediction", re.IGNORECASE)
 _SOUNDS_LIKE_LABELS = re.compile("label|metadata|annot|truth", re.IGNORECASE)
@@ -57,6 +58,18 @@ def is_in(place: Place) -> bool:
         return any(_manifest(place, path) for path in place.tables)
     except DemurError:  # reading it will say what is wrong
         return True
+
+
+def of_boxes(place: Place, paths: Iterable[Path]) -> list[Table]:
+    """Those that label boxes. Any other table is of no concern where labels are not needed."""
+    found = []
+    for path in paths:
+        with suppress(DemurError):
+            one = Manifest(read_table(path, place.options), place.options)
+            is_answers = _NOT_LABELS.search(path.name) or "p_value" in one.table.header
+            if one.box_columns and one.has_named_labels and not is_answers:
+                found.append(one.table)
+    return found
 
 
 def _manifest(place: Place, path: Path) -> Manifest | None:

@@ -1,4 +1,4 @@
-"""Zip files, whose images and tables are unpacked once into the cache and read as a folder."""
+"""Zip files, whose images and labels are unpacked once into the cache and read as a folder."""
 
 import hashlib
 import shutil
@@ -14,13 +14,14 @@ from demur.base.errors import DemurError
 from demur.base.file_cache import cached_folder
 from demur.base.progress import progress
 from demur.base.text import decode_text
-from demur.datasets.readers import tables
+from demur.datasets.readers import annotations, tables
 from demur.datasets.readers.folders import MAX_DEPTH
 from demur.images.image_files import looks_like_image
 
 # A zip may unpack to this many times its size, or to the floor. Photos hardly shrink at all.
 MAX_EXPANSION, _EXPANSION_FLOOR = 100, 32 * 1024**2
 _HEAD = 64  # bytes, which show whether a file is an image. Of any other, no more is written.
+_TEXTS = (*tables.SUFFIXES, *annotations.SUFFIXES)
 _NAME_IS_UTF8, _UNICODE_PATH_FIELD = 0x800, 0x7075
 _one_at_a_time = threading.Lock()
 Members = dict[Path, zipfile.ZipInfo]
@@ -44,7 +45,7 @@ def unpacked(path: Path, encoding: str | None) -> Archive:
         with zipfile.ZipFile(path) as archive:
             members = _members(path, archive, encoding)
             listed = [(name, member.CRC, member.file_size) for name, member in members.items()]
-            key = hashlib.sha256(ascii(listed).encode()).hexdigest()[:16]
+            key = hashlib.sha256(ascii((listed, _TEXTS)).encode()).hexdigest()[:16]
             fill, is_whole = partial(_unpack, path, archive, members), partial(_is_whole, members)
             folder = cached_folder("archives", key, fill, is_whole)
     except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeError) as error:
@@ -101,7 +102,7 @@ def _unpack(path: Path, archive: zipfile.ZipFile, members: Members, folder: Path
             (target := folder / name).parent.mkdir(parents=True, exist_ok=True)
             with archive.open(member) as packed:
                 target.write_bytes(packed.read(_HEAD))
-                if target.suffix.lower() in tables.SUFFIXES or looks_like_image(target):
+                if target.suffix.lower() in _TEXTS or looks_like_image(target):
                     if (room := room - member.file_size) < 0:
                         raise DemurError(
                             f"{path} unpacks to more than {MAX_EXPANSION} times its size. If you "

@@ -15,7 +15,7 @@ from demur.datasets import columns
 from demur.datasets.dataset import Dataset
 from demur.datasets.options import DataOptions
 from demur.images import arrays
-from demur.images.decode import Source
+from demur.images.sources import Source
 
 
 def is_path(data: Any) -> bool:

@@ -3,10 +3,11 @@
 import ast
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,26 @@ from demur.base.errors import DemurError
 from demur.base.messages import say, warn
 from demur.base.text import canonical, counted, listing
 from demur.datasets import columns, names
+from demur.datasets.coordinates import (
+    BoxColumns,
+    Numbers,
+    box_columns,
+    crops_of,
+    format_of,
+    numbers_of,
+)
 from demur.datasets.dataset import WHOLE, Dataset
 from demur.datasets.labels import MISSING, is_unlabelled, meaning, tidy
 from demur.datasets.locating import locate
 from demur.datasets.options import DataOptions
+from demur.datasets.readers.boxes import by_photo
 from demur.datasets.readers.tables import NoImageColumnError, Table
 from demur.datasets.spool import Spool
 from demur.images import arrays
-from demur.images.decode import Source
+from demur.images.frames import Frame, clip_of
+from demur.images.sources import Source, Whole
 
+_FRAME = ("frame", "frameindex", "framenumber", "frameid")
 _BITS = {"0": False, "1": True, "false": False, "true": True}
 
 
@@ -133,7 +145,81 @@ class Manifest:
             found |= zip(rows, paths, strict=True)
         return [found[row] for row in self.rows]
 
-    def sources(self, rows: Sequence[int]) -> Iterator[Source]:
+    @cached_property
+    def box_columns(self) -> BoxColumns | None:
+        if self.options.box_format == "none" or self._is_roboflow:
+            return None
+        found = box_columns(self.table.header, self.table.name)
+        if found and len(found.indices) == 1:  # `box` may as well say where a sample is stored
+            cells = map(_parsed, self.table.cells[found.indices[0]])
+            return found if any(not isinstance(_spread(cell), str) for cell in cells) else None
+        # Classes may be called left, top, right and bottom.
+        cells = (text for index in found.indices for text in self._texts(index)) if found else ()
+        return found if None in map(_bit, cells) else None
+
+    @cached_property
+    def boxes(self) -> list[Numbers | None]:
+        """None for a row without one."""
+        if self.box_columns is None:
+            return [None] * len(self.rows)
+        boxes: list[Numbers | None] = []
+        by_column = [self.table.cells[index] for index in self.box_columns.indices]
+        for row, cells in enumerate(zip(*by_column, strict=True)):
+            values = _spread(_parsed(cells[0])) if len(cells) == 1 else cells
+            is_empty = not any(map(columns.text, values))
+            boxes.append(None if is_empty else numbers_of(values, self.table.place(row)))
+        return boxes
+
+    def with_images(self, rows: Sequence[int]) -> list[int]:
+        """In a table of boxes, a row without one says that its photo shows nothing."""
+        kept = [row for row in rows if self.box_columns is None or self.boxes[row]]
+        if count := len(rows) - len(kept):
+            warn(f"Left out {counted(count, 'row')} of {self.table.name} without a box.")
+        return kept
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether its rows are boxes or frames."""
+        return self.box_columns is not None or any(frame is not None for frame in self._frames)
+
+    def sources(self, rows: Sequence[int]) -> Iterable[Source]:
+        if not self.has_parts or not rows:
+            return self._files(rows)
+        known: dict[object, Whole] = {}  # one object for each photo, which is then decoded once
+        photos = []
+        for row, file in zip(rows, self._files(rows), strict=True):
+            key = file if isinstance(file, Path | bytes) else id(file)
+            photos.append(known.setdefault((key, self._frames[row]), self._frames[row] or file))
+        if (found := self.box_columns) is None:
+            return photos
+        boxes = [box for row in rows if (box := self.boxes[row])]
+        named = listing([self.table.header[index] for index in found.indices])
+        formats = ("xywh",) if "p_value" in self.table.header else found.formats  # demur's own
+        what = f"{self.table.name}: the boxes in {named}"
+        form = self.options.box_format or format_of(photos, boxes, formats, what)
+        say(f"{what} are read as {form}. Each is an image.")
+        return crops_of(photos, boxes, form)
+
+    @cached_property
+    def _frames(self) -> list[Frame | None]:
+        """For the rows that name a file of many frames, and one of those."""
+        frames: list[Frame | None] = [None] * len(self.rows)
+        if self._frame_column is None or self.paths is None:
+            return frames
+        clip_at = cache(clip_of)
+        for row, number in enumerate(self._texts(self._frame_column)):
+            if number and (clip := clip_at(self.paths[row])):
+                if not (number := number.removesuffix(".0")).isdecimal():
+                    raise DemurError(f"{self.table.place(row)}: '{number}' is no frame's number.")
+                frames[row] = Frame(clip, int(number))
+        return frames
+
+    @property
+    def _frame_column(self) -> int | None:
+        keys = map(names.key_of, self.table.header)
+        return next((index for index, key in enumerate(keys) if key in _FRAME), None)
+
+    def _files(self, rows: Sequence[int]) -> Iterator[Whole]:
         wanted, table = set(rows), self.table
         for row, cell in enumerate(map(_unwrapped, table.cells[self.path_column])):
             if row not in wanted:
@@ -153,18 +239,12 @@ class Manifest:
         return ["" if values[row] in MISSING else canonical(values[row]) for row in rows]
 
     def check_labels(self, rows: Sequence[int]) -> None:
-        """Stop unless each of these rows gives its whole image one sure class."""
+        """Stop unless each of these rows gives its image one sure class."""
         table = self.table
-        boxes = [] if self._one_hot else columns.of_boxes(table.header)
-        if boxes and not (self.options.layout or "").endswith("table"):
-            raise DemurError(
-                f"{table.name} labels boxes ({listing(boxes)}), but demur learns from whole "
-                "images. Crop the boxes out; or, if each image shows one thing, give "
-                "--layout table."
-            )
         by_image: dict[object, dict[str, str]] = {}
         for row in rows:
-            labels = by_image.setdefault(self.paths[row] if self.paths else row, {})
+            image = (self.paths[row], self._frames[row], self.boxes[row]) if self.paths else row
+            labels = by_image.setdefault(image, {})
             labels |= {meaning(label): label for label in self.labels[row]}
             if len(labels) > 1:
                 raise DemurError(
@@ -225,6 +305,7 @@ class Manifest:
         if self._matching("label") or self.options.label_column is not None:
             return []
         taken = (self.path_column, self.split_column, *self._matching("group"))
+        taken += (self._frame_column, *(self.box_columns.indices if self.box_columns else ()))
         return [
             index
             for index, name in enumerate(self.table.header)
@@ -246,7 +327,7 @@ class Manifest:
         if any(isinstance(value, Mapping | list) for value in values):
             raise DemurError(
                 f"{self.table.place(row)}: the label is JSON, as for boxes or outlines, and not "
-                "one class. Export a classification, or name another column with --label-column."
+                "one class. Export it as COCO, or name another column with --label-column."
             )
         if len(values) > 1 and values.count(1) == 1 == len(values) - values.count(0):
             values = [values.index(1)]
@@ -260,11 +341,12 @@ Rows = Sequence[tuple[Manifest, Sequence[int]]]  # of a table, or of several sha
 
 def read_labelled(chosen: Rows, split: str) -> Dataset:
     """Rows without a label are left out, unless none has one."""
-    first = chosen[0][0]
+    first, chosen = chosen[0][0], [(one, one.with_images(rows)) for one, rows in chosen]
     kept = [(one, [row for row in rows if one.labels[row]]) for one, rows in chosen]
     labels = [one.labels[row][0] for one, rows in kept for row in rows]
+    together = by_photo if first.has_parts else lambda dataset: dataset
     if not labels:
-        return read_rows(chosen)
+        return together(read_rows(chosen))
     for one, rows in kept:
         one.check_labels(rows)
     name = first.table.name if len(chosen) == 1 else f"{first.table.name} and its other shards"
@@ -273,11 +355,11 @@ def read_labelled(chosen: Rows, split: str) -> Dataset:
     say(f"{name}: {counted(len(labels), f'{split} row'.strip())}, labelled by {source}.")
     if count := sum(len(rows) for _, rows in chosen) - len(labels):
         warn(f"Left out {counted(count, 'row')} of {name} without a label (see --unlabelled).")
-    return read_rows(kept, labels)
+    return together(read_rows(kept, labels))
 
 
 def read_rows(chosen: Rows, labels: list[str] | None = None) -> Dataset:
-    first = chosen[0][0]
+    first, chosen = chosen[0][0], [(one, one.with_images(rows)) for one, rows in chosen]
     if not any(rows for _, rows in chosen):
         raise DemurError(f"{first.table.name} lists no images.")
     sources = (source for one, rows in chosen for source in one.sources(rows))
@@ -290,7 +372,7 @@ def read_rows(chosen: Rows, labels: list[str] | None = None) -> Dataset:
     path = first.table.path
     dataset = Dataset.of(
         path.stem if path else "images",
-        Spool(sources) if first.paths is None else list(sources),
+        Spool(sources) if first.paths is None and not first.has_parts else list(sources),
         labels,
         classes or None,
         groups,
@@ -310,6 +392,16 @@ def _parsed(cell: Any) -> Any:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(cell)
     return cell
+
+
+def _spread(cell: Any) -> Any:
+    """The numbers of a box that one cell holds; or else its text."""
+    if isinstance(cell, Mapping) and (named := box_columns(list(map(str, cell)), "A cell")):
+        return [list(cell.values())[index] for index in named.indices]
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0):
+        return list(cell)
+    parts = re.split(r"[\s,;]+", columns.text(cell).strip("[]() "))
+    return parts if len(parts) == 4 else columns.text(cell)
 
 
 def _unwrapped(cell: Any) -> Any:

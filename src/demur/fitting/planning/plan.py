@@ -13,6 +13,7 @@ from demur.datasets.survey import ImageStats, survey
 from demur.fitting.inputs import TrainingData
 from demur.fitting.planning import backbones, budget
 from demur.fitting.trained.resuming import image_version
+from demur.images.boxes import Box
 from demur.images.decode import Preprocess
 from demur.networks.backbones import pretrained
 from demur.networks.backbones.pretrained import PHOTO_SIDE, TimmSource
@@ -65,12 +66,13 @@ def make_plan(
     data: TrainingData, options: TrainOptions, device: torch.device
 ) -> tuple[Plan, Preprocess]:
     version = image_version(options)
-    stats = survey(data.images, version)
+    region = Box(*options.region) if options.region else None
+    stats = survey(data.images, version, region)
     plan = distributed.agreed(
         lambda: choose(options, stats, len(data.images), device),
         gist=lambda plan: f"{plan.recipe} with {plan.backbone}",
     )
-    preprocess = replace(_preprocess(plan, options, stats), version=version)
+    preprocess = replace(_preprocess(plan, options, stats), version=version, region=region)
     if plan.recipe == FROZEN and options.minutes and not (options.size or options.one_class):
         assert plan.source is not None
         count = budget.frozen_passes(len(data.images), options) + len(data.validation or ())
