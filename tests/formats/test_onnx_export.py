@@ -1,4 +1,7 @@
+import base64
+import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from support import TINY, chequered, photo, scores_of, tinted
 import demur
 from demur import DemurError
 from demur.formats import onnx_export, onnx_graph
+from demur.images.boxes import Box
 from demur.runtime.onnx_runtime import import_onnxruntime
 
 IMAGES = np.concatenate([tinted(12, seed=7)[0], chequered(7)])
@@ -31,7 +35,9 @@ def assert_same_in_onnxruntime(model, path):
     assert unknown.tolist() == [row.unknown for row in rows]
     assert [classes[index] for index in probabilities.argmax(1)] == [row.best_guess for row in rows]
     assert probabilities.max(1) == pytest.approx([row.confidence for row in rows], abs=1e-3)
-    assert [file.name for file in path.parent.iterdir()] == [path.name]
+    (unprepared,) = session.run(["score"], {"images": np.array(photo())[None]})
+    assert unprepared == pytest.approx(scores_of(model.predict(photo())), abs=0.02, rel=1e-3)
+    assert sorted(file.name for file in path.parent.iterdir()) == [path.name, f"{path.name}.json"]
     assert b"site-packages" not in path.read_bytes()
 
 
@@ -61,6 +67,29 @@ def test_other_recipes_and_scores(options, tmp_path):
     assert_same_in_onnxruntime(demur.train(tinted(40), **settings), tmp_path / "m.onnx")
 
 
+def test_a_region_is_cut_in_the_graph_and_once_by_demur(tmp_path):
+    images, labels = tinted(20, side=40)
+    state = demur.train((images[:, 4:20, 20:36], labels), **TINY).parts
+    cut = replace(state.preprocess, region=Box(20, 4, 16, 16))
+    model = demur.Model(replace(state, preprocess=cut))
+    model.export(path := tmp_path / "m.onnx")
+    frames = np.concatenate([images[::20], chequered(2, side=40)])
+    expected = pytest.approx(scores_of(model.predict(frames)), abs=1e-3, rel=1e-4)
+    session = import_onnxruntime().InferenceSession(path)
+    assert session.run(["score"], {"images": frames})[0] == expected
+    assert scores_of(demur.load(path).predict(frames)) == expected
+    check = json.loads((tmp_path / "m.onnx.json").read_text())["checks"][1]
+    (row,) = model.predict(Image.open(io.BytesIO(base64.b64decode(check["png"]))))
+    assert row.score == pytest.approx(check["score"], abs=1e-3, rel=1e-4)
+
+
+def test_the_file_beside_an_export_replaces_only_its_own_kind(model, tmp_path):
+    (beside := tmp_path / "m.onnx.json").write_text('{"classes": ["mine"]}')
+    with pytest.raises(DemurError, match="is not the JSON file of a demur export"):
+        model.export(tmp_path / "m.onnx")
+    assert list(tmp_path.iterdir()) == [beside] and "mine" in beside.read_text()
+
+
 def test_a_score_that_needs_gradients_is_refused_by_name(tmp_path):
     with pytest.raises(DemurError, match="'odin' needs gradients"):
         demur.train(tinted(20), score="odin", **{**TINY, "epochs": 1}).export(tmp_path / "m.onnx")
@@ -70,7 +99,7 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     model = demur.train(tinted(20), score="msp", **{**TINY, "epochs": 1})
     right = onnx_graph._Graph.forward
     monkeypatch.setattr(
-        onnx_graph._Graph, "forward", lambda self, images: right(self, 255 - images)
+        onnx_graph._Graph, "forward", lambda self, images: right(self, 255 - images.float())
     )
     with pytest.raises(DemurError, match="disagrees with PyTorch"):
         model.export(tmp_path / "m.onnx")

@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 import logging
 import pickle
@@ -9,11 +11,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 from serving import post, serving
 from support import chequered, encoded, in_process, overlapping, scores_of, tiles, tinted
 
 import demur
 from demur import DemurError
+from demur.base.outputs import check_outputs
 from demur.formats import onnx_export, onnx_int8
 from demur.runtime import cores
 from demur.runtime.onnx_runtime import import_onnxruntime
@@ -23,9 +27,9 @@ STORED = ROOT / "tests/model/stored"
 IMAGES = np.concatenate([overlapping(10, seed=7)[0], chequered(5)])
 # Some of the operators that onnx-tensorrt's documents list for TensorRT 10.
 IN_TENSORRT = """
-Abs Add And ArgMax BatchNormalization Cast Clip Concat Conv DequantizeLinear Div Equal Erf Exp
-Expand Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual Identity If
-Constant LayerNormalization Less LessOrEqual Log MatMul
+Abs Add And ArgMax AveragePool BatchNormalization Cast Ceil Clip Concat Conv DequantizeLinear
+Div Equal Erf Exp Expand Floor Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual
+Identity If Constant LayerNormalization Less LessOrEqual Log MatMul
 Max MaxPool Min Mul Neg Not Or Pad Pow QuantizeLinear Range Reciprocal
 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Slice
 Softmax Split Sqrt Squeeze Sub TopK Transpose Unsqueeze Where
@@ -135,6 +139,20 @@ def assert_runs_elsewhere(path, pixels, tolerance, share=1):
     found = compiled(pixels)
     assert np.mean(np.abs(found["score"] - expected.score) <= tolerance) >= share
     assert np.mean(found["unknown"] == expected.unknown) > 0.9
+    assert passes_its_checks(path, compiled)
+    assert not passes_its_checks(path, lambda images: compiled(images[..., ::-1].copy()))
+
+
+def passes_its_checks(path, port):
+    beside = json.loads(Path(f"{path}.json").read_text())
+    assert beside["classes"] == demur.load(path).classes
+    check_outputs(checks=f"{path}.json")
+    for check in beside["checks"]:
+        found = port(np.array(Image.open(io.BytesIO(base64.b64decode(check["png"]))))[None])
+        for name, tolerance in beside["tolerance"].items():
+            if not np.allclose(found[name][0], check[name], rtol=0, atol=tolerance):
+                return False
+    return True
 
 
 def test_the_graph_runs_in_openvino(exported):
@@ -188,7 +206,7 @@ def test_eight_bits_that_change_many_verdicts_write_nothing(model, tmp_path, mon
 
 def test_an_export_names_no_file_or_folder(photos, weights, tmp_path):
     demur.train(photos, backbone=weights, pictures=True, quiet=True).export(tmp_path / "m.onnx")
-    content = (tmp_path / "m.onnx").read_bytes()
+    content = b"".join(file.read_bytes() for file in tmp_path.iterdir())
     for private in (photos.parent.name, weights.name, str(ROOT), "site-packages", ".png", "JFIF"):
         assert private.encode() not in content
 

@@ -14,6 +14,7 @@ class Kind(StrEnum):
     MODEL = "a demur model"
     CHECKPOINT = "a demur checkpoint"
     EXPORT = "a demur export"
+    CHECKS = "the JSON file of a demur export"
     REPORT = "a demur report"
     FIGURES = "a JSON file of demur's figures"
     LOG = "a demur training log"
@@ -24,6 +25,7 @@ _START_BYTES = 4096
 _STARTS = {
     Kind.MODEL: rb'.{8}\{"__metadata__":\{"demur":"\{\\"kind\\": \\"model\\"',
     Kind.CHECKPOINT: rb'.{8}\{"__metadata__":\{"demur":"\{\\"kind\\": \\"checkpoint\\"',
+    Kind.CHECKS: rb'\{\s*"kind": "demur export checks"',
     Kind.REPORT: rb"<!DOCTYPE html>.*<title>demur: ",
     Kind.LOG: rb'\{(?=[^\n]*"stage": \d)(?=[^\n]*"epoch": \d)',
     Kind.LABELS: rb'(\xef\xbb\xbf)?"?path"?[,;]"?label"?[,;]"?refuse"?[\r\n]',

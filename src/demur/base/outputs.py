@@ -15,6 +15,7 @@ def check_outputs(
     model: PathLike | None = None,
     checkpoint: PathLike | None = None,
     export: PathLike | None = None,
+    checks: PathLike | None = None,
     report: PathLike | None = None,
     figures: PathLike | None = None,
     log: PathLike | None = None,
@@ -29,6 +30,7 @@ def check_outputs(
     Args:
         inputs: those that may be of an output's kind, such as a model. Whatever is not a path is
             ignored.
+        checks: the file beside an export.
         figures: the file of `--json`.
         folder: gets new files, and replaces none.
         new: files that may replace nothing.
@@ -37,6 +39,7 @@ def check_outputs(
         Kind.MODEL: model,
         Kind.CHECKPOINT: checkpoint,
         Kind.EXPORT: export,
+        Kind.CHECKS: checks,
         Kind.REPORT: report,
         Kind.FIGURES: figures,
         Kind.LOG: log,

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from demur.base.errors import DemurError, require
-from demur.base.files import PathLike, replacing
+from demur.base.files import PathLike, replacing, write_json
 from demur.base.messages import say
 from demur.base.outputs import check_outputs
 from demur.base.progress import progress
@@ -20,14 +19,14 @@ from demur.datasets.resolve import Data
 from demur.datasets.store import DecodedImages, decode_all
 from demur.datasets.unlabelled import every_image
 from demur.features import runner
-from demur.formats import onnx_graph, onnx_int8
+from demur.formats import onnx_checks, onnx_graph, onnx_int8
+from demur.formats.onnx_checks import TOLERANCE
 from demur.model.rule import Judge
 from demur.model.state import ModelState
 from demur.runtime.exported import ExportedModel
 from demur.runtime.onnx_runtime import import_onnxruntime
 from demur.runtime.verdicts import Verdicts
 
-TOLERANCE = 1e-3
 MOST_CHECKED = 1000
 MOST_BYTES = 2_100_000_000  # protobuf's limit, less room for the graph
 # Rounding changes about 2% of the verdicts on photos. Five times that is a network that 8 bits
@@ -46,15 +45,22 @@ def export(
     _check_that_it_can(state, int8)
     import_onnxruntime()  # before the exporter or the quantiser does
     require("onnxscript", "export")
-    check_outputs(export=path)
+    checks = onnx_checks.path_beside(path)
+    check_outputs(export=path, checks=checks)
+    check_images = onnx_checks.check_images(state.preprocess)
     if check_on is not None:
         images = decode_all(
             sample_of(every_image(check_on, options), MOST_CHECKED), state.preprocess
         )
+    elif int8:
+        images = onnx_int8.known_images(state, MOST_CHECKED)
     else:
-        images = onnx_int8.known_images(state, MOST_CHECKED) if int8 else _synthetic(state)
+        images = decode_all(Dataset.of("synthetic", check_images), state.preprocess)
     say("Converting to ONNX.")
-    return (_in_eight_bits if int8 else _in_float32)(state, path, images)
+    with replacing(path) as scratch:
+        found = (_in_eight_bits if int8 else _in_float32)(state, scratch, images)
+        write_json(checks, onnx_checks.described(ExportedModel(scratch, "cpu"), check_images))
+    return found | {"checks": str(checks)}
 
 
 def _check_that_it_can(state: ModelState, int8: bool) -> None:
@@ -76,21 +82,19 @@ def _check_that_it_can(state: ModelState, int8: bool) -> None:
         )
 
 
-def _in_float32(state: ModelState, path: PathLike, images: DecodedImages) -> dict[str, Any]:
+def _in_float32(state: ModelState, file: Path, images: DecodedImages) -> dict[str, Any]:
     judge = onnx_graph.judge_in_float32(state)
-    with replacing(path) as scratch:
-        onnx_graph.save(onnx_graph.convert(judge, state), state, scratch, "float32")
-        ours, theirs = _judged(judge, state, images), _verdicts_of(scratch, images)
-        gap, differs = np.abs(ours.score - theirs.score), ours.unknown != theirs.unknown
-        # Distances run into the thousands, where float32 itself is coarser than the tolerance.
-        allowed = TOLERANCE * np.maximum(1, np.abs(ours.score) / 10)
-        tied = np.abs(ours.score[:, None] - state.rule.thresholds).min(axis=1) <= allowed
-        close = np.allclose(ours.probabilities, theirs.probabilities, atol=TOLERANCE)
-        if not (close and (gap <= allowed).all()) or (differs & ~tied).any():
-            raise DemurError(
-                f"The ONNX graph disagrees with PyTorch (scores differ by {gap.max():.2g}), "
-                "so no file was written."
-            )
+    onnx_graph.save(onnx_graph.convert(judge, state), state, file, "float32")
+    ours, theirs = _judged(judge, state, images), _verdicts_of(file, images)
+    gap, differs = np.abs(ours.score - theirs.score), ours.unknown != theirs.unknown
+    allowed = onnx_checks.tolerance_for(ours.score)
+    tied = np.abs(ours.score[:, None] - state.rule.thresholds).min(axis=1) <= allowed
+    close = np.allclose(ours.probabilities, theirs.probabilities, atol=TOLERANCE)
+    if not (close and (gap <= allowed).all()) or (differs & ~tied).any():
+        raise DemurError(
+            f"The ONNX graph disagrees with PyTorch (scores differ by {gap.max():.2g}), "
+            "so no file was written."
+        )
     return {
         "images": len(images),
         "largest_score_difference": float(gap.max()),
@@ -98,29 +102,28 @@ def _in_float32(state: ModelState, path: PathLike, images: DecodedImages) -> dic
     }
 
 
-def _in_eight_bits(state: ModelState, path: PathLike, images: DecodedImages) -> dict[str, Any]:
-    with replacing(path) as scratch:
-        onnx_graph.save(proto := onnx_int8.convert(state, images), state, scratch, "int8")
-        judge = Judge(state.networks, state.rule)
-        ours, theirs = _judged(judge, state, images), _verdicts_of(scratch, images)
-        # Rounding moves a training image away from itself, which no new image would show.
-        is_new = ~state.was_fitted_on(images.keys)
-        shown = is_new if is_new.any() else ~is_new
-        moved = onnx_int8.recalibrated(state, ours.score[shown], theirs.score[shown])
-        if moved is not None:
-            say("8 bits move the scores, so the threshold is moved with them.")
-            proto = onnx_int8.convert(moved, images)
-        tolerance = _score_tolerance(state, images, theirs.score)
-        onnx_graph.save(proto, moved or state, scratch, "int8", tolerance)
-        if moved is not None:
-            theirs = _verdicts_of(scratch, images)
-        labels = (np.where(one.answered, one.guess, -1 - one.unknown) for one in (ours, theirs))
-        changed = int(np.not_equal(*labels).sum())
-        if changed > max(_MOST_CHANGED * len(images), _CHANGED_BY_CHANCE):
-            raise DemurError(
-                f"8 bits change {changed} of {len(images):,} verdicts, so no file was written. "
-                "Export without --int8."
-            )
+def _in_eight_bits(state: ModelState, file: Path, images: DecodedImages) -> dict[str, Any]:
+    onnx_graph.save(proto := onnx_int8.convert(state, images), state, file, "int8")
+    judge = Judge(state.networks, state.rule)
+    ours, theirs = _judged(judge, state, images), _verdicts_of(file, images)
+    # Rounding moves a training image away from itself, which no new image would show.
+    is_new = ~state.was_fitted_on(images.keys)
+    shown = is_new if is_new.any() else ~is_new
+    moved = onnx_int8.recalibrated(state, ours.score[shown], theirs.score[shown])
+    if moved is not None:
+        say("8 bits move the scores, so the threshold is moved with them.")
+        proto = onnx_int8.convert(moved, images)
+    tolerance = _score_tolerance(state, images, theirs.score)
+    onnx_graph.save(proto, moved or state, file, "int8", tolerance)
+    if moved is not None:
+        theirs = _verdicts_of(file, images)
+    labels = (np.where(one.answered, one.guess, -1 - one.unknown) for one in (ours, theirs))
+    changed = int(np.not_equal(*labels).sum())
+    if changed > max(_MOST_CHANGED * len(images), _CHANGED_BY_CHANCE):
+        raise DemurError(
+            f"8 bits change {changed} of {len(images):,} verdicts, so no file was written. "
+            "Export without --int8."
+        )
     return {
         "images": len(images),
         "largest_score_difference": float(np.abs(ours.score - theirs.score).max()),
@@ -139,13 +142,6 @@ def _score_tolerance(state: ModelState, images: DecodedImages, scores: np.ndarra
     rows = np.arange(0, len(images), -(-len(images) // _CHECKED_IN_FLOAT32))
     exact = _judged(onnx_graph.judge_in_float32(state), state, images.subset(rows))
     return 2 * float(np.abs(exact.score - scores[rows]).max())
-
-
-def _synthetic(state: ModelState) -> DecodedImages:
-    coarse = torch.rand(8, 3, 6, 6, generator=torch.Generator().manual_seed(0))
-    smooth = nn.functional.interpolate(coarse, state.preprocess.shape[:2], mode="bilinear")
-    pixels = (smooth * 255).byte().permute(0, 2, 3, 1).contiguous().numpy()
-    return decode_all(Dataset.of("synthetic", pixels), state.preprocess.without_region)
 
 
 @torch.no_grad()

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.base.errors import DemurError, first_line
+from demur.formats.onnx_preparation import add_switch, take_any_size
 from demur.images.decode import DRAFT_MARGIN
 from demur.model.rule import Judge
 from demur.model.state import ModelState
@@ -50,7 +51,7 @@ def convert(judge: Judge, state: ModelState) -> Any:
         with hushed(), torch.no_grad():
             program = torch.onnx.export(
                 _Graph(judge).eval(),
-                (torch.zeros(3, *state.preprocess.shape, dtype=torch.uint8),),
+                (torch.zeros(2, *state.preprocess.shape, dtype=torch.uint8),),
                 input_names=["images"],
                 output_names=[*COLUMNS, *state.gives],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
@@ -72,8 +73,9 @@ def save(
 
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
+    proto = copy.deepcopy(proto)
+    take_any_size(proto.graph, state.preprocess)
     if state.heat is not None:
-        proto = copy.deepcopy(proto)
         _make_heat_map_optional(proto.graph)
     onnx.helper.set_model_props(proto, _metadata(state, precision, tolerance))
     onnx.save_model(proto, str(path), format="protobuf")
@@ -111,8 +113,7 @@ def _make_heat_map_optional(graph: Any) -> None:
     )
     del graph.node[:]
     graph.node.extend([*shared, choice])
-    graph.input.append(helper.make_tensor_value_info(HEAT_SWITCH, TensorProto.BOOL, []))
-    graph.initializer.append(helper.make_tensor(HEAT_SWITCH, TensorProto.BOOL, [], [True]))
+    add_switch(graph, HEAT_SWITCH, True)
 
 
 @contextmanager
@@ -144,6 +145,8 @@ def _metadata(state: ModelState, precision: str, tolerance: float | None) -> dic
         "ImageOps.exif_transpose(image)",
         resize,
     ]
+    if preprocess.region is not None:  # the graph must find it, so the image keeps its size
+        steps = steps[1:-1]
     recipe = {**preprocess.as_dict(), "interpolation": "bicubic", "pillow_steps": steps}
     described = replace(
         state, is_private=True, training_features=None, training_patches=None

@@ -54,7 +54,7 @@ def convert(state: ModelState, images: DecodedImages) -> Any:
             continue
         blocks = stand_ins[node.op_type].nodes_for(node.input[0], node.output)
         nodes += blocks.nodes
-        proto.graph.initializer.extend(blocks.constants)
+        proto.graph.initializer.extend(blocks.initializers())
     del proto.graph.node[:]
     proto.graph.node.extend(nodes)
     proto.opset_import.remove(

@@ -28,7 +28,16 @@ class ExportHeader:
         if not {"classes", "preprocess", "false_alarm"} <= metadata.keys():
             raise DemurError(f"{name} is an ONNX file, but not one that `demur export` wrote.")
         try:
-            info = _upgraded(metadata, name)
+            version = int(metadata.get("format_version", 1))
+            if version > FORMAT_VERSION:
+                raise DemurError(
+                    f"{name} has format version {version}, newer than this demur reads "
+                    f"({FORMAT_VERSION}). Upgrade demur."
+                )
+            info = (
+                json.loads(metadata["info"]) if version == FORMAT_VERSION else _upgraded(metadata)
+            )
+            info |= {"format_version": version, "classes": json.loads(metadata["classes"])}
             return cls(
                 info,
                 tuple(map(str, info["classes"])),
@@ -45,27 +54,17 @@ class ExportHeader:
             raise DemurError(f"{name} is damaged: its metadata is not valid ({error}).") from error
 
 
-def _upgraded(metadata: Mapping[str, str], name: str) -> Info:
-    version = int(metadata.get("format_version", 1))
-    if version > FORMAT_VERSION:
-        raise DemurError(
-            f"{name} has format version {version}, newer than this demur reads "
-            f"({FORMAT_VERSION}). Upgrade demur."
-        )
-    info = _info_of_version_1(metadata) if version == 1 else json.loads(metadata["info"])
-    if version <= 2:
-        info["export"]["score_tolerance"] = None
-    return info | {"format_version": version, "classes": json.loads(metadata["classes"])}
-
-
-def _info_of_version_1(metadata: Mapping[str, str]) -> Info:
-    """It does not say how many images set its threshold, so this allows for the fewest."""
+def _upgraded(metadata: Mapping[str, str]) -> Info:
+    """Today's `info` for a released export. Version 2 lacks the tolerance of 8 bits. Version 1 has
+    no `info`, and does not say how many images set its threshold, so this allows for the fewest."""
     rate = float(metadata["false_alarm"])
-    return {
+    info: Info = {
         "preprocess": json.loads(metadata["preprocess"]),
         "score": metadata["score"],
         "false_alarm": rate,
         "least_false_alarm": rate,
         "threshold": None,
         "export": {"precision": "float32", "most_false_alarms": min(0.99, 5 * rate)},
-    }
+    } | json.loads(metadata.get("info", "{}"))
+    info["export"]["score_tolerance"] = None
+    return info

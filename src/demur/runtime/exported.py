@@ -19,11 +19,13 @@ from demur.runtime.onnx_runtime import import_onnxruntime
 from demur.runtime.predictor import Decide, Predictor
 from demur.runtime.verdicts import COLUMNS, Verdicts
 
-HEAT_SWITCH = "wants_heat_map"  # an optional input, true unless it is given
+# Optional inputs. The first is true unless it is given, and the second false.
+HEAT_SWITCH, PREPARED_SWITCH = "wants_heat_map", "prepared"
 _CUDA = "CUDAExecutionProvider"
 _PIXELS_PER_CALL = 224 * 224  # on one core; more would only leave its cache
 _CALLS_PER_CORE = 4
 _ONLY_ERRORS = 3
+_ANY_SIZE = ["height", "width", 3]
 
 
 def is_exported(path: PathLike) -> bool:
@@ -53,7 +55,7 @@ class ExportedModel(Predictor):
         self._header = ExportHeader.read(
             session.get_modelmeta().custom_metadata_map, str(self.path)
         )
-        if session.get_inputs()[0].shape[1:] != list(self.preprocess.shape):
+        if session.get_inputs()[0].shape[1:] not in (_ANY_SIZE, list(self.preprocess.shape)):
             raise DemurError(f"{self.path} is damaged: its image size is not the graph's.")
         self._outputs = [output.name for output in session.get_outputs()]
         self._switches = [one.name for one in session.get_overridable_initializers()]
@@ -129,11 +131,16 @@ class ExportedModel(Predictor):
 
         return decide
 
-    def _run(self, pixels: np.ndarray, names: list[str]) -> Verdicts[np.ndarray]:
-        inputs = {"images": np.ascontiguousarray(pixels)}
-        if HEAT_SWITCH in self._switches:
-            inputs[HEAT_SWITCH] = np.array("heat_map" in names)
-        columns = self._session.run(names, inputs)
+    def _as_any_runtime(self, image: np.ndarray) -> Verdicts[np.ndarray]:
+        """For one decoded image, which the graph cuts and resizes."""
+        return self._run(image[None], list(COLUMNS), prepared=False)
+
+    def _run(
+        self, pixels: np.ndarray, names: list[str], prepared: bool = True
+    ) -> Verdicts[np.ndarray]:
+        switches = {HEAT_SWITCH: "heat_map" in names, PREPARED_SWITCH: prepared}
+        inputs = {name: np.array(on) for name, on in switches.items() if name in self._switches}
+        columns = self._session.run(names, {"images": np.ascontiguousarray(pixels), **inputs})
         return Verdicts(**dict(zip(names, columns, strict=True)))
 
     def _check_rate(self, false_alarm: float) -> None:

@@ -23,7 +23,7 @@ def export(
     ] = None,
     int8: Annotated[bool, typer.Option("--int8", help="Quantise the backbone to 8 bits.")] = False,
 ) -> None:
-    """Write one ONNX file that holds the score and the threshold too."""
+    """Write an ONNX file for any runtime, and beside it its classes and check images."""
     from demur.model.model import load
 
     printing.export_check(output, load(model, device="cpu").export(output, check_on, int8))

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from demur.networks.quantization.nodes import Nodes
+
 REVISION = 2  # raised whenever the arithmetic changes, so that cached features are computed again
 _OPSETS = {"": 20, "com.microsoft": 1}
 _LEAST_HIDDEN = 0.2  # GELU is above minus this
@@ -42,13 +44,12 @@ def _hidden_zero(weight: Tensor, bias: Tensor) -> int:
     return max(_LOWEST_ZERO, round(255 * _LEAST_HIDDEN / (_LEAST_HIDDEN + largest)))
 
 
-class BlockGraph:
+class BlockGraph(Nodes):
     """With ONNX Runtime's own operators. Values go by their names; tokens are always mixed."""
 
     def __init__(self, mixing: Tensor, prefix: str = "") -> None:
-        self.mixing, self.prefix = mixing, prefix
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+        super().__init__(prefix)
+        self.mixing = mixing
 
     def blocks(
         self, tokens: str, blocks: Any, wanted: Sequence[int], class_only: bool
@@ -66,24 +67,24 @@ class BlockGraph:
             tokens, query = self.first_token(tokens), self.first_token(query)
         attended = self.attention(query, key, value, block.attn.num_heads)
         change = self.projection(attended, *self.writing(block.attn.proj, block.ls1))
-        tokens = self.node("Add", [tokens, change])
+        tokens = self.node("Add", tokens, change)
 
         first = self.reading(block.norm2, block.mlp.fc1)
         hidden = self.linear(self.norm(tokens, block.norm2), *first)
         form = "tanh" if "Tanh" in type(block.mlp.act).__name__ else "none"
-        hidden = self.node("Gelu", [hidden], approximate=form)
+        hidden = self.node("Gelu", hidden, approximate=form)
         second = self.writing(block.mlp.fc2, block.ls2)
         change = self.linear_by_token(hidden, *second, zero_level=_hidden_zero(*first))
-        return self.node("Add", [tokens, change])
+        return self.node("Add", tokens, change)
 
     def three_linear(self, values: str, weight: Tensor, bias: Tensor) -> list[str]:
-        levels, step, zero = self.node_of_several("DynamicQuantizeLinear", [values], 3)
+        levels, step, zero = self.node_of_several("DynamicQuantizeLinear", values, results=3)
         parts = zip(weight.chunk(3), bias.chunk(3), strict=True)
         return [self.product(levels, step, zero, *part) for part in parts]
 
     def attention(self, query: str, key: str, value: str, heads: int) -> str:
         inputs = [query, key, value]
-        return self.node("MultiHeadAttention", inputs, domain="com.microsoft", num_heads=heads)
+        return self.node("MultiHeadAttention", *inputs, domain="com.microsoft", num_heads=heads)
 
     def projection(self, values: str, weight: Tensor, bias: Tensor) -> str:
         return self.linear(values, weight, bias)
@@ -101,52 +102,32 @@ class BlockGraph:
 
     def norm(self, tokens: str, norm: nn.LayerNorm) -> str:
         ones = self.constant(torch.ones_like(norm.weight))
-        return self.node("LayerNormalization", [tokens, ones], epsilon=norm.eps)
+        return self.node("LayerNormalization", tokens, ones, epsilon=norm.eps)
 
     def linear(self, values: str, weight: Tensor, bias: Tensor) -> str:
-        levels, step, zero = self.node_of_several("DynamicQuantizeLinear", [values], 3)
+        levels, step, zero = self.node_of_several("DynamicQuantizeLinear", values, results=3)
         return self.product(levels, step, zero, weight, bias)
 
     def product(self, levels: str, step: str, zero: str, weight: Tensor, bias: Tensor) -> str:
         """A linear layer on the values (levels - zero) x step."""
         whole, weight_step = map(self.constant, _rounded(weight))
         inputs = [levels, whole, step, weight_step, zero, "", self.constant(bias)]
-        return self.node("MatMulIntegerToFloat", inputs, domain="com.microsoft")
+        return self.node("MatMulIntegerToFloat", *inputs, domain="com.microsoft")
 
     def linear_by_token(self, values: str, weight: Tensor, bias: Tensor, zero_level: int) -> str:
         """Each token on its own scale: inside the MLP a few are hundreds of times the others."""
-        largest = self.node("ReduceMax", [values, self.constant([-1])])
-        step = self.node("Div", [largest, self.constant(255.0 - zero_level)])
-        step = self.node("Max", [step, self.constant(_LEAST_HIDDEN / zero_level)])
-        steps = self.node("Reshape", [step, self.constant([-1])])
+        largest = self.node("ReduceMax", values, [-1])
+        step = self.node("Div", largest, 255.0 - zero_level)
+        step = self.node("Max", step, _LEAST_HIDDEN / zero_level)
+        steps = self.node("Reshape", step, [-1])
         zero = self.constant(torch.tensor(zero_level, dtype=torch.uint8))
-        zeros = self.node("Expand", [zero, self.node("Shape", [steps])])
-        levels = self.node("QuantizeLinear", [values, steps, zeros], axis=1)
+        zeros = self.node("Expand", zero, self.node("Shape", steps))
+        levels = self.node("QuantizeLinear", values, steps, zeros, axis=1)
         product = self.product(levels, self.constant(1.0), zero, weight, torch.zeros_like(bias))
-        return self.node("Add", [self.node("Mul", [product, step]), self.constant(bias)])
+        return self.node("Add", self.node("Mul", product, step), bias)
 
     def first_token(self, tokens: str) -> str:
-        return self.node("Gather", [tokens, self.constant([0])], axis=1)
-
-    def node(self, kind: str, inputs: list[str], result: str = "", **attributes: Any) -> str:
-        from onnx import helper
-
-        name = result or f"{self.prefix}value{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
-        return name
-
-    def node_of_several(self, kind: str, inputs: list[str], results: int) -> list[str]:
-        first = self.node(kind, inputs)
-        self.nodes[-1].output.extend(f"{first}.{index}" for index in range(1, results))
-        return list(self.nodes[-1].output)
-
-    def constant(self, values: Tensor | float | list[int]) -> str:
-        from onnx import numpy_helper
-
-        name = f"{self.prefix}constant{len(self.constants)}"
-        array = torch.as_tensor(values).detach().contiguous().numpy()
-        self.constants.append(numpy_helper.from_array(array, name))
-        return name
+        return self.node("Gather", tokens, [0], axis=1)
 
     def serialised(self, source: str, outputs: list[str]) -> bytes:
         from onnx import TensorProto, helper
@@ -155,7 +136,11 @@ class BlockGraph:
             return helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, None, None])
 
         graph = helper.make_graph(
-            self.nodes, "blocks", [described(source)], [*map(described, outputs)], self.constants
+            self.nodes,
+            "blocks",
+            [described(source)],
+            [*map(described, outputs)],
+            self.initializers(),
         )
         opsets = [helper.make_opsetid(*entry) for entry in _OPSETS.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
@@ -183,43 +168,40 @@ class PortableGraph(BlockGraph):
         all_three, size = self.linear(values, weight, bias), len(weight) // 3
         spans = ([start, start + size, 2] for start in range(0, len(weight), size))
         return [
-            self.node("Slice", [all_three, *(self.constant([one]) for one in span)])
-            for span in spans
+            self.node("Slice", all_three, *(self.constant([one]) for one in span)) for span in spans
         ]
 
     def attention(self, query: str, key: str, value: str, heads: int) -> str:
         def by_head(values: str, order: list[int]) -> str:
             shape = self.constant([0, 0, heads, self.head_size])
-            return self.node("Transpose", [self.node("Reshape", [values, shape])], perm=order)
+            return self.node("Transpose", self.node("Reshape", values, shape), perm=order)
 
-        products = self.node("MatMul", [by_head(query, [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1])])
-        scaled = self.node("Mul", [products, self.constant(self.head_size**-0.5)])
-        weights = self.node("Softmax", [scaled], axis=-1)
-        attended = self.node("MatMul", [weights, by_head(value, [0, 2, 1, 3])])
+        products = self.node("MatMul", by_head(query, [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1]))
+        scaled = self.node("Mul", products, self.head_size**-0.5)
+        weights = self.node("Softmax", scaled, axis=-1)
+        attended = self.node("MatMul", weights, by_head(value, [0, 2, 1, 3]))
         shape = self.constant([0, 0, heads * self.head_size])
-        return self.node("Reshape", [self.node("Transpose", [attended], perm=[0, 2, 1, 3]), shape])
+        return self.node("Reshape", self.node("Transpose", attended, perm=[0, 2, 1, 3]), shape)
 
     def projection(self, values: str, weight: Tensor, bias: Tensor) -> str:
-        return self.by_token(values, self.node("Abs", [values]), 1e-6, weight, bias)
+        return self.by_token(values, self.node("Abs", values), 1e-6, weight, bias)
 
     def linear_by_token(self, values: str, weight: Tensor, bias: Tensor, zero_level: int) -> str:
         return self.by_token(values, values, _LEAST_HIDDEN, weight, bias)
 
     def by_token(self, values: str, sizes: str, least: float, weight: Tensor, bias: Tensor) -> str:
-        largest = self.node("ReduceMax", [sizes, self.constant([-1])])
-        scale = self.node("Max", [largest, self.constant(least)])
-        product = self.linear(self.in_eight_bits(self.node("Div", [values, scale]), 1), weight)
-        return self.node("Add", [self.node("Mul", [product, scale]), self.constant(bias)])
+        largest = self.node("ReduceMax", sizes, [-1])
+        scale = self.node("Max", largest, least)
+        product = self.linear(self.in_eight_bits(self.node("Div", values, scale), 1), weight)
+        return self.node("Add", self.node("Mul", product, scale), bias)
 
     def linear(self, values: str, weight: Tensor, bias: Tensor | None = None) -> str:
         whole, step = _rounded(weight)
         inputs = [*map(self.constant, (whole, step, torch.zeros_like(whole[0])))]
-        product = self.node("MatMul", [values, self.node("DequantizeLinear", inputs, axis=1)])
-        return product if bias is None else self.node("Add", [product, self.constant(bias)])
+        product = self.node("MatMul", values, self.node("DequantizeLinear", *inputs, axis=1))
+        return product if bias is None else self.node("Add", product, bias)
 
     def in_eight_bits(self, values: str, reach: float) -> str:
         zero = torch.tensor(0, dtype=torch.int8)
         scale = [self.constant(reach / 127), self.constant(zero)]
-        return self.node(
-            "DequantizeLinear", [self.node("QuantizeLinear", [values, *scale]), *scale]
-        )
+        return self.node("DequantizeLinear", self.node("QuantizeLinear", values, *scale), *scale)

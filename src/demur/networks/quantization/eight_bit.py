@@ -118,5 +118,5 @@ class ExportedBlocks(EightBitBlocks):
         graph = PortableGraph(self.mixing, prefix=f"{self.name}.")
         found = graph.blocks(source, self.model.blocks, self.wanted, self.class_only)
         for value, name in zip(found, results, strict=True):
-            graph.node("Identity", [value], result=name)
+            graph.node("Identity", value, result=name)
         return graph
