@@ -5,7 +5,6 @@ import pytest
 from support import TINY, chequered, tinted, write_classes, write_images
 
 import demur
-from demur import DemurError
 from demur.fitting.cross_fit import CrossFit
 
 
@@ -66,5 +65,3 @@ def test_a_trained_network_is_audited_on_a_stated_sample():
     figures = demur.audit(tinted(30, 4), most_classes=2, **TINY)
     assert (len(figures["classes"]), figures["sampled"]) == (2, True)
     assert "2 classes, a sample of the 4" in figures["verdict"]
-    with pytest.raises(DemurError, match="needs two classes"):
-        demur.audit(tinted(30, 1), **TINY)

@@ -129,3 +129,64 @@ def test_from_scratch_it_learns_which_way_is_up(tmp_path):
     assert model.info()["score"] == "rotation"
     new = tinted(30, 1, seed=1)[0]
     assert demur.evaluate(model, new, new[:, ::-1].copy()).auroc > 0.95
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_defects_among_the_good_images_are_left_out_and_named(weights, tmp_path, caplog, split):
+    write_images(tmp_path / "train/good", tiles(40))
+    good = write_images(tmp_path / split / "good", tiles(20, seed=1))
+    for number, image in enumerate(tiles(3, 2, (8, 16))):
+        Image.fromarray(image).save(good / f"cracked{number}.png")
+    model = demur.train(tmp_path, tmp_path / "m.demur", backbone=weights, one_class=True)
+    assert model.info()["strays"] == 3 and caplog.text.count("cracked") == 3
+    assert all(row.unknown for row in model.predict(tiles(5, 3, (8, 16))))
+    assert b"cracked" not in (tmp_path / "m.demur").read_bytes()
+
+
+def test_strays_that_are_good_can_be_taught(weights):
+    spotted = tiles(8, 2, (8, 16))
+    model = demur.train(np.concatenate([tiles(90), spotted]), backbone=weights, one_class=True)
+    assert model.info()["strays"] == 8
+    new = tiles(10, 3, (8, 16))
+    assert sum(row.unknown for row in demur.teach(model, spotted).predict(new)) <= 3
+
+
+def test_a_look_that_many_good_images_have_is_no_defect(weights, one_class):
+    both = np.concatenate([tiles(40), tiles(14, 2, (8, 16))])
+    assert demur.train(both, backbone=weights, one_class=True).info()["strays"] == 0
+    assert one_class.info()["strays"] == 0
+
+
+def test_a_large_image_is_judged_in_tiles_also_by_its_export(weights, tmp_path, caplog):
+    def parts(count, seed, crack_at=None):
+        return tiles(count, seed, crack_at, (96, 128)).repeat(2, 1).repeat(2, 2)
+
+    demur.train(parts(20, 0), tmp_path / "m.demur", backbone=weights, one_class=True)
+    model, new = demur.load(tmp_path / "m.demur"), [*parts(1, 1), *parts(1, 2, (56, 88))]
+    assert model.preprocess.shape == (96, 128, 3) and " tiles. That takes about" in caplog.text
+    rows, heat = model.predict(new), model.heat_maps(new)[1]
+    row, column = np.unravel_index(heat.argmax(), heat.shape)
+    assert rows[1].unknown and 112 <= row < 128 and 176 <= column < 192
+    model.export(tmp_path / "m.onnx")
+    exported = demur.load(tmp_path / "m.onnx").predict(new)
+    assert scores_of(exported) == pytest.approx(scores_of(rows), abs=0.005)
+    assert demur.teach(model, parts(2, 3)).predict(new)[1].unknown
+
+
+def test_an_audit_of_good_images_plants_flaws(run, weights, tmp_path):
+    good = write_images(tmp_path / "good", tiles(30).repeat(2, 1).repeat(2, 2))
+    Image.fromarray(tiles(1, 1, (8, 8))[0].repeat(2, 0).repeat(2, 1)).save(good / "cracked.png")
+    outputs = "--json", tmp_path / "a.json", "--report", tmp_path / "a.html"
+    code, out, _ = run("audit", good, "--backbone", weights, *outputs)
+    figures = json.loads((tmp_path / "a.json").read_text())
+    assert (
+        code == 0 and "clear spot" in out and "Planted flaws" in (tmp_path / "a.html").read_text()
+    )
+    assert figures["strays"] == [{"path": str(good / "cracked.png")}]
+    for found in figures["flaws"].values():
+        assert all(
+            (one["caught"] >= 0.8) == (one["size"] >= (found["smallest"] or np.inf))
+            for one in found["tried"]
+        )
+    clear, faint = (figures["flaws"][f"{kind} spot"]["smallest"] for kind in ("clear", "faint"))
+    assert clear <= (faint or np.inf)

@@ -1,19 +1,21 @@
 """How far a model of this data can be trusted, from known images alone."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
 
-from demur.analysis.audit import robustness
-from demur.analysis.audit.advice import advise
+from demur.analysis.audit import flaws, robustness
+from demur.analysis.audit.advice import advise, advise_on_flaws
 from demur.analysis.audit.left_out import Round, leave_out, with_room_in_val
 from demur.analysis.audit.refolding import Refolder
 from demur.analysis.audit.suspects import find_suspects
-from demur.base.errors import DemurError
+from demur.base.errors import DemurError, NoLabelsError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
+from demur.base.messages import say
 from demur.base.options import TrainOptions
 from demur.base.outputs import check_outputs
 from demur.datasets.resolve import Data
@@ -32,7 +34,8 @@ def audit(
     config: PathLike | None = None,
     **options: Unpack[TrainKwargs],
 ) -> Figures:
-    """Leave each class out in turn, and measure how much of it is caught.
+    """Leave each class out in turn, and measure how much of it is caught. Of good images alone,
+    plant flaws in some, and measure the smallest that is found.
 
     Args:
         data, config, report: as for `train`.
@@ -46,15 +49,41 @@ def audit(
         raise DemurError("--most-classes must be at least 1.")
     check_outputs(report=report, inputs=[data, config, outliers])
     settings = replace(settings, checkpoint=None, resume=False, log=None, tensorboard=None)
-    # These change no figure of an audit. Of two classes, the one that is left is one-class anyway.
-    settings = replace(settings, max_error=None, coverage=None, pictures=False, one_class=False)
-    try:
-        return _audit(data, settings, outliers, most_classes, report)
-    except TooFewClassesError as error:
-        raise DemurError(
-            "An audit leaves a class out, so it needs two classes. To measure a one-class model, "
-            "run `demur evaluate` with some faulty images."
-        ) from error
+    # These change no figure of an audit.
+    settings = replace(settings, max_error=None, coverage=None, pictures=False)
+    if not (settings.one_class and settings.folds == "group"):  # then subfolders are no classes
+        with suppress(TooFewClassesError, NoLabelsError):
+            return _audit(data, replace(settings, one_class=False), outliers, most_classes, report)
+    say("There are no classes to leave out, so all the images are taken as good ones.")
+    return _audit_good_images(data, replace(settings, one_class=True), outliers, report)
+
+
+def _audit_good_images(
+    data: Data, settings: TrainOptions, outliers: Data, report: PathLike | None
+) -> Figures:
+    with prepared(data, settings, outliers) as (strategy, inputs):
+        whole = strategy.fit(inputs)
+        searches = flaws.smallest_found(whole)
+        corrupted = robustness.false_alarms_when_corrupted(whole)
+        figures = Figures(
+            verdict=flaws.verdict(searches, settings.false_alarm),
+            flaws={name: one.figures() for name, one in searches.items()},
+            false_alarm=settings.false_alarm,
+            recipe=whole.description["recipe"],
+            score=whole.fitted.score,
+            corruptions=corrupted.by_corruption,
+            corruption_images=corrupted.images,
+            warnings=[],
+            near_copies=whole.inputs.near_copies,
+            strays=[{"path": one.dataset.path(0)} for one in whole.strays],
+            skipped=skipped_files(inputs.skipped),
+        )
+        figures["advice"] = advise_on_flaws(figures)
+        if report is not None:
+            from demur.report.gathering import report_flaws
+
+            report_flaws(report, whole, figures, searches)
+    return figures
 
 
 def _audit(

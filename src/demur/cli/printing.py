@@ -140,13 +140,7 @@ def comparison(figures: dict[str, Any]) -> None:
 def audit(figures: dict[str, Any]) -> None:
     line(figures["verdict"])
     line()
-    table(
-        ["Left out", "AUROC", "Caught", "Mistaken for"],
-        [
-            [name, f"{found['auroc']:.1%}", f"{found['caught']:.0%}", found["mistaken_for"] or "-"]
-            for name, found in figures["classes"].items()
-        ],
-    )
+    (_flaws if "flaws" in figures else _left_out)(figures)
     line()
     rates = ", ".join(f"{name} {rate:.0%}" for name, rate in figures["corruptions"].items())
     line(f"False alarms on {figures['corruption_images']} images: {rates}.")
@@ -156,7 +150,7 @@ def audit(figures: dict[str, Any]) -> None:
         "Copies with conflicting labels",
         [
             " = ".join(f"{copy['path']} ({copy['label']})" for copy in copies)
-            for copies in figures["conflicts"]
+            for copies in figures.get("conflicts", ())
         ],
     )
     _files(
@@ -164,14 +158,35 @@ def audit(figures: dict[str, Any]) -> None:
         [
             f"{row['path']}: '{row['label']}', but looks like '{row['looks_like']}' "
             f"({row['confidence']:.0%})"
-            for row in figures["mislabelled"]
+            for row in figures.get("mislabelled", ())
         ],
     )
-    _files("Most out of place", [row["path"] for row in figures["out_of_place"]])
+    _files("Most out of place", [row["path"] for row in figures.get("out_of_place", ())])
+    _files("Left out as not good", [row["path"] for row in figures.get("strays", ())])
     if figures["advice"]:
         lines("\nWhat to do:")
         for advice in figures["advice"]:
             line(f"  {advice}")
+
+
+def _left_out(figures: dict[str, Any]) -> None:
+    table(
+        ["Left out", "AUROC", "Caught", "Mistaken for"],
+        [
+            [name, f"{found['auroc']:.1%}", f"{found['caught']:.0%}", found["mistaken_for"] or "-"]
+            for name, found in figures["classes"].items()
+        ],
+    )
+
+
+def _flaws(figures: dict[str, Any]) -> None:
+    table(
+        ["Planted", "Size in pixels: share caught"],
+        [
+            [name, ", ".join(f"{one['size']}: {one['caught']:.0%}" for one in found["tried"])]
+            for name, found in figures["flaws"].items()
+        ],
+    )
 
 
 def _files(title: str, entries: list[str], most: int = _MOST_LISTED) -> None:

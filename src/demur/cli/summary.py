@@ -133,6 +133,11 @@ def _notes(info: Info) -> Rows:
         yield "More lenient", f"with {listing(list(info['allowances']))}, whose images score high"
     if info.get("too_few"):
         yield "Too few images", f"of {listing(info['too_few'])}, which may get more false alarms"
+    if strays := info.get("strays"):
+        yield (
+            "Left out",
+            f"{counted(strays, 'image')} far unlike the rest; `demur audit` shows them",
+        )
     if info.get("near_copies"):
         yield "Near copies", f"{info['near_copies']:,} images; none was checked against its copy"
     if info.get("private") is False:

@@ -1,6 +1,8 @@
 """Good images alone: a frozen backbone, and a bank of their patches."""
 
-from dataclasses import dataclass, field, replace
+import math
+import time
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -8,8 +10,9 @@ from torch import Tensor
 
 from demur.base.devices import exact_float32
 from demur.base.messages import say
+from demur.base.text import duration
 from demur.calibration.conformal import finite, images_needed
-from demur.calibration.splits import CrossFitSplit, spread_sample
+from demur.calibration.splits import spread_sample
 from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor, FeatureMemory
@@ -19,26 +22,44 @@ from demur.fitting.near_copies import with_near_copies_grouped
 from demur.fitting.patch_bank import PatchBank, PatchCache, blocks_for_patches
 from demur.fitting.planning.plan import Plan
 from demur.fitting.strategy import FitResult
+from demur.fitting.strays import without_strays
 from demur.model.heat import HeatMaps
 from demur.model.rule import DecisionRule, Evidence
 from demur.model.training_features import FITTED, HELD_OUT, TrainingFeatures
 from demur.networks.network import Network, NetworkSpec
+from demur.networks.tiles import Tiles
+from demur.runtime.verdicts import Verdicts
 from demur.scores.detector import TestViews
 from demur.scores.ensemble import Ensemble
-from demur.scores.patches import worst_mean
+from demur.scores.patches import PatchDistance
 from demur.scores.registry import preset
+from demur.scores.spec import ScoreSpec
 
 SCORE = "patch-distance"
-MOST_IMAGES = 1000
+MOST_IMAGES, _MOST_PIXELS = 1000, 300e6  # their patches are held in memory
 MOST_FOR_HEAT = 400
+# As multiples of the backbone's usual side and area.
+_TILE_SIDE, _LONGEST_WHOLE, _MOST_WHOLE = 2, 8, 6
+_TIMES_THE_BACKBONE = 2.5  # that an image takes, with the search of a full bank
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class OneClassResult(FitResult):
-    descriptions: dict[bytes, Tensor] = field(default_factory=dict)  # by each image's key
+    bank: PatchBank
+    descriptions: dict[bytes, Tensor]  # by each image's key
 
     def describe(self, images: DecodedImages, rows: np.ndarray) -> Tensor:
         return torch.stack([self.descriptions[key] for key in images.keys[rows]])
+
+    @torch.no_grad()
+    def judge_like_held_out(
+        self, images: DecodedImages, rows: np.ndarray | None = None
+    ) -> Verdicts[np.ndarray]:
+        if rows is None:
+            return self.judge(images)
+        with exact_float32(self.inputs.device):
+            scored = self.bank.score_versions(images, self.split.calibrate, rows)
+        return self.fitted.rule.decide(evidence_of(self.bank.detector, scored.distances))
 
 
 class OneClassStrategy:
@@ -54,34 +75,38 @@ class OneClassStrategy:
 
     def _fit(self, inputs: TrainingInputs) -> FitResult:
         options, whole = inputs.options, inputs.cross_fitted_split()
-        fit = _bounded(whole.fit, options.false_alarm)
-        held = (
-            fit if inputs.validation is None else _bounded(inputs.validation, options.false_alarm)
-        )
         network, views = self._network(inputs), TestViews.of(inputs.preprocess.shape[:2])
-        bank = PatchBank.of(FeatureMemory(PatchCache(network, options.cache)), fit, views)
-        scored = {images: bank.score(images) for images in dict.fromkeys([fit, held])}
+        most = most_images(options.false_alarm, network.spec.size)
+        sets = [_bounded(images, most) for images in (whole.fit, *whole.held_out)]
+        _announce_tiles(network, sum(map(len, sets)))
+        memory = FeatureMemory(PatchCache(network, options.cache))
+        bank, scored, strays = without_strays(memory, sets, views)
+        (fit, *_), held, patches = scored, list(scored)[-1], bank.detector
         distances = scored[held].distances
-        logits = distances.new_zeros(len(held), 1)
-        evidence = Evidence(finite(worst_mean(distances), logits), logits)
-        detector = Ensemble(preset(SCORE), [bank.detector], views)
-        split = CrossFitSplit(fit, None if held is fit else held)
+        evidence = evidence_of(patches, distances)
+        (term,) = preset(SCORE).terms
+        spec = ScoreSpec(SCORE, (replace(term, parameters=patches.settings),))
+        left = replace(inputs, images=fit, validation=None if held is fit else held)
+        split = left.cross_fitted_split()
         calibration = Evidence(*(column[split.counted] for column in evidence)).calibration()
+        detector = Ensemble(spec, [patches], views)
         rule = DecisionRule(detector, 1.0, calibration, options.false_alarm, None)
         tables = [
             table_of(images, images.labels, found.vectors(), FITTED if images is fit else HELD_OUT)
             for images, found in scored.items()
         ]
-        own = Evidence(worst_mean(scored[fit].distances), logits.new_zeros(len(fit), 1))
+        own = rule.decide(evidence_of(patches, scored[fit].distances))
         return OneClassResult(
             inputs,
             Extractor([network]),
             split,
             FittedDetector(SCORE, views, rule, evidence, None),
-            {**self.plan.as_record(), "backbones": [self.plan.backbone]},
-            HeatMaps.scaled(bank.detector, distances, options.false_alarm),
-            judged(TrainingFeatures.joined(tables), np.arange(len(fit)), rule.decide(own)),
-            {
+            {**self.plan.as_record(), "backbones": [self.plan.backbone], "strays": len(strays)},
+            HeatMaps.scaled(patches, distances, options.false_alarm),
+            judged(TrainingFeatures.joined(tables), np.arange(len(fit)), own),
+            strays,
+            bank=bank,
+            descriptions={
                 key: description
                 for images, found in scored.items()
                 for key, description in zip(images.keys, found.descriptions, strict=True)
@@ -91,8 +116,13 @@ class OneClassStrategy:
     def _network(self, inputs: TrainingInputs) -> Network:
         source, precision = self.plan.source, inputs.options.precision
         assert source is not None
-        spec = NetworkSpec("", 1, inputs.preprocess.shape[:2], frozen=True)
-        network = Network.from_timm(source, spec)
+        size, tiles = inputs.preprocess.shape[:2], None
+        if (
+            max(size) > _LONGEST_WHOLE * source.side
+            or math.prod(size) > _MOST_WHOLE * source.side**2
+        ):
+            tiles = Tiles.covering(size, _TILE_SIDE * source.side, source.patch_side)
+        network = Network.from_timm(source, NetworkSpec("", 1, size, frozen=True, tiles=tiles))
         if network.pooling:
             network = network.cut_after(blocks_for_patches(network))
         else:
@@ -104,13 +134,34 @@ class OneClassStrategy:
         return network.eval().requires_grad_(False)
 
 
-def most_images(false_alarm: float) -> int:
-    return max(MOST_IMAGES, 5 * images_needed(false_alarm))
+def evidence_of(detector: PatchDistance, distances: Tensor) -> Evidence:
+    logits = distances.new_zeros(len(distances), 1)
+    return Evidence(finite(detector.worst_mean(distances), logits), logits)
 
 
-def _bounded(images: DecodedImages, false_alarm: float) -> DecodedImages:
+def most_images(false_alarm: float, size: tuple[int, int]) -> int:
+    return max(
+        min(MOST_IMAGES, int(_MOST_PIXELS / math.prod(size))), 5 * images_needed(false_alarm)
+    )
+
+
+def _announce_tiles(network: Network, images: int) -> None:
+    if (tiles := network.spec.tiles) is None:
+        return
+    tile = torch.zeros(1, 3, *tiles.size, device=network.mean.device)
+    for _ in range(2):  # the first warms up
+        start = time.monotonic()
+        network.backbone.read(tile, patches=True)[0].cpu()
+    seconds = (time.monotonic() - start) * (len(tiles) + 1) * _TIMES_THE_BACKBONE
+    say(
+        f"To find small defects, each image is judged in {len(tiles)} tiles. That takes about "
+        f"{seconds:.1f} s an image, and {duration(seconds * images)} to train. --region or --size "
+        "makes it quicker."
+    )
+
+
+def _bounded(images: DecodedImages, most: int) -> DecodedImages:
     """Each image's hash decides, so that nearly the same ones are taken after more are added."""
-    most = most_images(false_alarm)
     if len(images) <= most:
         return images
     say(f"A random {most:,} of the {len(images):,} images fill the bank and set the threshold.")

@@ -1,6 +1,7 @@
 """A bounded bank of known images' patches, and how those images score against it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,15 @@ from demur.model.seen import short_keys
 from demur.model.training_features import TrainingFeatures
 from demur.networks.network import Network
 from demur.scores.detector import TestViews
-from demur.scores.patches import NEIGHBOURS, WORST_SHARE, PatchDistance, described, excess
+from demur.scores.patches import WORST_SHARE, PatchDistance
 
-_MOST_PATCHES, _MOST_NUMBERS = 20_000, 8_000_000  # in the bank
+_MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
+# Chosen by the mean of the three sets in docs/one-class.md, on half of their test images.
+_NEIGHBOURS, _HEIGHTS = 3, (1 / 3, 3 / 4)
+_MOST_WORST = 16  # patches that make a score, so that a large image does not dilute a small fault
 _ROWS_AT_ONCE = 1024
 _SPACING_NEIGHBOURS = 10
-_KEPT_SHARE, _LEAST_KEPT = 3 * WORST_SHARE, 8  # with some to spare, as another bank ranks them anew
+_KEPT_TIMES, _LEAST_KEPT = 3, 8  # of the worst; some to spare, as another bank ranks them anew
 _USUAL_RANK, _COPIED = 12, 0.7  # a near copy is within this share of that neighbour's distance
 
 
@@ -51,11 +55,6 @@ class Scored(NamedTuple):
         return {"worst": worst, "copies": copies, "description": sketch(self.descriptions)}
 
 
-# From an image's row and its patches' likeness to the bank: which of the bank's patches it must
-# not see, and the keys of its near copies.
-Barring = Callable[[int, Tensor], tuple[Tensor, np.ndarray]]
-
-
 def shares_of(memory: FeatureMemory, images: DecodedImages, count: int) -> list[Tensor]:
     """A random share of each image's patches, for a bank of `count` images. A smaller share is the
     start of a larger one."""
@@ -66,81 +65,106 @@ def shares_of(memory: FeatureMemory, images: DecodedImages, count: int) -> list[
     ]
 
 
-def scored_against(
-    detector: PatchDistance,
-    memory: FeatureMemory,
-    images: DecodedImages,
-    barring: Barring | None = None,
-) -> Scored:
-    bank, grid = detector.bank.float(), memory.cache.dtype["patches"].shape
-    kept = min(max(_LEAST_KEPT, round(_KEPT_SHARE * grid[0] * grid[1])), grid[0] * grid[1])
-
-    def each() -> Iterator[Scored]:
-        with progress("Scoring patches", len(images)) as advance:
-            for row, patches in enumerate(_patches(memory, images)):
-                likeness, copies = patches @ bank.T, np.full((1, _USUAL_RANK), -1)
-                if barring is not None:
-                    is_barred, keys = barring(row, likeness)
-                    likeness.masked_fill_(is_barred, -1)
-                    copies[0, : len(keys)] = keys
-                distances = excess(likeness, detector.spacing).view(1, *grid[:2])
-                worst = _in_eight_bits(patches[distances.flatten().topk(kept).indices])[None]
-                description = described(patches.view(1, *grid), distances)
-                yield Scored(distances, description, worst, torch.from_numpy(copies))
-                advance(1)
-
-    return Scored(*joined(each(), len(images)))
+def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:
+    """Still without a bank."""
+    worst = round(WORST_SHARE * math.prod(memory.cache.dtype["patches"].shape[:2]))
+    return PatchDistance(views, _NEIGHBOURS, min(max(1, worst), _MOST_WORST))
 
 
 class PatchBank:
-    """An equal share of the patches of each of the images with these short `keys`."""
+    """A detector's bank: an equal share of the patches of each image with these short `keys`."""
 
-    def __init__(
-        self, memory: FeatureMemory, shares: Sequence[Tensor], keys: np.ndarray, views: TestViews
-    ) -> None:
-        self.memory, self.keys = memory, keys
-        self.each = min(_share_size(memory, len(shares)), *map(len, shares))
-        self.bank = torch.cat([share[: self.each] for share in shares]).float()
-        self.detector = PatchDistance.of(self.bank, self._spacing(), views)
+    def __init__(self, memory: FeatureMemory, keys: np.ndarray, detector: PatchDistance) -> None:
+        self.memory, self.keys, self.detector = memory, keys, detector
+        self.grid = memory.cache.dtype["patches"].shape[:2]
+        self.bank, self.each = detector.bank.float(), len(detector.bank) // len(keys)
+
+    @classmethod
+    def filled(
+        cls, memory: FeatureMemory, shares: Sequence[Tensor], keys: np.ndarray, empty: PatchDistance
+    ) -> "PatchBank":
+        each = min(_share_size(memory, len(shares)), *map(len, shares))
+        empty.restore({"bank": torch.cat([share[:each] for share in shares])})
+        bank = cls(memory, keys, empty)
+        empty.restore({"spacing": bank._spacing()})
+        return bank
 
     @classmethod
     def of(cls, memory: FeatureMemory, images: DecodedImages, views: TestViews) -> "PatchBank":
-        return cls(memory, shares_of(memory, images, len(images)), short_keys(images.keys), views)
+        shares = shares_of(memory, images, len(images))
+        return cls.filled(memory, shares, short_keys(images.keys), new_detector(memory, views))
 
     def score(self, images: DecodedImages) -> Scored:
         """The bank's own images are scored without their own patches and their near copies'."""
-        keys, unit = short_keys(images.keys), units(images)
+        return self._scored(_patches(self.memory, images), images, np.arange(len(images)))
 
-        def barring(row: int, likeness: Tensor) -> tuple[Tensor, np.ndarray]:
-            is_own = np.isin(self.keys, keys[unit == unit[row]])
-            is_copy = self._copies(is_own, likeness)
-            return self._patches_of(is_own | is_copy), self.keys[is_copy]
+    def score_versions(
+        self, versions: DecodedImages, images: DecodedImages, rows: np.ndarray
+    ) -> Scored:
+        """Altered versions of the images at `rows`, each scored as its original is."""
+        passing = FeatureMemory(PatchCache(self.memory.cache.network, on_disk=False))
+        return self._scored(_patches(passing, versions), images, rows)
 
-        is_own = np.isin(keys, self.keys).all()
-        return scored_against(self.detector, self.memory, images, barring if is_own else None)
-
-    def score_kept(self, table: TrainingFeatures, count: int, usual: float) -> Tensor:
+    def score_kept(
+        self, table: TrainingFeatures, count: int, usual: float, without: Sequence[int] = ()
+    ) -> Tensor:
         """The distances of the table's first `count` images, from their worst patches alone. Those
-        stand first, and all other places are `usual`."""
-        grid, copies = self.memory.cache.dtype["patches"].shape[:2], table.vectors["copies"]
-        distances = self.bank.new_full((count, grid[0] * grid[1]), usual)
+        stand first, and all other places are `usual`. The rows `without` vouch for none."""
+        distances, copies = self.bank.new_full((count, *self.grid), usual), table.vectors["copies"]
         for row, worst in enumerate(table.vectors["worst"][:count]):
-            likeness = normalize(self.bank.new_tensor(worst)) @ self.bank.T
             is_tied = (table.groups == table.groups[row]) | (copies == table.keys[row]).any(axis=1)
+            is_tied[list(without)] = True
             is_barred = np.isin(self.keys, np.append(table.keys[is_tied], copies[row]))
-            likeness.masked_fill_(self._patches_of(is_barred), -1)
-            distances[row, : len(worst)] = excess(likeness, self.detector.spacing)
-        return distances.unflatten(1, grid)
+            likeness, spacing, _ = self._nearest_of_each(normalize(self.bank.new_tensor(worst)))
+            distances[row].view(-1)[: len(worst)] = self._excess(likeness, spacing, is_barred)
+        return distances
 
-    def _patches_of(self, is_chosen: np.ndarray) -> Tensor:
-        return torch.from_numpy(is_chosen).to(self.bank.device).repeat_interleave(self.each)
+    def _scored(self, patches: Iterator[Tensor], images: DecodedImages, rows: np.ndarray) -> Scored:
+        keys, unit, places = short_keys(images.keys), units(images), math.prod(self.grid)
+        kept = min(max(_LEAST_KEPT, _KEPT_TIMES * self.detector.worst_count(places)), places)
+        are_in_bank = np.isin(keys, self.keys).all()
 
-    def _copies(self, is_own: np.ndarray, likeness: Tensor) -> np.ndarray:
+        def each() -> Iterator[Scored]:
+            with progress("Scoring patches", len(rows)) as advance:
+                for row, own in zip(rows, patches, strict=True):
+                    likeness, spacing, matches = self._nearest_of_each(own)
+                    is_own = is_copy = np.zeros(len(self.keys), bool)
+                    if are_in_bank:
+                        is_own = np.isin(self.keys, keys[unit == unit[row]])
+                        is_copy = self._copies(is_own, matches)
+                    copies = np.full((1, _USUAL_RANK), -1)
+                    copies[0, : is_copy.sum()] = self.keys[is_copy]
+                    distances = self._excess(likeness, spacing, is_own | is_copy)
+                    worst = _in_eight_bits(own[distances.topk(kept).indices])[None]
+                    distances = distances.view(1, *self.grid)
+                    description = self.detector.described(own.view(1, *self.grid, -1), distances)
+                    yield Scored(distances, description, worst, torch.from_numpy(copies))
+                    advance(1)
+
+        return Scored(*joined(each(), len(rows)))
+
+    def _nearest_of_each(self, patches: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The likeness and the spacing of each patch's nearest in each of the bank's images, as
+        (patches, images, neighbours); and the likeness of the best match for each of the bank's."""
+        spacings, found = self.detector.spacing.view(1, -1, self.each), []
+        for piece in patches.split(_ROWS_AT_ONCE):
+            likeness = (piece @ self.bank.T).unflatten(1, (-1, self.each))
+            nearest = likeness.topk(min(self.detector.neighbours, self.each), dim=2)
+            spacing = spacings.expand_as(likeness).gather(2, nearest.indices)
+            found.append((nearest.values, spacing, likeness.amax(dim=0, keepdim=True)))
+        likeness, spacing, matches = map(torch.cat, zip(*found, strict=True))
+        return likeness, spacing, matches.amax(dim=0)
+
+    def _excess(self, likeness: Tensor, spacing: Tensor, is_barred: np.ndarray) -> Tensor:
+        barred = torch.from_numpy(is_barred).to(likeness.device)[:, None]
+        return self.detector.excess(likeness.masked_fill(barred, -1).flatten(1), spacing.flatten(1))
+
+    def _copies(self, is_own: np.ndarray, matches: Tensor) -> np.ndarray:
         """Another exposure of one part looks different as a whole, but this image then holds a
         close match for each of its patches."""
-        apart = (1 - likeness.amax(dim=0)).view(-1, self.each).mean(dim=1).cpu().numpy()
+        apart = (1 - matches).mean(dim=1).cpu().numpy()
         others = np.sort(apart[~is_own])
-        if len(others) * self.each < NEIGHBOURS:
+        if len(others) * self.each < self.detector.neighbours:
             raise DemurError("The images are nearly all copies of one, or in one group.")
         usual = max(0, others[min(_USUAL_RANK, len(others) // 4)])
         return ~is_own & (apart.clip(min=0) < _COPIED * usual)
@@ -175,5 +199,6 @@ def _in_eight_bits(patches: Tensor) -> Tensor:
 
 
 def blocks_for_patches(network: Network) -> tuple[int, ...]:
-    """Three quarters of the way up a transformer: later blocks know classes more than places."""
-    return (max(1, round(len(network.stages()) * 3 / 4) - 1),)
+    """A block that knows textures, and one that knows shapes. The last know classes, not places."""
+    blocks = {max(1, round(len(network.stages()) * height) - 1) for height in _HEIGHTS}
+    return tuple(sorted(blocks))

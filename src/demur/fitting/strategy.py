@@ -1,6 +1,7 @@
 """What every way to a model takes and gives."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
@@ -46,6 +47,7 @@ class FitResult:
     description: dict[str, Any]  # for the model's record
     heat: HeatMaps | None = None
     patches: TrainingFeatures | None = None  # of the images in the bank of `heat`
+    strays: Sequence[DecodedImages] = ()  # each one image that was left out as not good
 
     @cached_property
     def held_out(self) -> Verdicts[np.ndarray]:

@@ -47,7 +47,7 @@ def _laid_out_as_version_3(tensors: Tensors, header: Header) -> tuple[Tensors, H
     banks = []
     if heat := header["heat"]:
         term = None if any(name.startswith("heat.") for name in tensors) else 0
-        banks.append({"term": term, "usual": heat["calm"], "high": heat["hot"]})
+        banks.append({"term": term, "usual": heat["calm"], "high": heat["hot"], "parameters": {}})
     record = {"options": {}, "weights_licence": None, **header["record"]}
     with suppress(ImportError, KeyError):
         record["weights_licence"] = weights_licence(record)

@@ -1,5 +1,6 @@
 """The model file. docs/formats.md describes it."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -26,6 +27,7 @@ from demur.model.rule import DecisionRule
 from demur.model.seen import FINGERPRINT_SIZE, OUTLIER, SeenImages
 from demur.model.state import FORMAT_VERSION, ModelState
 from demur.model.training_features import TrainingFeatures
+from demur.networks import tiles
 from demur.networks.backbones import timm_backbone
 from demur.networks.network import Classifier, Network, NetworkSpec
 from demur.networks.quantization import packing
@@ -68,6 +70,7 @@ def write(state: ModelState, path: PathLike) -> None:
                 "term": terms.index(one.patches) if one.patches in terms else None,
                 "usual": one.usual,
                 "high": one.high,
+                "parameters": one.patches.settings,
             }
             for one in heat
         ],
@@ -189,7 +192,8 @@ def _heat(
     if not banks:
         return None
     (bank,) = banks
-    patches = PatchDistance(views) if bank["term"] is None else detector.terms[bank["term"]]
+    own = PatchDistance(views, **bank["parameters"])
+    patches = own if bank["term"] is None else detector.terms[bank["term"]]
     if not isinstance(patches, PatchDistance):
         raise ValueError("the heat maps' term has no patch bank")
     if bank["term"] is None:
@@ -202,7 +206,10 @@ def _check_claims(
 ) -> None:
     size, every_view = (preprocess.height, preprocess.width), views.shifted + views.random
     within_limits = (
-        1 <= min(size) <= max(size) <= MAX_SIDE
+        1 <= min(size) <= max(size) <= tiles.MOST_SIDE
+        and math.prod(size) <= 2 * tiles.MOST_PIXELS
+        and all(max(spec.backbone_size) <= MAX_SIDE for spec in specs)
+        and all(spec.tiles.lie_in(spec.size) for spec in specs if spec.tiles)
         and 1 <= len(specs) <= MAX_NETWORKS
         and max(len(views.shifted), len(views.random), len(views.transforms)) <= MAX_VIEWS
         and all(max(abs(view.down), abs(view.right)) < min(size) for view in every_view)

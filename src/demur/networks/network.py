@@ -22,6 +22,7 @@ from demur.networks.backbones.shallow import shallow
 from demur.networks.backbones.timm_backbone import TimmBackbone
 from demur.networks.heads import CosineHead, class_head, extra_head
 from demur.networks.quantization import eight_bit, packing
+from demur.networks.tiles import Tiles, in_context
 
 # name -> function of (width, the image's longer side)
 BACKBONES: dict[str, Callable[[float, int], Backbone]] = {
@@ -33,6 +34,7 @@ BACKBONES: dict[str, Callable[[float, int], Backbone]] = {
 }
 
 FEATURES, COLOURS = "features", "colours"
+_TILES_AT_ONCE = 4
 
 
 class NetworkOutput(NamedTuple):
@@ -68,6 +70,11 @@ class NetworkSpec:
     cell_blocks: tuple[int, ...] = ()  # the same, for its cells
     cell_side: int = 1  # patches
     colours: bool = False  # it also gives each image's colour histogram
+    tiles: Tiles | None = None  # in which the backbone sees the image, if not whole
+
+    @property
+    def backbone_size(self) -> tuple[int, int]:
+        return self.size if self.tiles is None else self.tiles.size
 
     @property
     def cell_names(self) -> tuple[str, ...]:
@@ -79,8 +86,14 @@ class NetworkSpec:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "NetworkSpec":
-        values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in stored.items()}
+        values = _with_tuples(stored)
+        if values.get("tiles") is not None:
+            values["tiles"] = Tiles(**_with_tuples(values["tiles"]))
         return cls(**values)
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(one) if type(one) is list else one for name, one in stored.items()}
 
 
 class Classifier(nn.Module):
@@ -130,14 +143,14 @@ class Network(Classifier):
 
     @classmethod
     def from_timm(cls, source: TimmSource, spec: NetworkSpec) -> "Network":
-        model, arguments = source.create(*spec.size)
+        model, arguments = source.create(*spec.backbone_size)
         spec = replace(spec, backbone=source.architecture, arguments=arguments)
         if source.folder is not None:
             spec = replace(spec, mean=source.mean, std=source.std)
         network = cls(spec, _read_out(model, spec)).eval()
         try:
             with torch.no_grad():
-                network(torch.zeros(1, 3, *spec.size))
+                network.backbone.read(torch.zeros(1, 3, *spec.backbone_size), patches=False)
         except (RuntimeError, AssertionError, ValueError) as error:
             raise DemurError(
                 f"{source.architecture} cannot take images of {spec.size[1]} x {spec.size[0]} "
@@ -192,7 +205,7 @@ class Network(Classifier):
     def forward(self, images: Tensor, patches: bool = False) -> NetworkOutput:
         if self.spec.frozen and images.shape[2:] != self.spec.size:
             images = _resized(images, self.spec.size)  # another backbone of the model takes more
-        features, extra = self.backbone.read(self.normalised(images), patches)
+        features, extra = self._read(images, patches)
         features = normalize(features.float()) if self.spec.frozen else features.float()
         # Heads stay in float32: scores hang on small differences between logits.
         with torch.autocast(images.device.type, enabled=False):
@@ -202,6 +215,18 @@ class Network(Classifier):
             if isinstance(self.head, CosineHead):
                 extra["cosine"] = self.head.cosines(features)
             return NetworkOutput(self.head(features), features, extra)
+
+    def _read(self, images: Tensor, patches: bool) -> tuple[Tensor, dict[str, Tensor]]:
+        if (tiles := self.spec.tiles) is None:
+            return self.backbone.read(self.normalised(images), patches)
+        features, whole = self.backbone.read(self.normalised(_resized(images, tiles.size)), patches)
+        if not patches:
+            return features, whole
+        cut = tiles.cut(images)
+        # A graph cannot loop over a number of tiles that depends on the batch.
+        pieces = [cut] if torch.compiler.is_exporting() else cut.split(_TILES_AT_ONCE)
+        found = [self.backbone.read(self.normalised(one), True)[1]["patches"] for one in pieces]
+        return features, {"patches": in_context(tiles.joined(torch.cat(found)), whole["patches"])}
 
     def stages(self) -> list[nn.Module]:
         return self.backbone.stages()

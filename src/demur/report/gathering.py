@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from demur.analysis.audit.flaws import Search
 from demur.analysis.audit.left_out import Round, leave_out, with_room_in_val
 from demur.analysis.audit.suspects import MOST_LISTED, Suspects
 from demur.base.errors import DemurError
@@ -59,6 +60,27 @@ def report_audit(
     findings = _left_out_findings("Audit", whole, rounds)
     galleries = [*findings.galleries, *_suspect_galleries(suspects, whole.model.preprocess)]
     _write(path, replace(findings, audit=figures, galleries=galleries))
+
+
+def report_flaws(
+    path: PathLike, whole: FitResult, figures: Mapping[str, Any], searches: Mapping[str, Search]
+) -> None:
+    findings, preprocess = _left_out_findings("Audit", whole, []), whole.model.preprocess
+    examples = [
+        [_picture(one.example, preprocess.without_region, 0, name)]
+        for name, one in searches.items()
+    ]
+    galleries = [
+        Gallery("Planted flaws", "The smallest that was found, or else the largest.", examples),
+        Gallery(
+            "Left out as not good",
+            "These score far above the other images.",
+            [[_picture(one, preprocess, 0)] for one in whole.strays[:_MOST_DOUBTED]],
+            len(whole.strays),
+            [one.dataset.path(0) for one in whole.strays],
+        ),
+    ]
+    _write(path, replace(findings, audit=figures, galleries=[*galleries, *findings.galleries]))
 
 
 def report_evaluation(

@@ -2,6 +2,7 @@
 al. 2025, and PatchCore, Roth et al. 2022)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,35 +15,8 @@ from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
 
 WORST_SHARE = 0.01
-NEIGHBOURS = 8
 _PATCHES_AT_ONCE = 128  # of each image
-
-
-def excess(likeness: Tensor, spacing: Tensor) -> Tensor:
-    """How much farther each patch is from its nearest in the bank than those are from theirs.
-
-    Good patches lie thinly where a part varies much, as at its edges. Plain distances would rank
-    those above a faint crack in an even surface.
-    """
-    nearest = likeness.topk(min(NEIGHBOURS, len(spacing)), dim=-1)
-    return (1 - nearest.values - spacing[nearest.indices]).mean(dim=-1)
-
-
-def worst_mean(distances: Tensor) -> Tensor:
-    """(N,), from (N, rows, columns)."""
-    return _worst(distances).values.mean(dim=1)
-
-
-def described(patches: Tensor, distances: Tensor) -> Tensor:
-    """How an image looks as a whole, beside how its strangest places look."""
-    flat = patches.flatten(1, 2)
-    strangest = flat.take_along_dim(_worst(distances).indices[:, :, None], dim=1)
-    return torch.cat([normalize(part.mean(dim=1)) for part in (flat, strangest)], dim=1)
-
-
-def _worst(distances: Tensor) -> torch.return_types.topk:
-    flat = distances.flatten(1)
-    return flat.topk(max(1, round(WORST_SHARE * flat.shape[1])), dim=1)
+_MOST_PIECES = 32  # each is a few nodes of an export
 
 
 class PatchDistance(Detector):
@@ -53,12 +27,41 @@ class PatchDistance(Detector):
     bank: Tensor  # in half precision
     spacing: Tensor  # each one's distance to its own neighbours
 
-    @classmethod
-    def of(cls, bank: Tensor, spacing: Tensor, views: TestViews) -> "PatchDistance":
-        detector = cls(views)
-        detector.register_buffer("bank", bank.half())
-        detector.register_buffer("spacing", spacing)
-        return detector
+    def __init__(self, views: TestViews, neighbours: int = 8, worst: int | None = None) -> None:
+        """`worst` patches make the score; without it, a share of them all."""
+        super().__init__(views)
+        self.neighbours, self.worst = neighbours, worst
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"neighbours": self.neighbours, "worst": self.worst}
+
+    def excess(self, likeness: Tensor, spacing: Tensor) -> Tensor:
+        """How much farther each patch is from its nearest in the bank than those are from theirs.
+
+        Good patches lie thinly where a part varies much, as at its edges. Plain distances would
+        rank those above a faint crack in an even surface.
+        """
+        nearest = likeness.topk(min(self.neighbours, likeness.shape[-1]), dim=-1)
+        own = spacing[nearest.indices] if spacing.ndim == 1 else spacing.gather(-1, nearest.indices)
+        return (1 - nearest.values - own).mean(dim=-1)
+
+    def worst_count(self, patches: int) -> int:
+        return self.worst or max(1, round(WORST_SHARE * patches))
+
+    def worst_mean(self, distances: Tensor) -> Tensor:
+        """(N,), from (N, rows, columns)."""
+        return self._worst(distances).values.mean(dim=1)
+
+    def described(self, patches: Tensor, distances: Tensor) -> Tensor:
+        """How an image looks as a whole, beside how its strangest places look."""
+        flat = patches.flatten(1, 2)
+        strangest = flat.take_along_dim(self._worst(distances).indices[:, :, None], dim=1)
+        return torch.cat([normalize(part.mean(dim=1)) for part in (flat, strangest)], dim=1)
+
+    def _worst(self, distances: Tensor) -> torch.return_types.topk:
+        flat = distances.flatten(1)
+        return flat.topk(self.worst_count(flat.shape[1]), dim=1)
 
     def obstacle(self, networks: Sequence[Classifier]) -> str | None:
         return None if hasattr(self, "bank") else "is that of --one-class alone"
@@ -68,14 +71,15 @@ class PatchDistance(Detector):
         own = outputs.select(self.needs)
         extra = own.at(PLAIN).extra
         if "distances" not in extra:
-            bank, pieces = self.bank.float(), own.patches.flatten(1, 2).split(_PATCHES_AT_ONCE, 1)
+            bank, flat = self.bank.float(), own.patches.flatten(1, 2)
+            pieces = flat.split(max(_PATCHES_AT_ONCE, -(-flat.shape[1] // _MOST_PIECES)), dim=1)
             with exact_float32(bank.device):
-                found = torch.cat([excess(piece @ bank.T, self.spacing) for piece in pieces], dim=1)
-            extra["distances"] = found.unflatten(1, own.patches.shape[1:3])
+                found = [self.excess(piece @ bank.T, self.spacing) for piece in pieces]
+            extra["distances"] = torch.cat(found, dim=1).unflatten(1, own.patches.shape[1:3])
         return extra["distances"]
 
     def forward(self, outputs: Outputs) -> Tensor:
-        return worst_mean(self.distances(outputs))
+        return self.worst_mean(self.distances(outputs))
 
     def description(self, outputs: Outputs) -> Tensor:
-        return described(outputs.select(self.needs).patches, self.distances(outputs))
+        return self.described(outputs.select(self.needs).patches, self.distances(outputs))

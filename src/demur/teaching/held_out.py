@@ -9,7 +9,7 @@ from demur.datasets.store import DecodedImages
 from demur.fitting.features import Extractor, FeatureMemory
 from demur.fitting.kept_features import bounded, kept_features, sample_rows, table_of
 from demur.fitting.one_class import most_images
-from demur.fitting.patch_bank import PatchCache, scored_against
+from demur.fitting.patch_bank import PatchBank, PatchCache
 from demur.model.state import ModelState
 from demur.model.training_features import FITTED, HELD_OUT, UNLABELLED, TrainingFeatures
 from demur.networks.network import Network
@@ -26,8 +26,9 @@ def with_calibration_images(
         return replace(state, training_features=bounded(state, old.rows(old.roles == FITTED), new))
     if (old := state.training_patches) is None or state.heat is None:
         return state
-    rows = sample_rows(images, labels, most_images(state.false_alarm))
+    rows = sample_rows(images, labels, most_images(state.false_alarm, state.networks[0].spec.size))
     memory = FeatureMemory(PatchCache(cast(Network, state.networks[0]), state.options.cache))
-    vectors = scored_against(state.heat.patches, memory, images.subset(rows)).vectors()
+    bank = PatchBank(memory, old.keys[old.is_fitted], state.heat.patches)
+    vectors = bank.score(images.subset(rows)).vectors()
     new = table_of(images.subset(rows), labels[rows], vectors, role)
     return replace(state, training_patches=TrainingFeatures.joined([old.rows(old.is_fitted), new]))

@@ -11,12 +11,11 @@ from torch import Tensor
 from demur.base.errors import DemurError
 from demur.base.messages import warn
 from demur.base.text import counted, listing
-from demur.calibration.conformal import finite
 from demur.datasets.store import DecodedImages
 from demur.fitting.features import FeatureMemory
 from demur.fitting.kept_features import judged, table_of, without_pixels
 from demur.fitting.near_copies import grouped, groups_in
-from demur.fitting.one_class import MOST_FOR_HEAT, most_images
+from demur.fitting.one_class import MOST_FOR_HEAT, evidence_of, most_images
 from demur.fitting.patch_bank import PatchBank, PatchCache, shares_of
 from demur.model.heat import HeatMaps
 from demur.model.reference import HeldOut
@@ -26,7 +25,7 @@ from demur.model.state import ModelState
 from demur.model.training_features import TrainingFeatures
 from demur.networks.network import Network
 from demur.scores.ensemble import Ensemble
-from demur.scores.patches import worst_mean
+from demur.scores.patches import PatchDistance
 from demur.teaching.classes import calibrated_as, calibrating_rows, record_after
 from demur.teaching.examples import examples_after
 from demur.teaching.lesson import Lesson
@@ -48,9 +47,12 @@ def taught_heat_maps(lesson: Lesson) -> dict[str, Any]:
 def taught_one_class(lesson: Lesson) -> ModelState:
     state, started = lesson.state, time.monotonic()
     _check(lesson)
-    table, distances, heat, added = _refilled(lesson, most_images(state.false_alarm))
-    logits, rows = distances.new_zeros(len(table), 1), calibrating_rows(table, state).nonzero()[0]
-    evidence = Evidence(finite(worst_mean(distances), logits), logits)
+    most = most_images(state.false_alarm, state.networks[0].spec.size)
+    table, distances, heat, added = _refilled(lesson, most)
+    rows, evidence = (
+        calibrating_rows(table, state).nonzero()[0],
+        evidence_of(heat.patches, distances),
+    )
     held = without_pixels(table, lesson.classes).subset(rows)
     rule = state.rule.changed(detector=Ensemble(state.detector.spec, [heat.patches], state.views))
     rule = calibrated_as(state, rule, Evidence(*(column[rows] for column in evidence)), held)
@@ -118,7 +120,9 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
     count = len(kept) + len(added or ())
     kept += shares_of(memory, added, count) if added else []
     keys = np.append(old.keys[old.is_fitted], short_keys(added.keys if added else []))
-    bank = PatchBank(memory, kept, keys, state.views)
+    bank = PatchBank.filled(
+        memory, kept, keys, PatchDistance(state.views, **state.heat.patches.settings)
+    )
     tables, distances = [old], []
     if added:
         scored = bank.score(added)

@@ -9,7 +9,7 @@ _POOR_AUROC, _POOR_CATCH, _POOR_ACCURACY, _POOR_ECE = 0.8, 0.5, 0.8, 0.1
 
 
 def advise(figures: dict[str, Any], options: TrainOptions) -> list[str]:
-    advice, rate = [], figures["false_alarm"]
+    advice = []
     if figures["caught"] < _POOR_CATCH:
         stronger = {"fast": "--recipe auto, ", "best": ""}.get(options.recipe, "--recipe best, ")
         advice.append(
@@ -29,12 +29,31 @@ def advise(figures: dict[str, Any], options: TrainOptions) -> list[str]:
         )
     if figures["ece"] > _POOR_ECE:
         advice.append("Its confidence is off. Run `demur calibrate` on more labelled images.")
-    rates = figures["corruptions"]
+    advice += _on_corruptions(figures)
+    if figures["conflicts"] or figures["mislabelled"]:
+        advice.append("Some labels look wrong. Check the files listed, and move or remove them.")
+    return advice
+
+
+def advise_on_flaws(figures: dict[str, Any]) -> list[str]:
+    advice = _on_corruptions(figures)
+    if not all(found["smallest"] for found in figures["flaws"].values()):
+        advice.append(
+            "Good images vary more than such flaws do. Keep the part and the light steady, judge "
+            "only the part with --region, or add good images."
+        )
+    if figures["strays"]:
+        advice.append(
+            "Some images do not look good. Check the files listed, and remove faulty ones."
+        )
+    return advice
+
+
+def _on_corruptions(figures: dict[str, Any]) -> list[str]:
+    rates, rate = figures["corruptions"], figures["false_alarm"]
     # A few of so small a sample are alarms by chance.
     limit = max(2 * rate, rates["unchanged"] + 3 / figures["corruption_images"])
     if fragile := [name for name, found in rates.items() if found > limit]:
         cure = "Add such images to the training set, or run `demur calibrate` on them."
-        advice.append(f"False alarms jump under {listing(fragile)}. {cure}")
-    if figures["conflicts"] or figures["mislabelled"]:
-        advice.append("Some labels look wrong. Check the files listed, and move or remove them.")
-    return advice
+        return [f"False alarms jump under {listing(fragile)}. {cure}"]
+    return []

@@ -27,7 +27,7 @@ def audit(
     config: Config = None,
     **options: Any,
 ) -> None:
-    """Would it catch a kind it has never seen? Leaves each class out in turn."""
+    """Would it catch a kind it has never seen? Leaves classes out, or plants flaws."""
     from demur.api.audit import audit as run
 
     check_outputs(figures=json_file, report=report, inputs=[config])

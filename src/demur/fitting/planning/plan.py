@@ -15,6 +15,7 @@ from demur.fitting.planning import backbones, budget
 from demur.fitting.trained.resuming import image_version
 from demur.images.boxes import Box
 from demur.images.decode import Preprocess
+from demur.networks import tiles
 from demur.networks.backbones import pretrained
 from demur.networks.backbones.pretrained import PHOTO_SIDE, TimmSource
 from demur.networks.backbones.resnet import LARGEST_SMALL_SIDE
@@ -25,7 +26,7 @@ from demur.training.recipes import RECIPES
 FROZEN = "frozen"
 MANY_IMAGES = 5000
 ONE_CLASS_SCRATCH = "scratch-rotation"
-_MOST_ONE_CLASS_SIDE = 2048
+_MOST_SHRINKING = 2  # of a side, for one class
 _CPU = torch.device("cpu")
 _LEAST_SIDE = 16
 _TRY_FROZEN = "Where pretrained weights are allowed, --recipe frozen often detects better."
@@ -102,10 +103,12 @@ def _preprocess(plan: Plan, options: TrainOptions, images: ImageStats) -> Prepro
 
 def _size_for_patches(shape: tuple[float, float], usual_side: int) -> tuple[int, int]:
     """The images' own proportions and size, between the backbone's usual area and four times
-    that. The steps are coarse, so that a few more images seldom change it."""
+    that; more where they would lose small defects. The steps are coarse, so that a few more
+    images seldom change it."""
     area, step = shape[0] * shape[1], usual_side // 4
-    scale = math.sqrt(min(max(area, usual_side**2), 4 * usual_side**2) / area)
-    most = _MOST_ONE_CLASS_SIDE // step
+    usual = min(max(area, usual_side**2), 4 * usual_side**2)
+    scale = math.sqrt(max(usual, min(area / _MOST_SHRINKING**2, tiles.MOST_PIXELS)) / area)
+    most = tiles.MOST_SIDE // step
     height, width = (step * min(most, math.ceil(side * scale / step - 0.1) or 1) for side in shape)
     return height, width
 
