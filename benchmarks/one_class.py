@@ -1,7 +1,8 @@
-"""One-class training on DATA in the MVTec layout, beside anomalib's PatchCore.
+"""One-class training on DATA in the MVTec layout, beside anomalib.
 
-`--anomalib` names the Python of an environment that has anomalib. The halves split each test
-folder by file number: demur's settings were chosen on the lower one.
+`--anomalib` names the Python of an environment that has it. The halves split each test folder by
+file number: demur's settings were chosen on the lower one. `--strays` also trains with 5% of
+faulty images among the good ones. They come from the lower half, so compare the upper.
 """
 
 import argparse
@@ -22,18 +23,14 @@ from demur.base.text import natural_key
 from demur.metrics.detection import auroc, tnr_at_tpr95
 
 
-def with_demur(data, paths):
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "model.demur"
-        seconds, peak = run_demur("train", data, "--one-class", "-o", file, cache=folder)
-        model, size = demur.load(file, device="cpu"), file.stat().st_size
-        model.predict(paths[0])
-        start = time.perf_counter()
-        rows = model.predict(paths)
-        rate = len(paths) / (time.perf_counter() - start)
+def with_demur(good, paths):
+    start = time.perf_counter()
+    model = demur.train((good, ["good"] * len(good)), one_class=True, device="cpu")
+    seconds, start = time.perf_counter() - start, time.perf_counter()
+    rows = model.predict(paths)
+    rate = len(paths) / (time.perf_counter() - start)
     is_good = np.array([path.parent.name == "good" for path in paths])
     unknown = np.array([row.unknown for row in rows])
-    print(f"{peak:.2f} GB to train; a file of {size / 1e6:.0f} MB.")
     print(f"False alarms {unknown[is_good].mean():.1%}, caught {unknown[~is_good].mean():.1%}.")
     return {"scores": [row.score for row in rows], "seconds": seconds, "rate": rate}
 
@@ -55,13 +52,9 @@ def growth(data):
     print_table(["Images", "Training, s", "GB", "File, MB"], rows)
 
 
-def with_anomalib(arguments, paths):
-    asked = {
-        "train": sorted(map(str, (arguments.data / "train/good").iterdir())),
-        "test": list(map(str, paths)),
-        "options": {"backbone": arguments.backbone, "coreset_sampling_ratio": arguments.coreset},
-    }
-    command = [arguments.anomalib, Path(__file__).with_name("patchcore.py")]
+def with_anomalib(python, method, good, paths):
+    asked = {"method": method, "train": list(map(str, good)), "test": list(map(str, paths))}
+    command = [python, Path(__file__).with_name("with_anomalib.py")]
     output = subprocess.check_output(command, input=json.dumps(asked), text=True)
     return json.loads(output.splitlines()[-1])
 
@@ -70,8 +63,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--anomalib")
-    parser.add_argument("--backbone", default="wide_resnet50_2", help="PatchCore's")
-    parser.add_argument("--coreset", type=float, default=0.1, help="PatchCore's")
+    parser.add_argument("--methods", nargs="+", default=["SuperADD", "PatchCore"])
+    parser.add_argument("--strays", action="store_true")
     parser.add_argument(
         "--growth", action="store_true", help="only train, also on ten times as many"
     )
@@ -86,9 +79,14 @@ def main():
         paths += files
         is_upper += [index >= len(files) // 2 for index in range(len(files))]
     is_good, is_upper = np.array([path.parent.name == "good" for path in paths]), np.array(is_upper)
-    found, rows = {"demur": with_demur(arguments.data, paths)}, []
-    if arguments.anomalib:
-        found["PatchCore"] = with_anomalib(arguments, paths)
+    good = sorted((arguments.data / "train/good").iterdir())
+    found, rows = {"demur": with_demur(good, paths)}, []
+    if arguments.strays:
+        lower, random = np.flatnonzero(~is_good & ~is_upper), np.random.default_rng(0)
+        faulty = [paths[row] for row in random.choice(lower, round(len(good) / 19), False)]
+        found["demur, with strays"] = with_demur(good + faulty, paths)
+    for method in arguments.methods if arguments.anomalib else ():
+        found[method] = with_anomalib(arguments.anomalib, method, good, paths)
     for name, one in found.items():
         scores = np.array(one["scores"])
         whole = scores[is_good], scores[~is_good]

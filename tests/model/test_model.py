@@ -74,7 +74,7 @@ def test_probabilities_features_and_top_classes_agree_with_predict(frozen_file, 
     assert [model.classes[k] for k in chances.argmax(1)] == [row.best_guess for row in rows]
     assert list(rows[0].top.values()) == sorted(chances[0], reverse=True)
     with torch.no_grad():
-        outputs = model.judge().outputs(torch.tensor(model.preprocess(rows[0].path))[None])
+        outputs = model.judge().outputs(torch.tensor(model.preprocess(Path(rows[0].path)))[None])
     assert features[0] == pytest.approx(outputs.joined_features[0].numpy(), abs=1e-4)
     assert model.embed([]).shape == (0, features.shape[1])
     with pytest.raises(DemurError, match=r"Cannot read gone\.png"):
@@ -118,7 +118,7 @@ def rewritten(source, target, change):
         (lambda header: header.update(kind="checkpoint"), "checkpoint, not a model"),
         (lambda header: header.pop("classes"), "damaged"),
         (lambda header: header.pop("patch_banks"), "damaged"),
-        (lambda header: header.update(region=[0, 0, 8, 8]), "newer demur"),
+        (lambda header: header.update(patch_banks=[{}, {}]), "newer demur"),
         (
             lambda header: header["score"]["terms"][0].update(detector="mine"),
             "Unknown score 'mine'",

@@ -7,7 +7,7 @@ import pytest
 from manual import blocks, enter_small_world, follow
 
 import demur
-from demur.scores.registry import SCORES
+from demur.scores.registry import DETECTORS, SCORES
 
 NEWEST_FIRST = [Path(__file__).parent / f"manuals/{name}.txt" for name in ("7daa854", "0152947")]
 
@@ -15,7 +15,12 @@ NEWEST_FIRST = [Path(__file__).parent / f"manuals/{name}.txt" for name in ("7daa
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_examples_of_every_release(run, weights, tmp_path, monkeypatch, request):
     enter_small_world(tmp_path, monkeypatch, weights)
-    added = ((SCORES, "nearest-mean"), (demur.TERMS, "smoothed"), (demur.RECIPES, "smoothed"))
+    added = (
+        (SCORES, "nearest-mean"),
+        (DETECTORS, "nearest-mean"),
+        (demur.TERMS, "smoothed"),
+        (demur.RECIPES, "smoothed"),
+    )
     request.addfinalizer(lambda: [registry.pop(name, None) for registry, name in added])
     done = []  # an example that two releases share runs once
     for release in NEWEST_FIRST:

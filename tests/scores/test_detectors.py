@@ -29,7 +29,7 @@ TRAINING_FOR = {
     "final": {"losses": ["cross-entropy", "rotation"]},
     "rotation": {"losses": ["cross-entropy", "rotation"]},
     "csi-ens": {"losses": ["cross-entropy", "joint"]},
-    "g-odin": {"head": "g-odin"},
+    "g-odin": {"head": "g-odin", "epochs": 20},
     "cosine": {"head": "scaled-cosine"},
     "energy-knn-joint": {"recipe": "scratch-pair", "losses": ["cross-entropy"]},
 }

@@ -13,7 +13,7 @@ _ARGUMENTS = (
     *("output", "report", "scale", "seeds", "sort", "top", "unknown", "without"),
 )
 _VALUES = ("cpu", "cuda", "fast", "best", "frozen", "fine-tune", "scratch", "utf-8", "small", "all")
-_LAYOUTS = ("table", "splits", "class-splits", "batches", "classes")
+_LAYOUTS = ("table", "splits", "class-splits", "batches", "classes", "coco", "voc", "yolo")
 _FLAG = re.compile(
     r"`[^`]*`"  # a whole command stays as it is
     r"|(?<![^\s(])--(?P<no>no-)?(?P<name>[a-z][a-z0-9-]*)(?![\w/=-]|\.\w)"

@@ -11,7 +11,7 @@ _MOST_IN_ONE_LIST = 20
 # Whatever is not listed is an everyday option.
 _GROUPS = {
     "How to read DATA": " ".join(DataKwargs.__annotations__),
-    "Scores and thresholds": "score views coverage wear folds near_copies",
+    "Scores and thresholds": "score views max_error coverage wear folds near_copies",
     "The network": "backbone pretrained width size resize head",
     "Training a network": "epochs batch_size optimiser learning_rate weight_decay "
     "crops flips turns",

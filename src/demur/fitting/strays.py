@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from torch import Tensor
 
 from demur.base.messages import warn
 from demur.base.text import counted, listing
@@ -14,7 +15,7 @@ from demur.model.training_features import TrainingFeatures
 from demur.scores.detector import TestViews
 
 _MOST_SHARE = 0.1  # a look that more of the images have is taken for a good one
-_FENCE = 3
+_FENCE = 3  # as in the rule of Tukey for values that are far out
 _MOST_NAMED = 20
 
 
@@ -23,25 +24,29 @@ def without_strays(
 ) -> tuple[PatchBank, dict[DecodedImages, Scored], list[DecodedImages]]:
     """A bank of the first set, how each set scores against it, and the images that both lack."""
 
-    def scored_by_bank(sets: Sequence[DecodedImages]) -> tuple[PatchBank, list[Scored]]:
-        bank = PatchBank.of(memory, sets[0], views)
-        return bank, [bank.score(images) for images in sets]
+    bank = PatchBank.of(memory, sets[0], views)
+    scored = {images: bank.score(images) for images in sets}
+    first = bank.detector.worst_mean(scored[sets[0]].distances).cpu().numpy()
+    suspects = np.argsort(-first, kind="stable")[: int(_MOST_SHARE * len(first))]
+    among_the_rest = _again(bank, scored, suspects.tolist())
+    rows = beyond_the_fence(bank.detector.worst_mean(among_the_rest).cpu().numpy())
+    is_stray = np.isin(np.arange(len(among_the_rest)), rows)
+    if not is_stray.any():
+        return bank, scored, []
 
-    bank, scored = scored_by_bank(sets)
-    scores = _among_the_rest(bank, sets, scored)
-    rows = beyond_the_fence(scores)
-    found = np.split(np.isin(np.arange(len(scores)), rows), np.cumsum(list(map(len, sets)))[:-1])
-    pairs = list(zip(sets, found, strict=True))
-    strays = [images.subset(row) for images, is_stray in pairs for row in np.argwhere(is_stray)]
-    if strays:
-        warn(
-            f"Left out {counted(len(strays), 'image')} far unlike the other good ones: "
-            f"{listing([one.dataset.path(0) for one in strays], _MOST_NAMED)}. If they are good, "
-            "give them to `demur teach`."
-        )
-        sets = [images.subset(np.flatnonzero(~is_stray)) for images, is_stray in pairs]
-        bank, scored = scored_by_bank(sets)
-    return bank, dict(zip(sets, scored, strict=True)), strays
+    strays, kept = [], {}
+    for images, own in zip(sets, np.split(is_stray, [len(sets[0])]), strict=False):
+        strays += map(images.subset, np.argwhere(own))
+        rest = np.flatnonzero(~own)
+        kept[images.subset(rest)] = Scored(*(column[rest] for column in scored[images]))
+    warn(
+        f"Left out {counted(len(strays), 'image')} far unlike the other good ones: "
+        f"{listing([one.dataset.path(0) for one in strays], _MOST_NAMED)}. If they are good, "
+        "give them to `demur teach`."
+    )
+    bank = PatchBank.of(memory, next(iter(kept)), views)
+    anew = zip(kept.items(), _again(bank, kept).split(list(map(len, kept))), strict=True)
+    return bank, {images: one._replace(distances=new) for (images, one), new in anew}, strays
 
 
 def beyond_the_fence(scores: np.ndarray) -> np.ndarray:
@@ -51,14 +56,10 @@ def beyond_the_fence(scores: np.ndarray) -> np.ndarray:
     return highest[scores[highest] > high + _FENCE * (high - middle)]
 
 
-def _among_the_rest(
-    bank: PatchBank, sets: Sequence[DecodedImages], scored: Sequence[Scored]
-) -> np.ndarray:
-    """Each image's score against the bank without the images that score highest."""
-    pairs = zip(sets, scored, strict=True)
-    table = TrainingFeatures.joined([table_of(one, one.labels, of.vectors()) for one, of in pairs])
-    first = bank.detector.worst_mean(scored[0].distances).cpu().numpy()
-    suspects = np.argsort(-first, kind="stable")[: int(_MOST_SHARE * len(first))]
-    lowest = float(scored[0].distances.min())
-    distances = bank.score_kept(table, len(table), lowest, suspects.tolist())
-    return bank.detector.worst_mean(distances).cpu().numpy()
+def _again(
+    bank: PatchBank, scored: dict[DecodedImages, Scored], without: Sequence[int] = ()
+) -> Tensor:
+    """All the sets' distances, from their worst patches alone, which is far quicker."""
+    tables = [table_of(images, images.labels, one.vectors()) for images, one in scored.items()]
+    table, usual = TrainingFeatures.joined(tables), next(iter(scored.values())).distances.median()
+    return bank.score_kept(table, len(table), float(usual), without)

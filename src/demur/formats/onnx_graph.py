@@ -94,7 +94,7 @@ def _make_heat_map_optional(graph: Any) -> None:
             own.insert(0, node)
         else:
             shared.insert(0, node)
-            needed.update(node.input)
+            needed.update(_inputs_of(node))
 
     def branch(name: str, nodes: list[Any]) -> Any:
         result = helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
@@ -114,6 +114,14 @@ def _make_heat_map_optional(graph: Any) -> None:
     del graph.node[:]
     graph.node.extend([*shared, choice])
     add_switch(graph, HEAT_SWITCH, True)
+
+
+def _inputs_of(node: Any) -> Iterator[str]:
+    """With those that its branches take from outside."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _inputs_of(inner)
 
 
 @contextmanager

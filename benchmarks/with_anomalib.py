@@ -1,15 +1,17 @@
-"""anomalib's PatchCore, for `one_class.py`.
+"""anomalib's PatchCore and SuperADD, for `one_class.py`.
 
-It runs in an environment of its own: JSON with the paths and its options on stdin, JSON out.
+It runs in an environment of its own: JSON with the paths and the method on stdin, JSON out.
 """
 
 import json
 import sys
 import time
+from functools import partial
 
+import timm
 import torch
 from anomalib.data.utils import read_image
-from anomalib.models import Patchcore
+from anomalib.models import Patchcore, SuperADD
 from anomalib.models.components import KCenterGreedy
 from lightning import seed_everything
 
@@ -43,32 +45,42 @@ def check_selection():
     assert found[0] == found[1]
 
 
-def batches(patchcore, paths):
+def batches(method, paths):
     for start in range(0, len(paths), BATCH):
         images = (read_image(path, as_tensor=True) for path in paths[start : start + BATCH])
-        yield torch.stack([patchcore.pre_processor.transform(image) for image in images])
+        yield torch.stack([method.pre_processor.transform(image) for image in images])
 
 
-def timed_scores(patchcore, paths):
-    network = patchcore.model.eval()
-    network(next(batches(patchcore, paths)))
+def timed_scores(method, paths):
+    network = method.model.eval()
+    network(next(batches(method, paths)))
     start = time.perf_counter()
-    scores = torch.cat([network(batch).pred_score for batch in batches(patchcore, paths)])
+    scores = torch.cat([network(batch).pred_score for batch in batches(method, paths)])
     return scores.flatten().tolist(), len(paths) / (time.perf_counter() - start)
+
+
+def patchcore():
+    check_selection()
+    KCenterGreedy.select_coreset_idxs = select_coreset
+    return Patchcore()
+
+
+def super_add():
+    """On demur's backbone, whose patches have 14 pixels."""
+    timm.create_model = partial(timm.create_model, img_size=448)
+    return SuperADD("vit_small_patch14_dinov2", patch_overlap=14)
 
 
 @torch.no_grad()
 def main():
-    check_selection()
-    KCenterGreedy.select_coreset_idxs = select_coreset
-    asked, start = json.load(sys.stdin), time.perf_counter()
-    patchcore = Patchcore(**asked["options"])
-    patchcore.model.train().feature_extractor.eval()
-    for batch in batches(patchcore, asked["train"]):
-        patchcore.model(batch)
-    patchcore.fit()
+    asked = json.load(sys.stdin)
+    method = {"PatchCore": patchcore, "SuperADD": super_add}[asked["method"]]()
+    method.model.eval().training, start = True, time.perf_counter()  # its backbone stays frozen
+    for batch in batches(method, asked["train"]):
+        method.model(batch)
+    method.fit()
     seconds = time.perf_counter() - start
-    scores, rate = timed_scores(patchcore, asked["test"])
+    scores, rate = timed_scores(method, asked["test"])
     print(json.dumps({"scores": scores, "seconds": seconds, "rate": rate}))
 
 
