@@ -26,7 +26,7 @@ def main():
         train = run_demur("train", arguments.data, "-o", arguments.output, cache=empty_cache)
         again = run_demur("train", arguments.data, "-o", arguments.output, cache=empty_cache)
     model = demur.load(arguments.output, device="cpu")
-    spec, count = model.parts.networks[0].spec, model.info()["images"]["fit"]
+    spec, count = model.state.networks[0].spec, model.info()["images"]["fit"]
     backbone = timm.create_model(spec.backbone, num_classes=0, **spec.arguments).eval()
     with torch.inference_mode():
         images = torch.randn(16, 3, *spec.size)

@@ -25,12 +25,12 @@ def main():
     describe_machine()
     keep_freed_memory()
     model = demur.load(arguments.model, device="cpu")
-    network, views = model.parts.networks[0], model.parts.detector.needs.views
+    network, views = model.state.networks[0], model.state.detector.needs.views
     everything = every_image(arguments.data)
     dataset = everything.subset(np.arange(arguments.images))
 
     def batches():
-        store = decode_all(dataset, model.parts.preprocess)
+        store = decode_all(dataset, model.state.preprocess)
         return [to_float(torch.from_numpy(pixels)) for pixels in store.batches(model._batch_size)]
 
     def encoder(images):

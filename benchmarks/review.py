@@ -37,7 +37,7 @@ def judged(result, images):
 
 def reviewed(model, verdicts):
     images = Images(verdicts.features, verdicts.score, verdicts.guess)
-    return review_unlabelled(images, verdicts.unknown, model.parts.held_out, model.false_alarm)
+    return review_unlabelled(images, verdicts.unknown, model.state.held_out, model.false_alarm)
 
 
 def one_draw(model, verdicts, is_new, random):

@@ -17,7 +17,7 @@ def test_planted_faults_are_found(tmp_path, weights):
     figures = demur.audit(tmp_path, backbone=weights, wear=False, quiet=True)
     classes = figures["classes"]
     assert classes["red too"]["mistaken_for"] == "red"
-    assert classes["red too"]["auroc"] + 0.2 < classes["green"]["auroc"]
+    assert classes["red too"]["auroc"] + 0.2 < classes["yellow"]["auroc"]
     assert figures["auroc"] == pytest.approx(np.mean([one["auroc"] for one in classes.values()]))
     assert [[copy["label"] for copy in copies] for copies in figures["conflicts"]] == [
         ["red", "red too"]
@@ -29,7 +29,7 @@ def test_planted_faults_are_found(tmp_path, weights):
     assert figures["warnings"] == []
     advice = " ".join(figures["advice"])
     assert "'red too' would pass as 'red'" in advice and "labels look wrong" in advice
-    assert "'green' would pass" not in advice
+    assert "'yellow' would pass" not in advice
 
 
 def test_runs_of_near_copies_are_warned_of(weights):

@@ -69,7 +69,7 @@ def test_calibrating_for_a_new_camera_restores_the_rate(model):
     before, after = (demur.evaluate(one, dimmed(150, 2)) for one in (model, calibrated))
     assert before["false_alarm_rate"] > 0.3
     assert after["false_alarm_rate"] == pytest.approx(0.1, abs=0.05)
-    assert calibrated.parts.temperature != model.parts.temperature
+    assert calibrated.state.temperature != model.state.temperature
     assert calibrated.predict(chequered(1))[0].score == model.predict(chequered(1))[0].score
 
 

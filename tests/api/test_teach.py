@@ -73,7 +73,7 @@ def test_the_correction_for_corrupted_images_is_learnt_again(weights):
     old, new = named(30, *NAMES[:3], seed=1), named(30, "yellow", seed=3)
     whole = demur.train((np.concatenate([old[0], new[0]]), old[1] + new[1]), **options)
     taught = demur.teach(demur.train(old, **options), new)
-    one, other = (model.parts.detector.terms[-1].weight for model in (whole, taught))
+    one, other = (model.state.detector.terms[-1].weight for model in (whole, taught))
     assert np.corrcoef(one, other)[0, 1] > 0.9
 
 
@@ -92,7 +92,7 @@ def test_a_held_image_takes_its_new_label(saved_again, weights):
     ]
     taught = demur.teach(model, (wrong[:3], ["red"] * 3), outliers=wrong[3:])
     info = taught.info()["taught"]
-    assert info["relabelled"] == 4 and len(taught.parts.fitted_on.keys) == 60
+    assert info["relabelled"] == 4 and len(taught.state.fitted_on.keys) == 60
     assert {k: v["images"] for k, v in info["classes"].items()} == {
         "blue": 20,
         "green": 20,
@@ -110,7 +110,7 @@ def test_outliers_are_refused_and_stay_so_after_more_teaching(frozen):
     taught = demur.teach(frozen, outliers=named(20, "violet", seed=30)[0])
     later = demur.teach(taught, named(12, "yellow", seed=31))
     assert later.info()["adjustments"] == ["wear", "rejects"]
-    assert (later.parts.training_features.labels == OUTLIER).sum() == 20
+    assert (later.state.training_features.labels == OUTLIER).sum() == 20
     assert refused(later, named(20, "violet", seed=32)[0]) == 1
 
 
@@ -120,7 +120,7 @@ def test_a_forgotten_class_becomes_unknown_and_leaves_nothing(frozen):
     fresh, truth = named(20, "green", "red", seed=40)
     assert (guesses(taught, fresh) == truth).all()
     assert refused(taught, named(20, "blue", seed=40)[0]) == 1
-    state = taught.parts
+    state = taught.state
     assert len(state.fitted_on.keys) == len(state.examples.keys) == 120
     with pytest.raises(demur.DemurError, match="only 'red', and this model needs two"):
         demur.teach(taught, forget="green")
@@ -136,10 +136,10 @@ def test_a_class_whose_images_all_take_another_name_is_gone(frozen, photos):
 def test_many_rounds_keep_the_file_bounded_and_the_old_classes(frozen, monkeypatch):
     monkeypatch.setattr(kept_features, "_MOST_IMAGES", 120)
     model = demur.teach(frozen, named(3, "red", seed=50))
-    corrections = set(model.parts.training_features.keys) - set(frozen.parts.fitted_on.keys)
+    corrections = set(model.state.training_features.keys) - set(frozen.state.fitted_on.keys)
     for seed in range(51, 56):
         model = demur.teach(model, named(100, "red", seed=seed))
-    kept = model.parts.training_features
+    kept = model.state.training_features
     assert len(kept) == 120 and np.bincount(kept.labels).min() >= 15
     assert len(corrections) == 3 and corrections <= set(kept.keys)
     fresh, truth = named(30, *NAMES[:3], seed=60)
@@ -224,7 +224,7 @@ def test_taught_images_are_recognised_and_review_goes_on(frozen):
 def test_the_file_shows_no_path_and_a_shared_copy_can_be_taught(photos, weights, tmp_path):
     folder = write_images(tmp_path / "secret" / "yellow", named(12, "yellow", seed=90)[0]).parent
     model = demur.train(photos, backbone=weights, pictures=True, quiet=True)
-    examples = demur.teach(model, folder).parts.examples
+    examples = demur.teach(model, folder).state.examples
     assert len(examples.pictures) == len(examples.paths) == 192 and "secret" in examples.paths[-1]
     demur.teach(reloaded(demur.share(model), tmp_path), folder).save(tmp_path / "new.demur")
     content = (tmp_path / "new.demur").read_bytes()

@@ -44,7 +44,7 @@ def test_every_recipe_and_augmentation_learns(options):
 def test_oblong_images_of_prime_sides_keep_their_size():
     images = np.pad(DATA[0], ((0, 0), (0, 1), (0, 7), (0, 0)), "edge")
     settings = {**TINY, "recipe": "consistency-rotation", "backbone": "shallow", "epochs": 1}
-    assert demur.train((images, DATA[1]), puzzle=0.5, **settings).parts.preprocess.shape == (
+    assert demur.train((images, DATA[1]), puzzle=0.5, **settings).state.preprocess.shape == (
         17,
         23,
         3,
@@ -125,7 +125,7 @@ def test_minutes_buy_a_wider_network_and_more_epochs(monkeypatch):
 def test_minutes_lower_a_frozen_backbones_resolution(monkeypatch, weights):
     monkeypatch.setattr(budget, "seconds_per_image", lambda choice, side, device: side**2 / 1500)
     assert (
-        demur.train(DATA, backbone=weights, minutes=1.5, quiet=True).parts.preprocess.height == 24
+        demur.train(DATA, backbone=weights, minutes=1.5, quiet=True).state.preprocess.height == 24
     )
 
 
@@ -191,7 +191,7 @@ def test_any_recipe_fine_tunes_a_pretrained_backbone(weights, tmp_path):
         (tuned - load_file(weights / "model.safetensors")["blocks.0.attn.qkv.weight"]).abs().max()
     )
     assert 0 < moved < 1e-3
-    assert demur.load(tmp_path / "m.demur").parts.networks[0].spec.std == (0.25,) * 3
+    assert demur.load(tmp_path / "m.demur").state.networks[0].spec.std == (0.25,) * 3
 
 
 def test_a_timm_model_trains_from_scratch_and_loads_again(tmp_path):

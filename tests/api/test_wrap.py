@@ -53,9 +53,9 @@ def wrapped(network, **options):
 
 def test_it_keeps_the_networks_answers_and_adds_unknown(theirs):
     model = wrapped(theirs)
-    assert model.parts.networks[0].spec.layer == "head"
+    assert model.state.networks[0].spec.layer == "head"
     assert theirs.training and theirs.head.weight.requires_grad, "the user's network is untouched"
-    expected = (theirs(as_input(NEW[0])) / model.parts.temperature).softmax(1).amax(1).tolist()
+    expected = (theirs(as_input(NEW[0])) / model.state.temperature).softmax(1).amax(1).tolist()
     assert [row.confidence for row in model.predict(NEW[0])] == pytest.approx(expected, abs=1e-5)
     figures = demur.evaluate(model, NEW, {"other": chequered(20)})
     assert (figures["accuracy"], figures["unknown"]["other"]["caught"]) == (1, 1)
@@ -184,7 +184,7 @@ def test_every_form_of_a_network_gives_the_scores_of_its_logits(theirs, form, tm
     expected = -theirs(as_input(NEW[0])).logsumexp(1).detach().numpy()
     network = form(copy.deepcopy(theirs))
     model = wrapped(network, score="energy", flips=False)
-    logits = model.parts.networks[0](torch.from_numpy(NEW[0]).permute(0, 3, 1, 2) / 255).logits
+    logits = model.state.networks[0](torch.from_numpy(NEW[0]).permute(0, 3, 1, 2) / 255).logits
     assert -logits.logsumexp(1).numpy() == pytest.approx(expected, abs=1e-4)
     rows = model.predict(NEW[0])
     assert model.embed(NEW[0][0]).shape == (1, 12)
@@ -240,7 +240,7 @@ def test_a_grey_network_with_one_output(tmp_path, ending):
     logit = 10 * 150 / 255 - 5
     (row,) = model.predict(np.full((8, 8), 150, np.uint8))
     assert row.best_guess == "good"
-    assert row.confidence == pytest.approx(1 / (1 + np.exp(-logit / model.parts.temperature)), 1e-3)
+    assert row.confidence == pytest.approx(1 / (1 + np.exp(-logit / model.state.temperature)), 1e-3)
 
 
 def test_the_networks_own_names_are_taken(tmp_path, capsys):
@@ -267,7 +267,7 @@ def test_deep_images_reach_it_on_the_scale_given(theirs):
     with pytest.raises(DemurError, match="Give levels="):
         demur.wrap(theirs, deep, mean=0.5, std=0.2, unseen=True)
     model = demur.wrap(theirs, deep, mean=0.5, std=0.2, levels=(0, 1020), unseen=True)
-    assert np.array_equal(model.parts.preprocess(deep[0][0]), DATA[0][0])
+    assert np.array_equal(model.state.preprocess(deep[0][0]), DATA[0][0])
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,6 @@ def test_calibrate_adds_the_promises_and_without_labels_sets_the_threshold_alone
     assert labelled._gives == ("unsure", "label_set")
     unlabelled = demur.calibrate(model, images)
     assert unlabelled.threshold == labelled.threshold != model.threshold
-    assert unlabelled.parts.temperature == model.parts.temperature
+    assert unlabelled.state.temperature == model.state.temperature
     with pytest.raises(DemurError, match="need labelled images"):
         demur.calibrate(model, images, coverage=0.9)

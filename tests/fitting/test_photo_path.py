@@ -91,7 +91,7 @@ def test_corrupted_images_are_forgiven_unless_that_is_the_defect(weights):
 
 def test_a_named_score_that_is_not_ranked_keeps_its_definition(weights):
     model = demur.train(DATA, backbone=weights, score="max-logit", quiet=True)
-    logits = model.parts.networks[0].head(torch.from_numpy(model.embed(NEW[0])))
+    logits = model.state.networks[0].head(torch.from_numpy(model.embed(NEW[0])))
     assert scores_of(model.predict(NEW[0])) == pytest.approx(-logits.amax(1).numpy(), abs=1e-4)
 
 
@@ -168,7 +168,7 @@ def test_several_backbones_make_one_model(weights, other_weights, tmp_path):
         DATA, tmp_path / "m.demur", backbone=f"{weights},{other_weights}", quiet=True
     )
     model = demur.load(tmp_path / "m.demur")
-    specs = [network.spec for network in model.parts.networks]
+    specs = [network.spec for network in model.state.networks]
     assert [(spec.size, spec.std[0]) for spec in specs] == [((32, 32), 0.25), ((48, 48), 0.5)]
     rows = model.predict(NEW[0])
     assert scores_of(rows) == pytest.approx(scores_of(trained.predict(NEW[0])), abs=1e-3)
@@ -186,7 +186,7 @@ def test_several_backbones_make_one_model(weights, other_weights, tmp_path):
 def test_outliers_move_the_axes_on_every_backbone(weights, other_weights):
     options = {"backbone": f"{weights},{other_weights}", "score": AXES, "quiet": True}
     usual, taught = (
-        demur.train(DATA, outliers=one, **options).parts.detector.terms
+        demur.train(DATA, outliers=one, **options).state.detector.terms
         for one in (None, chequered(10))
     )
     for axis, distance in ((0, 1), (2, 3)):
@@ -249,4 +249,4 @@ def test_other_scores_get_a_head_and_leave_the_model_as_it_was(frozen_file, phot
     model = demur.load(frozen_file)
     figures = demur.evaluate(model, photos, others, score="max-logit", fit=photos)
     assert figures["scores"]["max-logit"]["others"]["auroc"] > 0.8
-    assert not model.parts.networks[0].head.weight.any()
+    assert not model.state.networks[0].head.weight.any()

@@ -69,7 +69,7 @@ def test_other_recipes_and_scores(options, tmp_path):
 
 def test_a_region_is_cut_in_the_graph_and_once_by_demur(tmp_path):
     images, labels = tinted(20, side=40)
-    state = demur.train((images[:, 4:20, 20:36], labels), **TINY).parts
+    state = demur.train((images[:, 4:20, 20:36], labels), **TINY).state
     cut = replace(state.preprocess, region=Box(20, 4, 16, 16))
     model = demur.Model(replace(state, preprocess=cut))
     model.export(path := tmp_path / "m.onnx")

@@ -84,7 +84,7 @@ def test_probabilities_features_and_top_classes_agree_with_predict(frozen_file, 
 
 
 def test_a_broken_network_answers_unknown_in_valid_json(model):
-    model.parts.networks[0].head.bias[0] = torch.nan
+    model.state.networks[0].head.bias[0] = torch.nan
     (row,) = model.predict(tinted(1)[0][0])
     assert json.loads(json.dumps(row.as_dict(), allow_nan=False))["unknown"] is True
 

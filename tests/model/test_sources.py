@@ -56,8 +56,8 @@ def test_a_model_shows_nothing_of_its_sources_also_after_calibration(train, tmp_
 
 
 def test_text_that_nobody_thought_of_is_withheld(model, tmp_path):
-    record = {**model.parts.record, "new": {"where": ["acme"], "by": {"ward-7": 1}, "count": 2}}
-    Model(replace(model.parts, record=record)).save(tmp_path / "m.demur")
+    record = {**model.state.record, "new": {"where": ["acme"], "by": {"ward-7": 1}, "count": 2}}
+    Model(replace(model.state, record=record)).save(tmp_path / "m.demur")
     assert shown_by(tmp_path / "m.demur") == []
     assert demur.load(tmp_path / "m.demur").info()["new"]["count"] == 2
 
@@ -76,7 +76,7 @@ def test_training_images_are_found_only_where_the_model_was_saved(train, tmp_pat
 
 
 def test_an_image_that_was_replaced_is_not_shown(train):
-    files = ExampleFiles(demur.load(train()).parts)
+    files = ExampleFiles(demur.load(train()).state)
     paths = files.state.examples.paths
     shutil.copy(paths[1], paths[0])
     assert files.source(0) is None and str(files.source(1)) == paths[1]
@@ -86,7 +86,7 @@ def test_images_inside_a_file_are_found(weights, tmp_path):
     images, labels = tinted(10)
     np.savez(tmp_path / "x.npz", images=images, labels=labels)
     demur.train(tmp_path / "x.npz", tmp_path / "m", backbone=weights, near_copies=False)
-    assert np.array_equal(ExampleFiles(demur.load(tmp_path / "m").parts).source(7), images[7])
+    assert np.array_equal(ExampleFiles(demur.load(tmp_path / "m").state).source(7), images[7])
 
 
 def test_pictures_travel_until_the_model_is_shared(train, tmp_path, monkeypatch):

@@ -57,7 +57,7 @@ def test_a_model_in_eight_bits_gives_one_answer_and_moves_to_float32(weights, tm
     trained = demur.train(tinted(60), path, backbone=weights, precision="int8", quiet=True)
     model = demur.load(path, precision="int8")
     rows = model.predict(IMAGES)
-    assert model.parts.networks[0].runs_in_eight_bits
+    assert model.state.networks[0].runs_in_eight_bits
     for other in (trained, pickle.loads(pickle.dumps(model))):
         assert scores_of(other.predict(IMAGES)) == pytest.approx(scores_of(rows), abs=1e-3)
     alone = [model.predict(image)[0] for image in IMAGES[::20]]
@@ -66,7 +66,7 @@ def test_a_model_in_eight_bits_gives_one_answer_and_moves_to_float32(weights, tm
     assert not np.array_equal(scores_of(exact), scores_of(rows))
     assert np.mean([a.label != b.label for a, b in zip(exact, rows, strict=True)]) < 0.03
     assert model.export(tmp_path / "m.onnx")["ties_that_differ"] == 0
-    assert model.parts.networks[0].runs_in_eight_bits
+    assert model.state.networks[0].runs_in_eight_bits
     scores = demur.evaluate(
         model,
         tinted(9, seed=1),

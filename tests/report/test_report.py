@@ -136,7 +136,7 @@ def test_the_prediction_report_says_why(page, run, frozen_file, tmp_path, monkey
     assert all(
         part in text for part in (count, "Showing 4 of 8", "broken.png", "<b>wednesday/0.png")
     )
-    reasons = {one.reason for one in demur.load(frozen_file).parts.detector.readouts.each}
+    reasons = {one.reason for one in demur.load(frozen_file).state.detector.readouts.each}
     assert re.search(r"Mainly because (.*)\.", first.inner_text())[1] in reasons
     assert first.locator("img").count() == 4 and "broken.png" in page.inner_text("header")
     first.locator("button").first.click()

@@ -180,7 +180,7 @@ def test_eight_bits_keep_the_rate_and_one_answer_for_one_image(kind, request, ru
 
 
 def test_the_threshold_follows_the_scores_but_falls_only_on_evidence_near_it(frozen_file):
-    state = demur.load(frozen_file).parts
+    state = demur.load(frozen_file).state
     scores = np.sort(state.calibration.scores.numpy()).repeat(15)
     far_below = scores[: len(scores) // 3]
     assert onnx_int8.recalibrated(state, scores, scores + 1e-4) is None

@@ -62,7 +62,7 @@ def bench():
     """A trained network, ample training images, and a mix of known and unknown ones."""
     images, labels = tinted(200, classes=4)
     options = {**TINY, "backbone": "resnet18-cifar", "width": 0.02, "epochs": 2, "score": "msp"}
-    network = demur.train((images[::2], labels[::2]), **options).parts.networks[0]
+    network = demur.train((images[::2], labels[::2]), **options).state.networks[0]
     test = np.concatenate([tinted(8, classes=6, seed=4)[0], chequered(16)])
     return network, torch.from_numpy(images), torch.from_numpy(labels), torch.from_numpy(test)
 

@@ -40,7 +40,7 @@ def test_a_verdict_is_reached_on_the_models_device_without_asking_it_anything(
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # meta has none
     for one in (model, adjusted, demur.load(careful_file), demur.load(one_class_file)):
         judge = one.judge(heat_maps="heat_map" in one._gives).to("meta")
-        pixels = torch.zeros(2, *one.parts.preprocess.shape, dtype=torch.uint8, device="meta")
+        pixels = torch.zeros(2, *one.state.preprocess.shape, dtype=torch.uint8, device="meta")
         with OneDevice():
             assert {column.device.type for column in judge(pixels).columns().values()} == {"meta"}
 

@@ -67,7 +67,7 @@ def calibrate(
         accept_accuracy: go on even if accuracy has collapsed.
     """
     model = as_model(model)
-    state = with_fingerprints(recalled(model.parts))
+    state = with_fingerprints(recalled(model.state))
     promises = _promises(state, false_alarm, max_error, coverage, confidence)
     dataset = resolve(data, DataOptions(**data_keywords(options)), state.classes).read("val")
     images, traces, trained_on = _unseen(decode_all(dataset, state.preprocess), state)

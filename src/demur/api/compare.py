@@ -145,7 +145,7 @@ def _run(
     run = _Run(found, np.zeros(total, np.int64), thumbnails, *np.zeros((2, total), bool))
     run.keys[read], run.thumbnails[read] = traces.keys, torch.cat(small)
     if isinstance(model, Model):
-        state = with_fingerprints(model.parts)
+        state = with_fingerprints(model.state)
         labels = np.append(positions_among(classes, model.classes), -1)[truth[read]]
         run.is_trained_on[read] = state.fitted_on.recognises(traces, labels)
         run.set_threshold[read] = state.calibrated_on.recognises(traces, labels)

@@ -69,7 +69,7 @@ def evaluate(
         The figures of `demur evaluate --json`.
     """
     model = as_model(model)
-    state = with_fingerprints(model.parts)
+    state = with_fingerprints(model.state)
     own, rule = state.score, state.rule.at_rate(false_alarm, state.classes)
     check_outputs(report=report)
     names = refit.names_for(state, score)
@@ -187,7 +187,7 @@ def _unseen(
 def _judge(
     model: Model, extractor: Extractor, rules: dict[str, DecisionRule], images: DecodedImages
 ) -> dict[str, Verdicts[np.ndarray]]:
-    state, judged = model.parts, {}
+    state, judged = model.state, {}
     if state.heat is not None:
         evidence, _, distances = extractor.observed(state.detector, images, state.heat)
         assert distances is not None

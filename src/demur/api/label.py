@@ -100,7 +100,7 @@ def open_session(
         labels, goal = Labels(path, images), Goal(output, partial(_train, output, training))
         return Session(folder, images, labels, Describer.planned(dataset, options), goal)
     check_teachable(model := load(start, device=device))
-    known = model.parts.held_out
+    known = model.state.held_out
     goal = Goal(
         output,
         partial(_teach, output, model),
@@ -123,7 +123,7 @@ def _train(
 def _teach(output: Path, start: Model, named: dict[Path, str], refused: list[Path]) -> str:
     if not (named or refused):
         raise DemurError("There is nothing to teach yet. Name or refuse some images.")
-    if start.parts.is_one_class:  # to such a model, every other kind is a fault
+    if start.state.is_one_class:  # to such a model, every other kind is a fault
         refused = refused + [image for image, name in named.items() if name not in start.classes]
         named = {image: name for image, name in named.items() if name in start.classes}
     data = (list(named), list(named.values())) if named else None

@@ -64,7 +64,7 @@ def review(
         The figures of `demur review --json`.
     """
     given, model = model_file or model, as_model(model)
-    if (known := model.parts.held_out) is None:
+    if (known := model.state.held_out) is None:
         raise DemurError(
             "This model keeps no features of known images to compare with. Run `demur calibrate` "
             "on some known images, and review with the model that it writes."
@@ -83,7 +83,7 @@ def review(
     if sort is not None:
         _sort(Path(sort), model, unlabelled, found, [group["name"] for group in figures["groups"]])
     if report is not None:
-        steps = next_steps(model.parts, given, inputs, sort, shifted=bool(found.shifted))
+        steps = next_steps(model.state, given, inputs, sort, shifted=bool(found.shifted))
         write_review(
             report,
             model,
@@ -164,7 +164,7 @@ def _figures(found: Review, unlabelled: _Unlabelled, model: Model, rate: float) 
     shifted = [classes[label] for label in found.shifted]
     return Figures(
         verdict=_verdict(found),
-        advice=_advice(shifted, model.parts),
+        advice=_advice(shifted, model.state),
         images=len(unlabelled.rows),
         changed=found.changed,
         p_value=found.p_value,

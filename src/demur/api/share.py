@@ -17,7 +17,7 @@ def share(model: Model | PathLike) -> Model:
     was trained with `pictures`, or by demur 0.1, needs this.
     """
     model = as_model(model)
-    state = with_fingerprints(recalled(model.parts))
+    state = with_fingerprints(recalled(model.state))
     record = {**state.record, "options": {**state.record["options"], "pictures": False}}
     examples = state.examples and replace(state.examples, pictures=())
     shared = Model(replace(state, is_private=True, record=record, examples=examples))

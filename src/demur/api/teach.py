@@ -46,7 +46,7 @@ def teach(
     """
     model = as_model(model)
     check_teachable(model)
-    state, reading = recalled(model.parts), DataOptions(**data_keywords(options))
+    state, reading = recalled(model.state), DataOptions(**data_keywords(options))
     names = forget if isinstance(forget, Iterable) and not isinstance(forget, str) else [forget]
     forget = forgotten_classes(state, list(map(str, names)))
     if data is None and outliers is None and not forget:
@@ -69,7 +69,7 @@ def teach(
 
 
 def check_teachable(model: Model) -> None:
-    state = model.parts
+    state = model.state
     if state.is_teachable:
         return
     if not state.networks[0].spec.frozen:

@@ -94,9 +94,9 @@ class Extractor:
 
     @classmethod
     def of(cls, model: Model) -> "Extractor":
-        caches = caches_for(model.parts.networks, model.bf16)
-        networks = model.parts.networks
-        if model.parts.detector.readouts is not None:  # other scores may give these heads
+        caches = caches_for(model.state.networks, model.bf16)
+        networks = model.state.networks
+        if model.state.detector.readouts is not None:  # other scores may give these heads
             networks = [
                 cast(Network, one).variant(one.spec.readout, one.spec.classes) for one in networks
             ]

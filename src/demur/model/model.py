@@ -39,40 +39,40 @@ class Model(Predictor):
     or any DATA: one, or a list of them. Arrays are HW, HWC or CHW, or a batch of those.
     """
 
-    def __init__(self, parts: ModelState) -> None:
-        self.parts = parts
+    def __init__(self, state: ModelState) -> None:
+        self.state = state
         self.bf16 = False
 
     def __repr__(self) -> str:
         return (
-            f"Model({len(self.classes)} classes, score={self.parts.score!r}, "
+            f"Model({len(self.classes)} classes, score={self.state.score!r}, "
             f"false_alarm={self.false_alarm:g})"
         )
 
     @property
     def classes(self) -> list[str]:
-        return list(self.parts.classes)
+        return list(self.state.classes)
 
     @property
     def false_alarm(self) -> float:
-        return self.parts.false_alarm
+        return self.state.false_alarm
 
     @property
     def threshold(self) -> float | dict[str, float]:
         """Scores above it are unknown. After per-class calibration, one for each class."""
-        return self.parts.threshold
+        return self.state.threshold
 
     @property
     def preprocess(self) -> Preprocess:
-        return self.parts.preprocess
+        return self.state.preprocess
 
     @property
     def _gives(self) -> tuple[str, ...]:
-        return self.parts.gives
+        return self.state.gives
 
     @property
     def _batch_size(self) -> int:
-        return runner.batch_size_for(self.parts.networks, self.parts.detector.needs)
+        return runner.batch_size_for(self.state.networks, self.state.detector.needs)
 
     def to(self, device: str | torch.device, precision: str | None = None) -> "Model":
         """Move the model, and set its arithmetic.
@@ -81,10 +81,10 @@ class Model(Predictor):
         all else in float32. `precision` may be float32, int8, bf16, or auto, which adds bf16 to
         the default where the processor has it.
         """
-        chosen, networks = choose_device(device), self.parts.networks
+        chosen, networks = choose_device(device), self.state.networks
         if precision not in (None, *PRECISIONS):
             raise unknown_name("precision", str(precision), PRECISIONS)
-        nn.ModuleList([*networks, self.parts.rule, self.parts.heat or nn.Identity()]).to(chosen)
+        nn.ModuleList([*networks, self.state.rule, self.state.heat or nn.Identity()]).to(chosen)
         for network in networks:
             network.set_precision(precision or "auto")
         in_eight_bits = any(network.runs_in_eight_bits for network in networks)
@@ -98,7 +98,7 @@ class Model(Predictor):
     def embed(self, inputs: Data) -> np.ndarray:
         """The features of each whole image, (images, features), in the plain view. Those of
         several frozen backbones stand side by side."""
-        networks = self.parts.networks
+        networks = self.state.networks
 
         def features(pixels: np.ndarray) -> np.ndarray:
             with _explaining_out_of_memory():
@@ -114,7 +114,7 @@ class Model(Predictor):
     ) -> Judge:
         """The model as one torch module: uint8 (N, height, width, 3) in, Verdicts out."""
         self._check_heat_maps(heat_maps)
-        state = self.parts
+        state = self.state
         rule = state.rule.at_rate(false_alarm, state.classes)
         caches = caches_for(state.networks, self.bf16) if cache else []
         return Judge(state.networks, rule, self.bf16, caches, state.heat if heat_maps else None)
@@ -127,8 +127,8 @@ class Model(Predictor):
     def _explainer(
         self, false_alarm: float | None = None, cache: bool = False, heat_maps: bool = False
     ) -> Decide:
-        judge, detector = self.judge(false_alarm, cache, heat_maps), self.parts.detector
-        plain = plain_needs(self.parts.networks)
+        judge, detector = self.judge(false_alarm, cache, heat_maps), self.state.detector
+        plain = plain_needs(self.state.networks)
 
         def explain(pixels: np.ndarray) -> Verdicts[np.ndarray]:
             with torch.no_grad(), _explaining_out_of_memory():
@@ -144,7 +144,7 @@ class Model(Predictor):
 
         Unless the model was trained with `pictures`, the file shows no image and no path.
         """
-        model_file.write(self.parts, path)
+        model_file.write(self.state, path)
 
     @sparing_the_host()
     def export(
@@ -161,14 +161,14 @@ class Model(Predictor):
         """
         from demur.formats.onnx_export import export
 
-        return export(self.parts, path, check_on, int8, DataOptions(**data_keywords(options)))
+        return export(self.state, path, check_on, int8, DataOptions(**data_keywords(options)))
 
     def info(self) -> dict[str, Any]:
-        return self.parts.info()
+        return self.state.info()
 
     @property
     def _most_false_alarms(self) -> float:
-        return self.parts.calibration.most_false_alarms(self.false_alarm)
+        return self.state.calibration.most_false_alarms(self.false_alarm)
 
 
 def _on_arrays(judge: Judge) -> Decide:

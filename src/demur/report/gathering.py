@@ -95,7 +95,7 @@ def report_evaluation(
     is_fresh: np.ndarray,
     trained_on: int,
 ) -> None:
-    training = None if model.parts.is_one_class else _training_images(model, *fit)
+    training = None if model.state.is_one_class else _training_images(model, *fit)
     named = dict(zip(_set_names(unknown), unknown.values(), strict=True))
     findings = _Gatherer(model, extractor, training).findings("Evaluation", known, named, rule)
     _write(
@@ -105,11 +105,11 @@ def report_evaluation(
 
 def _training_images(model: Model, data: Any, data_root: str | None) -> DecodedImages | None:
     try:
-        training, _ = refit.training_images(model.parts, data, data_root)
+        training, _ = refit.training_images(model.state, data, data_root)
     except DemurError as error:
         warn(f"The report will show no nearest training images: {error}")
         return None
-    fitted = np.flatnonzero(model.parts.was_fitted_on(training.keys))
+    fitted = np.flatnonzero(model.state.was_fitted_on(training.keys))
     return training.subset(fitted) if len(fitted) else training
 
 
@@ -124,7 +124,7 @@ def _write(path: PathLike, findings: Findings) -> None:
 
 
 def _left_out_findings(title: str, whole: FitResult, rounds: list[Round]) -> Findings:
-    training = None if whole.model.parts.is_one_class else whole.split.fit
+    training = None if whole.model.state.is_one_class else whole.split.fit
     gatherer = _Gatherer(whole.model, whole.extractor, training, are_left_out=True)
     sets = {one.name: (one.images, one.on_scale_of(whole)) for one in rounds}
     known = whole.split.calibrate, whole.held_out
@@ -218,7 +218,7 @@ class _Gatherer:
         store, verdicts = judgements
         copies = store.near_duplicates
         groups = units(store, groups_in(store, labels - labels.min()) if copies is None else copies)
-        if self.model.parts.is_one_class:  # its report has no map
+        if self.model.state.is_one_class:  # its report has no map
             return Group(name, verdicts, labels, np.zeros((0, 0)), labels[:0], groups)
         rows = spread_sample(labels - labels.min(), most)
         features = self.features(store.subset(rows)).numpy()

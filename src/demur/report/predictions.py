@@ -31,7 +31,7 @@ class PredictionReport:
         self.kept: list[tuple[tuple[float, ...], PredictedImage]] = []
         self.unreadable: list[Prediction] = []
         self.total = self.total_unreadable = 0
-        state = getattr(model, "parts", None)  # an export has no examples
+        state = getattr(model, "state", None)  # an export has no examples
         self.examples = None if state is None else NearestExamples(state)
 
     def add(self, answer: PredictedImage) -> None:

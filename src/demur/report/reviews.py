@@ -44,7 +44,7 @@ def write_review(
     def picture(row: int, caption: str = "") -> Picture:
         return Picture.of(source(row), model.preprocess, caption, full_path(rows[row]))
 
-    groups, examples = [], NearestExamples(model.parts)
+    groups, examples = [], NearestExamples(model.state)
     for described, members in zip(figures["groups"][:MOST_GROUPS], found.groups, strict=False):
         shown = _distinct_first(members, found.near_duplicates)[:MOST_IN_GROUP]
         last = members[~np.isin(members, shown)][::-1][:_LEAST_TYPICAL_SHOWN]

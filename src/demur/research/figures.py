@@ -66,7 +66,7 @@ def domains(panel: Panel, bench: Bench, tables: Any) -> Figure:
 def augmentations(panel: Panel, bench: Bench, tables: Any) -> Figure:
     """Puzzle Mix needs a trained network's saliency, so this trains the plain one."""
     run = bench.run_for(panel.base, 0)
-    store, network = run.store(sample_of(run.known, _EXAMPLES)), run.model.parts.networks[0]
+    store, network = run.store(sample_of(run.known, _EXAMPLES)), run.model.state.networks[0]
     pixels, labels = (
         torch.from_numpy(v).to(network.mean.device) for v in (store.take(slice(None)), store.labels)
     )

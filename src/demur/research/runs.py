@@ -133,7 +133,7 @@ class Run:
 
     def store(self, dataset: Dataset) -> DecodedImages:
         """The published benchmarks shrink other sets bilinearly, to meet CIFAR's size."""
-        preprocess = self.model.parts.preprocess
+        preprocess = self.model.state.preprocess
         if preprocess.resize == "crop" and self._has_ready_pixels:
             preprocess = replace(preprocess, resize=AS_BENCHMARKS)
         return self.runs.store(dataset, preprocess)
@@ -141,7 +141,7 @@ class Run:
     @property
     def _has_ready_pixels(self) -> bool:
         """If known images are resized too, another filter would give the others away."""
-        return self.model.parts.preprocess.fits(self.known.items)
+        return self.model.state.preprocess.fits(self.known.items)
 
     def scores(
         self, wanted: dict[Dataset, set[str]], views: int | None
@@ -154,7 +154,7 @@ class Run:
         }
         missing = [key for key, path in paths.items() if not path.exists()]
         if missing:
-            parts = replace(self.model.parts, views=self._test_views(views))
+            parts = replace(self.model.state, views=self._test_views(views))
             extractor = Extractor.of(self.model)
             names = sorted({name for _, name in missing})
             detectors = {name: make_detector(name, parts.views, parts.networks) for name in names}
@@ -185,7 +185,7 @@ class Run:
             return [stored[str(index)] for index in range(len(stored))]
 
     def _test_views(self, views: int | None) -> TestViews:
-        parts = self.model.parts
+        parts = self.model.state
         if views is None:
             return parts.views
         flips, reflect = any(v.mirror for v in parts.views.random), parts.views.random[0].reflect
