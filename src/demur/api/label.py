@@ -105,7 +105,7 @@ def open_session(
         output,
         partial(_teach, output, model),
         lambda paths: review(model, Dataset.of(folder.name, paths), cache=True),
-        known and (known.features, known.guesses),
+        None if known is None else (known.features, known.guesses),
     )
     labels = Labels(path, images, model.classes)
     return Session(folder, images, labels, Describer.of_model(model), goal)

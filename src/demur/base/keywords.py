@@ -26,7 +26,7 @@ class DataKwargs(TypedDict, total=False):
     group_column: str | None
     split_column: str | None
     unlabelled: str | None
-    every: int | None
+    every: int
     box_format: str | None
     encoding: str | None
     data_root: Any  # a path

@@ -34,7 +34,7 @@ def without_strays(
     if not is_stray.any():
         return bank, scored, []
 
-    strays, kept = [], {}
+    strays, kept = list[DecodedImages](), {}
     for images, own in zip(sets, np.split(is_stray, [len(sets[0])]), strict=False):
         strays += map(images.subset, np.argwhere(own))
         rest = np.flatnonzero(~own)

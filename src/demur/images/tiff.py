@@ -60,7 +60,7 @@ def frames_of(
     frames: list[Callable[[], Any] | str] = [
         partial(read, image, pages) for image in images for pages in image.frames
     ]
-    stream.seek(file.pages.next_page_offset)
+    stream.seek(cast(int, file.pages.next_page_offset))
     points_on = any(stream.read(file.tiff.offsetsize))
     return frames + ["the file is cut off here"] * (points_on and len(frames) > 1)
 

@@ -74,8 +74,10 @@ class Describer:
             errors = {int(n): why for n, why in zip(numbers, batch.errors, strict=True) if why}
             readable = numbers[[not why for why in batch.errors]]
             with torch.no_grad():
-                found = self.describe(batch.pixels) if len(readable) else (np.empty((0, 0)), None)
-            yield Described(readable, *found, errors)
+                vectors, probabilities = (
+                    self.describe(batch.pixels) if len(readable) else (np.empty((0, 0)), None)
+                )
+            yield Described(readable, vectors, probabilities, errors)
 
 
 def on_frozen_backbone(options: TrainOptions) -> TrainOptions:

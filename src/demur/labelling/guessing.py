@@ -46,5 +46,5 @@ class Guesser:
             return Guesses({}, {})
         numbers = np.flatnonzero(pool.is_read).tolist()
         names = [self._classes[label] for label in probabilities[numbers].argmax(axis=1)]
-        columns = names, probabilities[numbers].max(axis=1).tolist()
-        return Guesses(*(dict(zip(numbers, one, strict=True)) for one in columns), suspects)  # type: ignore[arg-type]
+        confidence = dict(zip(numbers, probabilities[numbers].max(axis=1).tolist(), strict=True))
+        return Guesses(dict(zip(numbers, names, strict=True)), confidence, suspects)

@@ -156,7 +156,9 @@ class Session:
             return left
         if self._passed.issuperset(unlabelled):
             self._passed.clear()
-        names = [self.labels.of.get(n, REFUSED if n in self._passed else None) for n in read]
+        names = [
+            self.labels.of.get(n, REFUSED if n in self._passed else None) for n in read.tolist()
+        ]
         groups = groups_to_label(self._pool.vectors[read], names)
         self._round = views.similar(read[rows].tolist() for rows in groups)
         self._read_at_round = len(read)

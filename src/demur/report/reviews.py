@@ -61,7 +61,7 @@ def write_review(
             "Flagged, but like few other images here. Some are false alarms. High scores come "
             "first."
         )
-        sample = sorted(others, key=lambda row: -(rows[row].score or 0))[:MOST_LONE]
+        sample = sorted(map(int, others), key=lambda row: -(rows[row].score or 0))[:MOST_LONE]
     cases = [[picture(row, f"nearest: {rows[row].best_guess}")] for row in sample]
     if found.shifted:
         for case, row in zip(cases, sample, strict=True):

@@ -209,12 +209,13 @@ def _size(stated: Any) -> Size | None:
 
 @contextmanager
 def _naming(place: object, kind: str, *others: type[Exception]) -> Iterator[None]:
-    faults = (ValueError, TypeError, AttributeError, ArithmeticError, SyntaxError, RecursionError)
+    faults: tuple[type[Exception], ...] = (ValueError, TypeError, AttributeError, ArithmeticError)
+    faults += (SyntaxError, RecursionError, *others)
     try:
         yield
     except DemurError:
         raise
     except LookupError as error:
         raise DemurError(f"{place} is not valid {kind}: {error} is missing.") from error
-    except (*faults, *others) as error:
+    except faults as error:
         raise DemurError(f"{place} is not valid {kind}: {first_line(error)}.") from error

@@ -154,8 +154,8 @@ class Manifest:
             cells = map(_parsed, self.table.cells[found.indices[0]])
             return found if any(not isinstance(_spread(cell), str) for cell in cells) else None
         # Classes may be called left, top, right and bottom.
-        cells = (text for index in found.indices for text in self._texts(index)) if found else ()
-        return found if None in map(_bit, cells) else None
+        texts = (text for index in found.indices for text in self._texts(index)) if found else ()
+        return found if None in map(_bit, texts) else None
 
     @cached_property
     def boxes(self) -> list[Numbers | None]:
@@ -398,7 +398,7 @@ def _spread(cell: Any) -> Any:
     """The numbers of a box that one cell holds; or else its text."""
     if isinstance(cell, Mapping) and (named := box_columns(list(map(str, cell)), "A cell")):
         return [list(cell.values())[index] for index in named.indices]
-    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0):
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
         return list(cell)
     parts = re.split(r"[\s,;]+", columns.text(cell).strip("[]() "))
     return parts if len(parts) == 4 else columns.text(cell)
