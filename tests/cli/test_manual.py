@@ -43,7 +43,8 @@ def label_by_folder(session, *_):
 def test_the_walk(run, monkeypatch):
     shutil.copytree("trashnet/train", "unsorted")
     monkeypatch.setattr(labelling, "run", label_by_folder)
-    *_, reply = manual.follow(blocks("guide.md") + blocks("deployment.md"), run)
+    pages = "guide.md", "one-class.md", "deployment.md"
+    *_, reply = manual.follow([one for page in pages for one in blocks(page)], run)
     (served,) = reply["predictions"]
     assert served == pytest.approx(
         demur.load("trash.demur").predict("photo.jpg")[0].as_dict(), abs=0.01

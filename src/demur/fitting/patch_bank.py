@@ -26,7 +26,7 @@ from demur.scores.detector import TestViews
 from demur.scores.patches import WORST_SHARE, PatchDistance
 
 _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
-# Chosen by the mean of the three sets in docs/one-class.md, on half of their test images.
+# Chosen by the mean of the three sets in docs/results.md, on half of their test images.
 _NEIGHBOURS, _HEIGHTS = 3, (1 / 3, 3 / 4)
 _MOST_WORST = 16  # patches that make a score, so that a large image does not dilute a small fault
 _ROWS_AT_ONCE = 1024
