@@ -144,11 +144,19 @@ def test_defects_among_the_good_images_are_left_out_and_named(weights, tmp_path,
 
 
 def test_strays_that_are_good_can_be_taught(weights):
-    spotted = tiles(8, 2, (8, 16))
+    spotted = tiles(4, 2, (8, 16))
     model = demur.train(np.concatenate([tiles(90), spotted]), backbone=weights, one_class=True)
-    assert model.info()["strays"] == 8
+    assert model.info()["strays"] == 4
     new = tiles(10, 3, (8, 16))
     assert sum(row.unknown for row in demur.teach(model, spotted).predict(new)) <= 3
+
+
+def test_a_rare_variant_is_no_defect(weights):
+    def darker(count, seed):
+        return tiles(count, seed) // 2
+
+    model = demur.train(np.concatenate([tiles(90), darker(6, 1)]), backbone=weights, one_class=True)
+    assert model.info()["strays"] == 0
 
 
 def test_a_look_that_many_good_images_have_is_no_defect(weights, one_class):

@@ -143,3 +143,10 @@ def test_a_preview_or_a_channel_is_not_a_frame():
         assert clip_of(content) is None
     assert clip_of(stack(FRAMES[0].transpose(2, 0, 1), imagej=True)) is None
     assert clip_of(encoded(photo(), "GIF")) is clip_of(b"broken") is None
+
+
+def test_a_title_in_a_cameras_own_encoding_does_not_matter(tmp_path):
+    path = write_video(tmp_path / "a.mp4", FRAMES)
+    content = path.read_bytes().replace(b"VideoHandler", b"Vid\xe9oHandler")
+    assert b"\xe9oHandler" in content
+    assert [shown(frame) for frame in clip_of(content).frames()] == list(range(30))

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from demur.base.messages import warn
 from demur.base.text import counted, listing
 from demur.datasets.store import DecodedImages
+from demur.features.neighbours import nearest
 from demur.fitting.features import FeatureMemory
 from demur.fitting.kept_features import table_of
 from demur.fitting.patch_bank import PatchBank, Scored
@@ -16,6 +18,7 @@ from demur.scores.detector import TestViews
 
 _MOST_SHARE = 0.1  # a look that more of the images have is taken for a good one
 _FENCE = 3  # as in the rule of Tukey for values that are far out
+_LEAST_VARIANT = 5  # images
 _MOST_NAMED = 20
 
 
@@ -29,8 +32,10 @@ def without_strays(
     first = bank.detector.worst_mean(scored[sets[0]].distances).cpu().numpy()
     suspects = np.argsort(-first, kind="stable")[: int(_MOST_SHARE * len(first))]
     among_the_rest = _again(bank, scored, suspects.tolist())
-    rows = beyond_the_fence(bank.detector.worst_mean(among_the_rest).cpu().numpy())
-    is_stray = np.isin(np.arange(len(among_the_rest)), rows)
+    looks = torch.cat([one.descriptions for one in scored.values()]).chunk(2, dim=1)[0]
+    is_stray = are_strays(
+        bank.detector.worst_mean(among_the_rest).cpu().numpy(), looks.cpu().numpy()
+    )
     if not is_stray.any():
         return bank, scored, []
 
@@ -49,11 +54,15 @@ def without_strays(
     return bank, {images: one._replace(distances=new) for (images, one), new in anew}, strays
 
 
-def beyond_the_fence(scores: np.ndarray) -> np.ndarray:
-    """The fence rests on quantiles that so few strays cannot move far."""
+def are_strays(scores: np.ndarray, looks: np.ndarray) -> np.ndarray:
+    """Those far above the rest, by quantiles that so few cannot move far. `looks` describe the
+    images as a whole: those of a rare variant are far more like each other than like the rest."""
     middle, high = np.quantile(scores, [0.5, 1 - 1.5 * _MOST_SHARE])
     highest = np.argsort(-scores, kind="stable")[: int(_MOST_SHARE * len(scores))]
-    return highest[scores[highest] > high + _FENCE * (high - middle)]
+    is_highest = np.isin(np.arange(len(scores)), highest)
+    to_its_like = nearest(looks, looks, _LEAST_VARIANT).distances[:, -1]
+    is_variant = to_its_like < nearest(looks, looks[~is_highest], 1).distances[:, 0] / 2
+    return is_highest & ~is_variant & (scores > high + _FENCE * (high - middle))
 
 
 def _again(

@@ -71,7 +71,8 @@ def _opened(file: File) -> Iterator[tuple[Any, Any]]:
             container = av.open(
                 stack.enter_context(content),
                 container_options={"format_whitelist": _FORMATS},
-                metadata_errors="replace",
+                # PyAV 18, the last for Python 3.11, otherwise stops at a title that is no UTF-8.
+                **({"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}),
             )
         except (av.FFmpegError, OSError) as error:
             raise UnreadableImageError(
