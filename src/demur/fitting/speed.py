@@ -26,7 +26,7 @@ from demur.fitting.score_learning import LEAST_GAIN, LearntScore
 from demur.images.decode import Preprocess
 
 _SPARE = 1.1  # for the score and the rows, which are not timed
-_LEAST_STEP = 0.85  # each side is at most this share of the one before
+_STEP = 0.85  # each side is about this share of the one before
 _SMALLEST_SHARE = 0.25  # of a backbone's usual side
 # These bound the time.
 _TIMED_IMAGES, _MOST_CLASSES, _MOST_IMAGES = 16, 20, 400
@@ -105,7 +105,7 @@ class Candidate:
         assert self.plan.source is not None
         least = _SMALLEST_SHARE * self.plan.source.side if self.bench.options.size is None else None
         side = self.side
-        while least and (side := int(side * _LEAST_STEP) // step * step) >= least:
+        while least and (side := step * min(round(side * _STEP / step), side // step - 1)) >= least:
             yield replace(self, preprocess=replace(self.preprocess, height=side, width=side))
 
     def figures(self) -> dict[str, Any]:
