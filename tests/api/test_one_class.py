@@ -198,3 +198,10 @@ def test_an_audit_of_good_images_plants_flaws(run, weights, tmp_path):
         )
     clear, faint = (figures["flaws"][f"{kind} spot"]["smallest"] for kind in ("clear", "faint"))
     assert clear <= (faint or np.inf)
+
+
+def test_defects_that_vouch_for_each_other_are_all_left_out(weights):
+    alike = tiles(1, 2, (8, 16)).repeat(3, axis=0)
+    alike[:, 20:] = tiles(3, 3)[:, 20:]
+    options = {"backbone": weights, "one_class": True, "near_copies": False}
+    assert demur.train(np.concatenate([tiles(40), alike]), **options).info()["strays"] == 3

@@ -135,7 +135,10 @@ class PatchBank:
                     copies = np.full((1, _USUAL_RANK), -1)
                     copies[0, : is_copy.sum()] = self.keys[is_copy]
                     distances = self._excess(likeness, spacing, is_own | is_copy)
-                    worst = _in_eight_bits(own[distances.topk(kept).indices])[None]
+                    # The last third are the farthest, whatever spacing excuses them in this bank.
+                    plain = self._excess(likeness, 0 * spacing, is_own | is_copy)
+                    plain[distances.topk(-(-2 * kept // 3)).indices] = torch.inf
+                    worst = _in_eight_bits(own[plain.topk(kept).indices])[None]
                     distances = distances.view(1, *self.grid)
                     description = self.detector.described(own.view(1, *self.grid, -1), distances)
                     yield Scored(distances, description, worst, torch.from_numpy(copies))

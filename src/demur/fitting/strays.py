@@ -29,8 +29,9 @@ def without_strays(
 
     bank = PatchBank.of(memory, sets[0], views)
     scored = {images: bank.score(images) for images in sets}
-    first = bank.detector.worst_mean(scored[sets[0]].distances).cpu().numpy()
-    suspects = np.argsort(-first, kind="stable")[: int(_MOST_SHARE * len(first))]
+    # A defect's patches lie alone in the bank, and their wide spacing excuses all near them.
+    loneliest = bank.detector.spacing.view(len(sets[0]), -1).amax(dim=1)
+    suspects = loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices
     among_the_rest = _again(bank, scored, suspects.tolist())
     looks = torch.cat([one.descriptions for one in scored.values()]).chunk(2, dim=1)[0]
     is_stray = are_strays(
