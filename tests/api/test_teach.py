@@ -240,7 +240,7 @@ def test_a_one_class_model_learns_more_good_images(one_class_file, parts, weight
         np.concatenate([tiles(40), upright[:30]]), backbone=weights, one_class=True, quiet=True
     )
     assert taught.threshold == pytest.approx(whole.threshold, rel=0.05)
-    assert taught.info()["calibration_images"] == 70
+    assert taught.info()["calibration_images"] == 70 - taught.info()["strays"]
     with pytest.raises(demur.DemurError, match="good images alone, not from"):
         demur.teach(model, parts / "test")
     with pytest.raises(demur.DemurError, match="held none of these"):

@@ -40,7 +40,7 @@ MOST_IMAGES, _MOST_PIXELS = 1000, 300e6  # their patches are held in memory
 MOST_FOR_HEAT = 400
 # As multiples of the backbone's usual side and area.
 _TILE_SIDE, _LONGEST_WHOLE, _MOST_WHOLE = 2, 8, 6
-_TIMES_THE_BACKBONE = 2.5  # that an image takes, with the search of a full bank
+_TIMES_THE_BACKBONE = 4  # that an image takes, with the search of a full bank
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -23,12 +23,12 @@ from demur.model.seen import short_keys
 from demur.model.training_features import TrainingFeatures
 from demur.networks.network import Network
 from demur.scores.detector import TestViews
-from demur.scores.patches import WORST_SHARE, PatchDistance
+from demur.scores.patches import PatchDistance
 
 _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
 # Chosen by the mean of the three sets in docs/results.md, on half of their test images.
 _NEIGHBOURS, _HEIGHTS = 3, (1 / 3, 3 / 4)
-_MOST_WORST = 16  # patches that make a score, so that a large image does not dilute a small fault
+_WORST_IN_TILES = 4  # patches that make the score; a share of so many would dilute a small fault
 _ROWS_AT_ONCE = 1024
 _SPACING_NEIGHBOURS = 10
 _KEPT_TIMES, _LEAST_KEPT = 3, 8  # of the worst; some to spare, as another bank ranks them anew
@@ -67,8 +67,8 @@ def shares_of(memory: FeatureMemory, images: DecodedImages, count: int) -> list[
 
 def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:
     """Still without a bank."""
-    worst = round(WORST_SHARE * math.prod(memory.cache.dtype["patches"].shape[:2]))
-    return PatchDistance(views, _NEIGHBOURS, min(max(1, worst), _MOST_WORST))
+    worst = None if memory.cache.network.spec.tiles is None else _WORST_IN_TILES
+    return PatchDistance(views, _NEIGHBOURS, worst)
 
 
 class PatchBank:
