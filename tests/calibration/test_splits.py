@@ -138,3 +138,12 @@ def test_copies_stay_together_in_a_class_that_loses_its_groups():
     images, parted = splits.with_few_groups_parted(everything, pairs)
     fold = splits.folds(grouped(images, pairs, pairs), "random", 0)
     assert len(parted) == 3 and len(set(fold)) == 5 and (fold[::2] == fold[1::2]).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_large_groups_are_held_out_where_the_small_ones_are_too_few(seed):
+    images, labels = tinted(12)
+    groups = np.array([f"{label}.{k}" for label in range(3) for k in [0] * 9 + [1, 1, 2]], object)
+    split = splits.hold_out(stored(images, labels, groups), 19, "random", seed)
+    assert len(split.calibrate) >= 19 and set(split.fit.labels) == {0, 1, 2}
+    assert not set(split.fit.dataset.groups) & set(split.calibrate.dataset.groups)

@@ -1,5 +1,6 @@
 """Splits and folds that keep copies of one image, and rows of one group, together."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -162,25 +163,33 @@ def hold_out(
     would calibrate otherwise, and never the last of a class."""
     unit, labels = units(store), store.labels
     members, counts = near_duplicates.members(unit), _counted_in(store, unit)
-    sizes = left = np.bincount(labels)
-    wanted = held_out_count(len(store), least_calibrate)
-    free = np.argsort(-_positions(unit, labels, order, seed), kind="stable").tolist()
-    held: list[int] = []
-    counted = largest = 0
-    for most, enough in ((most_of_class, wanted), (1, held_out_count(0, least_calibrate))):
-        candidates, free = free, []
-        for index in candidates:
-            # Enough must be left to calibrate, whichever unit goes to tune.
-            if len(held) >= enough and counted >= least_calibrate + largest:
-                break
-            after = left - np.bincount(labels[members[index]], minlength=len(left))
-            if ((after > 0) & (after >= (1 - most) * sizes))[sizes > 0].all():
-                left, counted, largest = after, counted + counts[index], max(largest, counts[index])
-                held.extend(members[index])
-            else:
-                free.append(index)
-    fit = store.subset(np.setdiff1d(np.arange(len(store)), held))
-    return split_held_out(fit, store.subset(np.sort(held).astype(int)), least_calibrate, seed)
+    sizes, wanted = np.bincount(labels), held_out_count(len(store), least_calibrate)
+    least = held_out_count(0, least_calibrate)
+
+    def taking(ranked: np.ndarray, *limits: tuple[float, int]) -> HeldOutSplit:
+        held: list[int] = []
+        free, left, counted, largest = ranked.tolist(), sizes, 0, 0
+        for most, enough in limits:
+            candidates, free = free, []
+            for index in candidates:
+                # Enough must be left to calibrate, whichever unit goes to tune.
+                if len(held) >= enough and counted >= least_calibrate + largest:
+                    break
+                after = left - np.bincount(labels[members[index]], minlength=len(left))
+                if ((after > 0) & (after >= (1 - most) * sizes))[sizes > 0].all():
+                    left, counted = after, counted + counts[index]
+                    largest = max(largest, counts[index])
+                    held.extend(members[index])
+                else:
+                    free.append(index)
+        fit = store.subset(np.setdiff1d(np.arange(len(store)), held))
+        return split_held_out(fit, store.subset(np.sort(held).astype(int)), least_calibrate, seed)
+
+    ranked = np.argsort(-_positions(unit, labels, order, seed), kind="stable")
+    with suppress(DemurError):
+        return taking(ranked, (most_of_class, wanted), (1, least))
+    # A large unit may have been the last of its class, and so have had to stay.
+    return taking(ranked[np.argsort(-counts[ranked], kind="stable")], (1, least))
 
 
 def split_held_out(
