@@ -28,7 +28,7 @@ from demur.scores.patches import PatchDistance
 _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
 # Chosen by the mean of the three sets in docs/results.md, on half of their test images.
 _NEIGHBOURS, _HEIGHTS = 3, (1 / 3, 3 / 4)
-_WORST_IN_TILES = 4  # patches that make the score; a share of so many would dilute a small fault
+_WORST_IN_TILES = 2  # patches that make the score; a share of so many would dilute a small fault
 _ROWS_AT_ONCE = 1024
 _SPACING_NEIGHBOURS = 10
 _KEPT_TIMES, _LEAST_KEPT = 3, 8  # of the worst; some to spare, as another bank ranks them anew
