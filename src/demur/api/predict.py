@@ -79,8 +79,9 @@ class Predicting:
         images, unknown, unsure = (self.counts[key] for key in ("images", "unknown", "unsure"))
         expected = self.rate * images
         figure = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
+        verb = _verb(1 if images == 1 else unknown)
         text = (
-            f"{unknown:,} of {counted(images, 'image')} {_verb(unknown)} unknown; "
+            f"{unknown:,} of {counted(images, 'image')} {verb} unknown; "
             f"{figure} {_verb(figure)} expected by chance."
         )
         return f"{text} {unsure:,} more {_verb(unsure)} unsure." if unsure else text

@@ -61,6 +61,10 @@ def train(
             result = with_heat_maps(result)
         result.warn_of_rare_classes()
         model = result.model
+        if report is None:  # their features take as much memory as writing the file does
+            for memory in result.extractor.memories:
+                memory.forget()
+            del result
         if distributed.rank() == 0 and output is not None:
             model.save(output)
             Path(str(settings.checkpoint)).unlink(missing_ok=True)

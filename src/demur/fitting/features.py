@@ -42,6 +42,9 @@ class FeatureMemory:
         self.cache = cache
         self.memory: dict[tuple[View, bool], dict[bytes, np.ndarray]] = {}
 
+    def forget(self) -> None:
+        self.memory.clear()
+
     def records(
         self, images: DecodedImages, view: View = PLAIN, is_corrupted: bool = False
     ) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """A vision transformer's blocks as ONNX nodes that multiply in 8 bits."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ _LOWEST_ZERO = 32
 _DEVIATIONS_KEPT = 3.5
 
 
+@cache
 def mixing_of(size: int) -> Tensor:
     """A rotation of the channels that spreads the few huge ones, which would use up the 8 bits,
     over many (as in QuaRot, Ashkboos et al. 2024). It keeps the mean, so layer norm ignores it."""
@@ -26,7 +28,8 @@ def mixing_of(size: int) -> Tensor:
 
 
 def mixed(values: Tensor, mixing: Tensor) -> Tensor:
-    return (values.unflatten(-1, (-1, len(mixing))) @ mixing).flatten(-2)
+    # Of a transposed weight, torch would otherwise make thousands of small products.
+    return (values.contiguous().unflatten(-1, (-1, len(mixing))) @ mixing).flatten(-2)
 
 
 def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
