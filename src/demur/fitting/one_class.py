@@ -1,7 +1,6 @@
 """Good images alone: a frozen backbone, and a bank of their patches."""
 
 import math
-import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +19,7 @@ from demur.fitting.inputs import TrainingInputs
 from demur.fitting.kept_features import judged, table_of
 from demur.fitting.near_copies import with_near_copies_grouped
 from demur.fitting.patch_bank import PatchBank, PatchCache, blocks_for_patches
+from demur.fitting.planning.budget import seconds_per_call
 from demur.fitting.planning.plan import Plan
 from demur.fitting.strategy import FitResult
 from demur.fitting.strays import without_strays
@@ -81,7 +81,8 @@ class OneClassStrategy:
         _announce_tiles(network, sum(map(len, sets)))
         memory = FeatureMemory(PatchCache(network, options.cache))
         bank, scored, strays = without_strays(memory, sets, views)
-        (fit, *_), held, patches = scored, list(scored)[-1], bank.detector
+        kept, patches = list(scored), bank.detector
+        fit, held = kept[0], kept[-1]
         distances = scored[held].distances
         evidence = evidence_of(patches, distances)
         (term,) = preset(SCORE).terms
@@ -149,10 +150,8 @@ def _announce_tiles(network: Network, images: int) -> None:
     if (tiles := network.spec.tiles) is None:
         return
     tile = torch.zeros(1, 3, *tiles.size, device=network.mean.device)
-    for _ in range(2):  # the first warms up
-        start = time.monotonic()
-        network.backbone.read(tile, patches=True)[0].cpu()
-    seconds = (time.monotonic() - start) * (len(tiles) + 1) * _TIMES_THE_BACKBONE
+    each = seconds_per_call(lambda: network.backbone.read(tile, patches=True), tile.device)
+    seconds = each * (len(tiles) + 1) * _TIMES_THE_BACKBONE
     say(
         f"To find small defects, each image is judged in {len(tiles)} tiles. That takes about "
         f"{seconds:.1f} s an image, and {duration(seconds * images)} to train. --region or --size "
