@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from support import chequered, in_process, scores_of, tinted
 
 import demur
-from demur.networks.backbones import stored_dinov2
+from demur.networks.backbones import stored_vit
 from demur.networks.backbones.timm_backbone import TimmBackbone
 from demur.networks.quantization import eight_bit, packing
 
@@ -84,11 +84,11 @@ def test_our_dinov2_is_timms(size, registers):
     architecture, arguments = f"vit_{size}_patch14{registers}_dinov2", {"img_size": [28, 42]}
     with torch.device("meta"):
         whole = timm.create_model(architecture, num_classes=0, **arguments)
-        assert len(stored_dinov2.create(architecture, arguments).blocks) == len(whole.blocks)
+        assert len(stored_vit.create(architecture, arguments).blocks) == len(whole.blocks)
     theirs = timm.create_model(architecture, num_classes=0, depth=2, **arguments).eval()
     for name, parameter in theirs.named_parameters():
         parameter.normal_(0.7 * ("gamma" in name or "norm" in name), 0.05)
-    ours = stored_dinov2.create(architecture, {**arguments, "depth": 2})
+    ours = stored_vit.create(architecture, {**arguments, "depth": 2})
     ours.load_state_dict(theirs.state_dict())
     images, readout = torch.randn(2, 3, 28, 42), ("class:-2", "patches:-1")
     found, expected = (

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from demur.base.errors import DemurError, first_line
 from demur.networks import colours
-from demur.networks.backbones import stored_dinov2, timm_backbone
+from demur.networks.backbones import stored_vit, timm_backbone
 from demur.networks.backbones.backbone import Backbone
 from demur.networks.backbones.densenet import densenet
 from demur.networks.backbones.pretrained import IMAGENET_MEAN, IMAGENET_STD, TimmSource
@@ -259,6 +259,6 @@ def _random_backbone(spec: NetworkSpec) -> Backbone:
     if spec.backbone in BACKBONES:
         return BACKBONES[spec.backbone](spec.width, max(spec.size))
     is_stored = spec.eight_bit and spec.readout  # then its weights come from a file
-    model = stored_dinov2.create(spec.backbone, spec.arguments) if is_stored else None
+    model = stored_vit.create(spec.backbone, spec.arguments) if is_stored else None
     model = model or timm_backbone.create(spec.backbone, spec.arguments)
     return _read_out(model, spec)
