@@ -2,18 +2,23 @@ import json
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
 from safetensors.torch import save_file
 from support import chequered, in_process, scores_of, tinted
+from torch import nn
 
 import demur
 from demur.networks.backbones import stored_vit
 from demur.networks.backbones.timm_backbone import TimmBackbone
 from demur.networks.quantization import eight_bit, packing
+from demur.networks.quantization.nodes import Nodes
+from demur.networks.quantization.wire_format import serialised
 
 SMALL = {"img_size": 32, "patch_size": 8, "embed_dim": 64, "depth": 5, "num_heads": 2}
+SIZES = "small", "base", "large"
 IMAGES = np.concatenate([tinted(40, seed=4)[0], chequered(20)])
 
 
@@ -47,9 +52,44 @@ def test_a_block_that_the_engine_does_not_compute_is_refused():
 def test_packed_weights_are_close_and_packing_again_changes_nothing():
     weight = torch.randn(50, 64) * torch.logspace(-6, 2, 50)[:, None]
     weight[0] = 0
-    once = packing.unpacked(packing.packed({"blocks.0.w": weight}))
-    assert ((once["blocks.0.w"] - weight).abs() <= weight.abs().amax(1, True) / 250).all()
-    assert torch.equal(packing.unpacked(packing.packed(once))["blocks.0.w"], once["blocks.0.w"])
+    network = nn.ModuleDict({"blocks": nn.Sequential(nn.Linear(64, 50))})
+    network.blocks[0].weight.data = weight.clone()
+    packing.round_weights(network)
+    once = network.blocks[0].weight.clone()
+    assert 0 < ((once - weight).abs() / weight.abs().amax(1, True))[1:].max() <= 1 / 250
+    packing.round_weights(network)
+    assert torch.equal(network.blocks[0].weight, once) and not once[0].any()
+
+
+def test_a_layer_that_stays_packed_computes_and_saves_as_the_plain_one():
+    plain, lazy = (nn.ModuleDict({"blocks": nn.Sequential(nn.Linear(64, 8))}) for _ in range(2))
+    packing.round_weights(plain)
+    stored, inputs = packing.packed(plain.state_dict()), torch.randn(3, 64)
+    packing.load(lazy, stored)
+    assert isinstance(lazy.blocks[0], packing.PackedLinear)
+    assert torch.equal(lazy.blocks(inputs), plain.blocks(inputs))
+    torch.testing.assert_close(lazy.state_dict(), plain.state_dict(), rtol=0, atol=0)
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        packing.load(nn.ModuleDict({"blocks": nn.Sequential(nn.Linear(32, 8))}), stored)
+
+
+def test_our_bytes_are_the_graph_that_onnx_makes():
+    graph = Nodes()
+    scaled = graph.node("Mul", "tokens", torch.randn(300), epsilon=0.5, axis=-1, form="tanh")
+    rounded = graph.node_of_several("Split", scaled, [-1, 2**40], results=2)
+    last = graph.node("Product", *rounded, torch.ones(2, 3, dtype=torch.int8), domain="other")
+    content, matrices = serialised(graph, "tokens", [last], {"": 20, "other": 1})
+    model = onnx.load_from_string(content)
+    for ours, theirs in zip(model.graph.node, graph.protos(), strict=True):
+        ours.attribute.sort(key=lambda one: one.name)
+        theirs.domain = theirs.domain
+        assert ours == theirs
+    *inside, outside = model.graph.initializer
+    assert inside == graph.initializers()[:-1]
+    assert (outside.name, outside.dims, outside.data_type) == (*matrices, [2, 3], outside.INT8)
+    assert [(one.domain, one.version) for one in model.opset_import] == [("", 20), ("other", 1)]
+    described = onnx.helper.make_tensor_value_info(last, onnx.TensorProto.FLOAT, [1, None, None])
+    assert model.graph.output[0] == described
 
 
 def test_a_model_in_eight_bits_gives_one_answer_and_moves_to_float32(weights, tmp_path):
@@ -77,11 +117,16 @@ def test_a_model_in_eight_bits_gives_one_answer_and_moves_to_float32(weights, tm
     assert scores["mahalanobis-layers"]["c"]["auroc"] > 0.9
 
 
-@pytest.mark.parametrize("size", ["small", "base", "large"])
-@pytest.mark.parametrize("registers", ["", "_reg4"])
+@pytest.mark.parametrize(
+    "architecture",
+    [f"vit_{size}_patch14{kind}_dinov2" for size in SIZES for kind in ("", "_reg4")]
+    + [f"vit_{size}_patch16_siglip_256" for size in SIZES[1:]],
+)
 @torch.no_grad()
-def test_our_dinov2_is_timms(size, registers):
-    architecture, arguments = f"vit_{size}_patch14{registers}_dinov2", {"img_size": [28, 42]}
+def test_our_transformers_are_timms(architecture):
+    is_siglip = "siglip" in architecture
+    size = [32, 48] if is_siglip else [28, 42]
+    arguments = {"img_size": size} | ({"act_layer": "gelu_tanh"} if is_siglip else {})
     with torch.device("meta"):
         whole = timm.create_model(architecture, num_classes=0, **arguments)
         assert len(stored_vit.create(architecture, arguments).blocks) == len(whole.blocks)
@@ -90,7 +135,8 @@ def test_our_dinov2_is_timms(size, registers):
         parameter.normal_(0.7 * ("gamma" in name or "norm" in name), 0.05)
     ours = stored_vit.create(architecture, {**arguments, "depth": 2})
     ours.load_state_dict(theirs.state_dict())
-    images, readout = torch.randn(2, 3, 28, 42), ("class:-2", "patches:-1")
+    images = torch.randn(2, 3, *size)
+    readout = "pooled:-1" if is_siglip else "class:-2", "patches:-1"
     found, expected = (
         TimmBackbone(one, readout, [1], {"cells": -1}, 2).read(images, patches=True)
         for one in (ours, theirs)
@@ -117,4 +163,4 @@ def test_a_stored_dinov2_predicts_and_exports_without_timm(tmp_path):
     )
     score, *imported = in_process("-c", script, cwd=tmp_path).stdout.split()
     assert float(score) == pytest.approx(loaded.predict(IMAGES)[0].score, rel=1e-3, abs=1e-3)
-    assert set(imported) & {"torch", "timm", "sympy"} == {"torch"}
+    assert set(imported) & {"torch", "timm", "sympy", "onnx"} == {"torch"}

@@ -1,9 +1,18 @@
-"""Tuning the C allocator, for the command alone: a library must not change its host's."""
+"""Tuning how memory is freed, for the command alone: a library must not change its host's."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+
+
+def collect_cycles_rarely() -> None:
+    """torch makes a million lasting objects, which the collector would walk again and again while
+    they are imported, and once more at the exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:

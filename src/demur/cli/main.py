@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from demur.base.allocator import keep_freed_memory
+from demur.base.allocator import collect_cycles_rarely, keep_freed_memory
 from demur.base.errors import DemurError, needing_the_full_install
 from demur.base.scratch import unwinding_on_sigterm
 from demur.base.spelling import speaking_of_flags
@@ -65,6 +65,8 @@ def _options(
 ) -> None:
     if context.invoked_subcommand != "export":  # it frees whole copies of the model
         keep_freed_memory()
+    if context.invoked_subcommand == "predict":  # others leave large tensors in cycles
+        collect_cycles_rarely()
     for path in plugin or []:
         import runpy
 

@@ -137,7 +137,7 @@ def _state(
     if given is not None and not specs[0].wrapped:
         raise DemurError("network= is only for a model made by demur.wrap.")
     networks = [
-        _network(spec, packing.unpacked(under(f"networks.{index}.")), given, needs_weights)
+        _network(spec, under(f"networks.{index}."), given, needs_weights)
         for index, spec in enumerate(specs)
     ]
     detector = build(ScoreSpec.from_dict(header["score"]), views)
@@ -255,7 +255,7 @@ def _network(
     else:
         return Classifier(spec)
     try:
-        network.load_state_dict(weights, assign=spec.eight_bit)
+        (packing.load if spec.eight_bit else nn.Module.load_state_dict)(network, weights)
     except RuntimeError as error:
         detail = " ".join(str(error).split())[:300]
         raise DemurError(f"The stored weights do not fit the network: {detail}") from error

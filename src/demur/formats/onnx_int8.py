@@ -53,7 +53,7 @@ def convert(state: ModelState, images: DecodedImages) -> Any:
             nodes.append(node)
             continue
         blocks = stand_ins[node.op_type].nodes_for(node.input[0], node.output)
-        nodes += blocks.nodes
+        nodes += blocks.protos()
         proto.graph.initializer.extend(blocks.initializers())
     del proto.graph.node[:]
     proto.graph.node.extend(nodes)

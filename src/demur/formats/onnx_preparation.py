@@ -22,7 +22,7 @@ def take_any_size(graph: Any, preprocess: Preprocess) -> None:
 
     def branch(nodes: Nodes, result: str) -> Any:
         output = helper.make_tensor_value_info(result, TensorProto.FLOAT, [None, None, None, 3])
-        return helper.make_graph(nodes.nodes, nodes.prefix, [], [output], nodes.initializers())
+        return helper.make_graph(nodes.protos(), nodes.prefix, [], [output], nodes.initializers())
 
     start, kept, resized = Nodes("preparation."), Nodes("kept."), _Resizing("resized.")
     pixels = start.node("Cast", "images", to=TensorProto.FLOAT)
@@ -40,7 +40,7 @@ def take_any_size(graph: Any, preprocess: Preprocess) -> None:
     prepared = start.node("Reshape", either, [0, *preprocess.shape])
     for node in graph.node:
         node.input[:] = [prepared if name == "images" else name for name in node.input]
-    nodes = [*start.nodes, *graph.node]
+    nodes = [*start.protos(), *graph.node]
     del graph.node[:]
     graph.node.extend(nodes)
     graph.initializer.extend(start.initializers())

@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, normalize
 
 from demur.base.errors import DemurError
 from demur.networks.backbones.backbone import Backbone
-from demur.networks.quantization import eight_bit
+from demur.networks.quantization import eight_bit, packing
 
 # Arguments come from model files, so none may name a file to open or ask for a download.
 ARGUMENTS = frozenset(
@@ -69,11 +69,14 @@ class TimmBackbone(Backbone):
     @property
     def pooling(self) -> str | None:
         """`token` or `map` for a transformer that can be given a readout."""
-        is_plain = type(self.model).__name__ == "VisionTransformer" and len(self.model.blocks) > 4
+        kinds = ("VisionTransformer", "Dinov2", "Siglip")
+        is_plain = type(self.model).__name__ in kinds and len(self.model.blocks) > 4
         pooling = self.model.global_pool if is_plain else None
         return pooling if pooling in ("token", "map") else None
 
     def use_eight_bits(self, enabled: bool) -> None:
+        if not enabled:
+            packing.unpack(self.model)
         if enabled != (self.engine is not None):
             blocks = self._blocks_read
             engine = eight_bit.EightBitBlocks(self.model, list(blocks), self._is_last_class_only)

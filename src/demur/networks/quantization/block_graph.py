@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from demur.networks.quantization.nodes import Nodes
 
 REVISION = 2  # raised whenever the arithmetic changes, so that cached features are computed again
-_OPSETS = {"": 20, "com.microsoft": 1}
+OPSETS = {"": 20, "com.microsoft": 1}
 _LEAST_HIDDEN = 0.2  # GELU is above minus this
 _LOWEST_ZERO = 32
 _DEVIATIONS_KEPT = 3.5
@@ -32,12 +32,13 @@ def mixed(values: Tensor, mixing: Tensor) -> Tensor:
     return (values.contiguous().unflatten(-1, (-1, len(mixing))) @ mixing).flatten(-2)
 
 
+@torch.no_grad()
 def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
     """Whole numbers, inputs x outputs, and each output's step. Without VNNI, products are added
     in pairs in 16 bits: no pair may overflow that."""
-    pairs = weight[:, ::2].abs() + weight[:, 1::2].abs()
-    step = pairs.amax(dim=1).clamp(min=1e-12) / 127
-    return (weight / step[:, None]).round().to(torch.int8).T, step
+    sizes = weight.abs()
+    step = (sizes[:, ::2] + sizes[:, 1::2]).amax(dim=1).clamp(min=1e-12) / 127
+    return torch.div(weight, step[:, None], out=sizes).round_().to(torch.int8).T, step
 
 
 def _hidden_zero(weight: Tensor, bias: Tensor) -> int:
@@ -94,8 +95,8 @@ class BlockGraph(Nodes):
 
     def reading(self, norm: nn.LayerNorm, layer: nn.Linear) -> tuple[Tensor, Tensor]:
         """The layer with its norm's scale and shift folded in, for mixed tokens."""
-        bias = layer.bias + layer.weight @ norm.bias
-        return mixed(layer.weight * norm.weight, self.mixing), bias
+        weight = layer.weight
+        return mixed(weight * norm.weight, self.mixing), layer.bias + weight @ norm.bias
 
     def writing(self, layer: nn.Linear, layer_scale: nn.Module) -> tuple[Tensor, Tensor]:
         """The layer with the scale after it folded in, giving mixed tokens."""
@@ -131,22 +132,6 @@ class BlockGraph(Nodes):
 
     def first_token(self, tokens: str) -> str:
         return self.node("Gather", tokens, [0], axis=1)
-
-    def serialised(self, source: str, outputs: list[str]) -> bytes:
-        from onnx import TensorProto, helper
-
-        def described(name: str) -> Any:
-            return helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, None, None])
-
-        graph = helper.make_graph(
-            self.nodes,
-            "blocks",
-            [described(source)],
-            [*map(described, outputs)],
-            self.initializers(),
-        )
-        opsets = [helper.make_opsetid(*entry) for entry in _OPSETS.items()]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
 class PortableGraph(BlockGraph):

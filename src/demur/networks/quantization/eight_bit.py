@@ -16,13 +16,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.networks.quantization.block_graph import BlockGraph, PortableGraph, mixed, mixing_of
+from demur.networks.quantization.block_graph import (
+    OPSETS,
+    BlockGraph,
+    PortableGraph,
+    mixed,
+    mixing_of,
+)
+from demur.networks.quantization.wire_format import serialised
 from demur.runtime.onnx_runtime import import_onnxruntime
 
 _MIXED_CHANNELS = 128
 _PLAIN_LAYERS = frozenset(
     {"Block", "Attention", "Mlp", "Linear", "LayerNorm", "LayerScale", "GELU", "GELUTanh"}
-    | {"Dropout", "Identity"}
+    | {"PackedLinear", "Dropout", "Identity"}
 )
 _suspended = ContextVar("suspended", default=False)
 
@@ -77,9 +84,10 @@ class EightBitBlocks:
         outputs = graph.blocks("tokens", self.model.blocks, self.wanted, self.class_only)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        return onnxruntime.InferenceSession(
-            graph.serialised("tokens", outputs), options, providers=["CPUExecutionProvider"]
-        )
+        model, matrices = serialised(graph, "tokens", outputs, OPSETS)
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(one) for one in matrices.values()]
+        options.add_external_initializers(list(matrices), values)
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def __call__(self, tokens: Tensor) -> dict[int, Tensor]:
         by_block = zip(self.wanted, self.run(mixed(tokens, self.mixing)), strict=True)

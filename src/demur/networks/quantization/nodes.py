@@ -1,6 +1,6 @@
 """Writing ONNX nodes by hand."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,31 +9,47 @@ from torch import Tensor
 Value = str | Tensor | float | list[int]  # the name of an earlier result, or a constant
 
 
+class Node(NamedTuple):
+    kind: str
+    inputs: list[str]
+    results: list[str]
+    domain: str
+    attributes: dict[str, Any]
+
+
 class Nodes:
     """A growing list of nodes, whose results go by their names."""
 
     def __init__(self, prefix: str = "") -> None:
         self.prefix = prefix
-        self.nodes: list[Any] = []
+        self.nodes: list[Node] = []
         self.constants: dict[str, np.ndarray] = {}
 
-    def node(self, kind: str, *inputs: Value, result: str = "", **attributes: Any) -> str:
-        from onnx import helper
-
+    def node(
+        self, kind: str, *inputs: Value, result: str = "", domain: str = "", **attributes: Any
+    ) -> str:
         names = [one if isinstance(one, str) else self.constant(one) for one in inputs]
         result = result or f"{self.prefix}value{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [result], **attributes))
+        self.nodes.append(Node(kind, names, [result], domain, attributes))
         return result
 
     def node_of_several(self, kind: str, *inputs: Value, results: int) -> list[str]:
         first = self.node(kind, *inputs)
-        self.nodes[-1].output.extend(f"{first}.{index}" for index in range(1, results))
-        return list(self.nodes[-1].output)
+        self.nodes[-1].results.extend(f"{first}.{index}" for index in range(1, results))
+        return list(self.nodes[-1].results)
 
     def constant(self, values: Tensor | float | list[int]) -> str:
         name = f"{self.prefix}constant{len(self.constants)}"
         self.constants[name] = torch.as_tensor(values).detach().contiguous().numpy()
         return name
+
+    def protos(self) -> list[Any]:
+        from onnx.helper import make_node
+
+        return [
+            make_node(kind, inputs, results, domain=domain or None, **attributes)
+            for kind, inputs, results, domain, attributes in self.nodes
+        ]
 
     def initializers(self) -> list[Any]:
         from onnx import numpy_helper
