@@ -1,7 +1,7 @@
 """The false-alarm rate on DATA's test images, for an asked 5%, when the data is awkward.
 
 plain     trained on train/, and with --no-near-copies
-altered   tested on corrupted copies of the test images, and on copies moved by a tenth of the side
+altered   tested on degraded copies of the test images, and on copies moved by a tenth of the side
 copies    trained on each folder given with --also in place of train/
 rare      each class in turn cut to 20 images, beside the others as one or several classes
 outliers  each class in turn refused from 20 examples, while each of --pairs others is left out;
@@ -21,7 +21,7 @@ from demur.datasets.dataset import Dataset
 from demur.datasets.resolve import resolve
 from demur.datasets.store import decode_all
 from demur.fitting.run import prepared
-from demur.images.corruptions import corrupted
+from demur.images.corruptions import degraded
 
 FEW = 20
 
@@ -69,9 +69,10 @@ def moved(image, angle):
 def altered(train, test, arguments):
     result, test = fit(train, arguments), sample_of(test, arguments.most)
     pixels = decode_all(test, result.inputs.preprocess).take(slice(None))
+    random = np.random.default_rng(0)
     versions = {
         "as they are": pixels,
-        "corrupted": np.stack([corrupted(image) for image in pixels]),
+        "degraded": np.stack([degraded(image, random) for image in pixels]),
         "moved": np.stack([moved(image, angle) for angle, image in enumerate(pixels)]),
     }
     sets = (Dataset.of(name, one, test.labels, test.classes) for name, one in versions.items())

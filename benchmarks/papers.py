@@ -1,4 +1,4 @@
-"""Make the results in docs/papers/, by their names, at the small scale.
+"""Make the results in docs/papers/, by their names. All but `headline-full` have the small scale.
 
 DATA holds the sets that `RUNS` names: .npz files, folders of train/ and test/, and pacs-all/ with a
 folder for each domain. `papers_page.py` then puts the results into docs/papers.md.
@@ -63,6 +63,11 @@ RUNS = {
         "epochs": 18,
         "without": ["consistency", "consistency-rotation"],
     },
+    "headline-full": {
+        "experiment": "headline",
+        "scale": "paper",
+        "without": ["consistency", "consistency-rotation"],
+    },
     "consistency-table2": {"data": FLOWERS_FOR_BIRDS, "without": ["csi"]},
     "consistency-table3": _SHARED,
     "consistency-table4": {"data": CIFAR10_FOR_BIRDS},
@@ -81,6 +86,7 @@ RUNS = {
     "puzzle-table1": {"data": PACS, "seeds": 3},
     "puzzle-table2": {"data": WITH_OUTLIERS},
     "puzzle-table6": {"data": PACS, "seeds": 3},
+    "puzzle-table7": {"data": CIFAR10 | CIFAR100},
     "puzzle-wider": {"experiment": HERE / "puzzle-wider.toml"},
     "puzzle-wider-60-epochs": {
         "experiment": HERE / "puzzle-wider.toml",
@@ -105,10 +111,11 @@ def drawings(folder):
 
 
 def make(name, data, runs, results, **changes):
-    options = {"experiment": name, "data": USUAL, "seeds": 1, **RUNS.get(name, {}), **changes}
+    options = {"experiment": name, "data": USUAL, "seeds": 1, "scale": "small"}
+    options |= RUNS.get(name, {}) | changes
     bound = {role: data / one for role, one in options["data"].items()}
     options["data"] = bound or {"cifar10": drawings(runs)}
-    result = demur.reproduce(output=runs, scale="small", **options)
+    result = demur.reproduce(output=runs, **options)
     print(result.pop("markdown"), flush=True)
     del result["missing"]  # it names this machine's folders
     if result["figure"]:
@@ -122,13 +129,14 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("names", nargs="+")
     parser.add_argument("--seeds", type=int)
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--runs", type=Path, default=Path("demur-runs"))
     parser.add_argument("--results", type=Path, default=HERE.parent / "docs" / "papers")
     given = parser.parse_args()
     os.environ["DEMUR_OFFLINE"] = "1"  # a set that is not bound leaves its cells empty
     keep_freed_memory()
     given.runs.mkdir(parents=True, exist_ok=True)
-    changes = {"seeds": given.seeds} if given.seeds else {}
+    changes = {name: one for name in ("seeds", "compile") if (one := getattr(given, name))}
     for name in given.names:
         make(name, given.data, given.runs, given.results, **changes)
 

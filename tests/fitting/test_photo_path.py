@@ -19,6 +19,7 @@ from demur.fitting.planning import backbones
 from demur.fitting.run import prepared
 from demur.images.corruptions import corrupted
 from demur.scores.corrections import CORRUPTION, OUTLIERS
+from demur.scores.readouts import CorruptedViews
 from demur.scores.registry import preset
 
 AXES = "shifted-axis-distance"
@@ -44,11 +45,9 @@ def alarm_rates(adjustments, tested, outlier_shift=4, name=AXES):
     )
     outliers = features(20, 1, outlier_shift)[0] if OUTLIERS in adjustments else None
     heads = fit_heads(known, labels, 3)
-    cross_fit = CrossFit(
-        known, labels, np.arange(300) % 5, [spec], TestViews.of((32, 32)), heads, outliers
-    )
-    if CORRUPTION in adjustments:
-        cross_fit.learn_corruption(name, features(300, 0, shift=4)[0], np.arange(300))
+    corrupted = CorruptedViews(features(300, 0, shift=4)[0], torch.arange(300))
+    folds, views = np.arange(300) % 5, TestViews.of((32, 32))
+    cross_fit = CrossFit(known, labels, folds, [spec], views, heads, outliers, corrupted)
     threshold, detector = (
         cross_fit.tune(name).scores.quantile(0.95),
         cross_fit.final.detectors[name],

@@ -6,7 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from demur import NetworkOutput, Outputs, TestViews
 from demur.augment.fixed_views import PLAIN
 from demur.fitting.cross_fit import CrossFit
-from demur.fitting.score_learning import learn_score, term_weights
+from demur.fitting.score_learning import _forecast, learn_score, term_weights
+from demur.scores.readouts import CorruptedViews, Readouts
 from demur.scores.spec import ReadoutSpec
 
 READOUTS = [ReadoutSpec(source, k) for k in (0, 1) for source in ("features", "cells")]
@@ -49,6 +50,36 @@ def test_it_finds_the_readout_that_matters_keeps_the_rate_and_knows_what_it_will
     assert is_unknown[~is_known].mean() == pytest.approx(found.caught, abs=0.1)
     is_right = (detector.logits(fresh).argmax(1) == kinds).float()
     assert 0.9 < is_right[is_known].mean() == pytest.approx(found.accuracy, abs=0.04)
+
+
+def test_a_readout_that_has_seen_corrupted_views_takes_such_images_for_known():
+    def moved(outputs, seed):
+        ways = torch.randn(2, 16, generator=torch.Generator().manual_seed(7))
+        steps = torch.randn(300, 2, generator=torch.Generator().manual_seed(seed)) @ ways
+        return Outputs.of(outputs.logits, outputs.features + 2 * steps)
+
+    (known, labels), fresh = images(300, 3, seed=0), images(300, 3, seed=1)[0]
+    rows = torch.arange(0, 300, 2)
+    rises = []
+    for views in (None, CorruptedViews.of(moved(known, 2).rows(rows), rows, 300)):
+        readouts = Readouts([ReadoutSpec("features")])
+        readouts.fit(known, labels, views)
+        clean, shifted = (
+            readouts(one).at(PLAIN).extra["readout"][:, 0, 1] for one in (fresh, moved(fresh, 3))
+        )
+        rises.append(shifted.median() / clean.median())
+    assert rises[0] > 2 and rises[1] < 1.3
+
+
+def test_the_forecast_does_not_count_a_kind_that_only_its_own_weights_would_catch():
+    random = np.random.default_rng(0)
+    sides = [
+        (random.normal(size=(200, 4)), random.normal(size=(200, 4)) + 4 * one) for one in np.eye(4)
+    ]
+    weights = term_weights(sides, np.zeros(4), 1e-3)
+    threshold = np.quantile(sides[0][0] @ weights, 0.95)
+    assert np.mean(sides[0][1] @ weights > threshold) > 0.5
+    assert _forecast(sides, np.zeros(4), 1e-3, 0.05) < 0.1
 
 
 @pytest.mark.parametrize("informative", [(0,), (1,), (0, 1)])

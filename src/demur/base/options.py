@@ -90,8 +90,8 @@ class TrainOptions:
 
     wear: bool = _option(
         "scoring",
-        "Forgive blur, dim light, noise and compression, on a frozen backbone; turn off where "
-        "they are the defect.",
+        "Forgive blur, dim light, noise, compression and small shifts, on a frozen backbone; turn "
+        "off where they are the defect.",
         True,
     )
     crops: bool = _option("model", "Random crops.", True)

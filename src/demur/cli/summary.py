@@ -10,7 +10,7 @@ Info = dict[str, Any]
 Rows = Iterator[tuple[str, str]]
 _POOR_CATCH, _ENOUGH_A_CLASS = 0.5, 20
 _ADJUSTMENTS = {
-    "wear": ("Forgives", "blur, dim light, noise and compression (--no-wear if they are faults)"),
+    "wear": ("Forgives", "blur, dim light, noise, compression, shifts (--no-wear if faults)"),
     "rejects": ("Taught to refuse", "images like those of --outliers"),
 }
 

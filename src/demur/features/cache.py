@@ -20,7 +20,7 @@ from demur.base.tensor_file import digest
 from demur.datasets.store import pixel_keys
 from demur.features import runner
 from demur.features.outputs import Needs, Outputs, Pass
-from demur.images.corruptions import corrupted
+from demur.images import corruptions
 from demur.networks.network import FEATURES, Classifier, Network, NetworkOutput
 from demur.networks.quantization import block_graph, eight_bit
 
@@ -83,7 +83,7 @@ class FeatureCache:
         self, keys: Sequence[bytes], pixels: np.ndarray, view: View, is_corrupted: bool
     ) -> dict[bytes, np.ndarray]:
         """The features of one batch, which are also written."""
-        pixels = np.stack([corrupted(image) for image in pixels]) if is_corrupted else pixels
+        pixels = np.stack(list(map(corruptions.corrupted, pixels))) if is_corrupted else pixels
         records = np.empty((len(pixels), 1), self.dtype)
         for name, column in self.columns(pixels, view).items():
             records[name][:, 0] = column
@@ -117,7 +117,8 @@ class FeatureCache:
         return [found[key] for key in keys]
 
     def _name(self, key: bytes, view: View, is_corrupted: bool) -> bytes:
-        return hashlib.sha256(f"{self.identity}{view}{is_corrupted}".encode() + key).digest()[:16]
+        corruption = is_corrupted and corruptions.REVISION
+        return hashlib.sha256(f"{self.identity}{view}{corruption}".encode() + key).digest()[:16]
 
     def _make_room(self, database: sqlite3.Connection) -> None:
         pages, free, size = (

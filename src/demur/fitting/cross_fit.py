@@ -17,6 +17,7 @@ from demur.model.rule import Evidence
 from demur.scores.corrections import CORRUPTION, OUTLIERS, CorruptionEstimate
 from demur.scores.detector import TestViews
 from demur.scores.ensemble import Ensemble
+from demur.scores.readouts import CorruptedViews
 from demur.scores.registry import build
 from demur.scores.spec import ScoreSpec
 from demur.training.linear_head import fit_head
@@ -62,16 +63,18 @@ class FoldModel:
         specs: Sequence[ScoreSpec],
         views: TestViews,
         outliers: Outputs | None = None,
+        corrupted: CorruptedViews | None = None,
     ) -> "FoldModel":
         if len(labels) > MOST_FITTED:
             sample = torch.from_numpy(spread_sample(labels.cpu().numpy(), MOST_FITTED))
             outputs, labels = outputs.rows(sample), labels[sample]
+            corrupted = corrupted and corrupted.among(sample)
         seen, detectors = (
             outputs.with_head(*heads),
             {spec.name: build(spec, views) for spec in specs},
         )
         for detector in detectors.values():
-            detector.fit(seen, labels)
+            detector.fit(seen, labels, corrupted)
             if outliers is not None:
                 detector.fit_outliers(outliers.with_head(*heads))
         return cls(heads, detectors)
@@ -96,6 +99,7 @@ class CrossFit:
         views: TestViews,
         final_heads: Sequence[nn.Linear],
         outliers: Outputs | None = None,
+        corrupted: CorruptedViews | None = None,
     ) -> None:
         self.outputs, self.labels = outputs, labels
         self.folds = torch.from_numpy(folds).to(labels.device)
@@ -106,10 +110,14 @@ class CrossFit:
             heads = final_heads  # readouts name the class themselves
             if not all(spec.readouts for spec in specs):
                 heads = fit_heads(seen, labels[rows], classes, stands_for=len(labels))
-            self.by_fold.append(FoldModel.on(seen, labels[rows], heads, specs, views, outliers))
-        self.final = FoldModel.on(outputs, labels, final_heads, specs, views, outliers)
+            further = outliers, corrupted and corrupted.among(rows)
+            self.by_fold.append(FoldModel.on(seen, labels[rows], heads, specs, views, *further))
+        self.final = FoldModel.on(outputs, labels, final_heads, specs, views, outliers, corrupted)
         present = torch.stack([labels[rows].bincount(minlength=classes) > 0 for rows in others])
         self.learnable = present[self.folds, labels]
+        for spec in specs:
+            if corrupted is not None and spec.has(CORRUPTION):
+                self._learn_corruption(spec.name, corrupted)
 
     @torch.no_grad()
     def tune(self, name: str) -> Evidence:
@@ -124,14 +132,13 @@ class CrossFit:
         detector.spec = replace(detector.spec, terms=tuple(terms))
         return Evidence(finite(detector.combine(raw), logits), logits)
 
-    @torch.no_grad()
-    def learn_corruption(self, name: str, corrupted: Outputs, rows: np.ndarray) -> None:
-        """From corrupted views of the images at `rows`. Each fold's model learns from the other
-        folds' images alone."""
+    def _learn_corruption(self, name: str, views: CorruptedViews) -> None:
+        """Each fold's model learns from the other folds' images alone."""
         self.tune(name)
+        corrupted, rows = views.outputs, views.of_image >= 0
         final, folds = self.final.detectors[name], self.folds[rows]
         spread = uncorrected(final, self._out_of_fold(name, self.outputs, self.folds)[0]).std()
-        clean = self.outputs.rows(torch.from_numpy(rows))
+        clean = self.outputs.rows(rows)
         before, after = (self._out_of_fold(name, one, folds)[0] for one in (clean, corrupted))
         rise = (uncorrected(final, after) - uncorrected(final, before)).nan_to_num(0, 0, 0)
         for fold, model in enumerate([*self.by_fold, self.final]):

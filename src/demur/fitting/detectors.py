@@ -21,6 +21,7 @@ from demur.model.rule import DecisionRule, Evidence
 from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.detector import TestViews
 from demur.scores.ensemble import Ensemble
+from demur.scores.readouts import CorruptedViews
 from demur.scores.registry import build, frozen_count, plain_needs, preset
 from demur.scores.spec import ScoreSpec, ScoreTerm
 
@@ -97,22 +98,22 @@ def cross_fit_on(
     outliers: DecodedImages | None,
 ) -> CrossFit:
     """On frozen networks whose heads are fitted."""
-    needs = needs_of(specs, views)
-    cross_fit = CrossFit(
-        extractor.remembered(images, needs),
+    needs, corrupted = needs_of(specs, views), None
+    outputs = extractor.remembered(images, needs)
+    if any(spec.has(CORRUPTION) for spec in specs):
+        rows = _rows_to_corrupt(images)
+        found = extractor.remembered(images.subset(rows), needs, is_corrupted=True)
+        corrupted = CorruptedViews.of(found, extractor.labels(rows), len(images))
+    return CrossFit(
+        outputs,
         extractor.labels(images.labels),
         splits.folds(images, options.folds, options.seed),
         specs,
         views,
         [cast(nn.Linear, network.linear_head()) for network in extractor.networks],
         None if outliers is None else extractor.remembered(outliers, needs),
+        corrupted,
     )
-    for spec in specs:
-        if spec.has(CORRUPTION):
-            rows = _rows_to_corrupt(images)
-            corrupted = extractor.remembered(images.subset(rows), needs, is_corrupted=True)
-            cross_fit.learn_corruption(spec.name, corrupted, rows)
-    return cross_fit
 
 
 def corrupted_count(images: int) -> int:

@@ -27,6 +27,8 @@ LEAST_GAIN = 0.003  # of AUROC or accuracy, for which more work on each image is
 _MOST_CLASSES, _MOST_IMAGES, _MOST_TRIALS = 100, 1500, 12
 _LEAST_VOTE = 1e-3
 
+Sides = tuple[np.ndarray, np.ndarray]  # a trial's known images x terms, and its new ones
+
 
 class Trial(NamedTuple):
     """Images that a set of readouts was fitted without: a fold of the known classes, and all of
@@ -132,11 +134,10 @@ def _learnt(
     if sides:
         # Each class is one example of an unknown kind, and a trial needs two others.
         classes = len(trials[0].discriminants[0].means)
-        weights = term_weights(sides, usual, _RIDGE_FOR_CLASSES / (classes - 2) + 1 / images)
-        scores = [(known @ weights, new @ weights) for known, new in sides]
-        threshold = np.quantile(np.concatenate([known for known, _ in scores]), 1 - false_alarm)
-        found_auroc = float(np.mean([auroc(known, new) for known, new in scores]))
-        caught = float(np.mean([np.mean(new > threshold) for _, new in scores]))
+        ridge = _RIDGE_FOR_CLASSES / (classes - 2) + 1 / images
+        weights = term_weights(sides, usual, ridge)
+        found_auroc = float(np.mean([auroc(k @ weights, new @ weights) for k, new in sides]))
+        caught = _forecast(sides, usual, ridge, false_alarm)
     terms = [
         ScoreTerm(MEASURE, float(weight), "rank", parameters={"readout": index, "measure": name})
         for index, own in enumerate(weights.reshape(len(readouts), -1))
@@ -148,6 +149,16 @@ def _learnt(
     return LearntScore(spec, float(np.mean(right or [0])), found_auroc, caught)
 
 
+def _forecast(sides: list[Sides], usual: np.ndarray, ridge: float, false_alarm: float) -> float:
+    """The share caught of each trial's new images, by weights that the other trials set."""
+    known, shares = np.concatenate([known for known, _ in sides]), []
+    for number, (_, new) in enumerate(sides):
+        others = sides[:number] + sides[number + 1 :]
+        weights = term_weights(others, usual, ridge) if others else usual
+        shares.append(np.mean(new @ weights > np.quantile(known @ weights, 1 - false_alarm)))
+    return float(np.mean(shares))
+
+
 def _ranks(values: Tensor, is_known: Tensor) -> Tensor:
     scale, columns = NormalRank(), []
     for column in values.unbind(dim=1):
@@ -156,9 +167,7 @@ def _ranks(values: Tensor, is_known: Tensor) -> Tensor:
     return torch.stack(columns, dim=1).nan_to_num().clamp(*_RANKS)
 
 
-def term_weights(
-    sides: Sequence[tuple[np.ndarray, np.ndarray]], usual: np.ndarray, ridge: float
-) -> np.ndarray:
+def term_weights(sides: Sequence[Sides], usual: np.ndarray, ridge: float) -> np.ndarray:
     """A logistic regression that tells each trial's new images from its known ones. Every side
     of every trial counts alike, and the weights are at least 0 and drawn towards `usual`."""
     from scipy.special import expit

@@ -1,4 +1,4 @@
-"""What a worse camera does to known images."""
+"""What a worse camera, less well aimed, does to known images."""
 
 import hashlib
 import io
@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
+
+REVISION = 2  # raised whenever `corrupted` changes, so that cached features are computed again
 
 
 def _blur(image: Image.Image, radius: float) -> Image.Image:
@@ -34,11 +36,24 @@ def corrupt(pixels: np.ndarray, name: str) -> np.ndarray:
 
 
 def corrupted(pixels: np.ndarray) -> np.ndarray:
-    """One image blurred, dimmed, compressed or made noisy. Its pixels seed the draw, so that its
-    features can be cached."""
+    """One image moved, and then degraded. Its pixels seed the draws, so that its features can be
+    cached."""
     seed = int(hashlib.sha256(pixels.tobytes()).hexdigest()[:15], 16)
-    random, image = np.random.default_rng([0, seed]), Image.fromarray(pixels)
-    kind, strength = random.integers(4), random.random()
+    random = np.random.default_rng([0, seed])
+    return degraded(_moved(pixels, random), random)
+
+
+def _moved(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """By up to an eighth of each side, as a training crop is."""
+    height, width = pixels.shape[:2]
+    padded = np.pad(pixels, ((height // 8,) * 2, (width // 8,) * 2, (0, 0)), mode="reflect")
+    top, left = (random.integers(2 * (side // 8) + 1) for side in (height, width))
+    return padded[top : top + height, left : left + width]
+
+
+def degraded(pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Blurred, dimmed, compressed or made noisy."""
+    image, kind, strength = Image.fromarray(pixels), random.integers(4), random.random()
     if kind == 0:
         return np.asarray(_blur(image, (1 + 1.5 * strength) * min(image.size) / 224))
     if kind == 1:

@@ -12,7 +12,7 @@ from demur.augment.fixed_views import PLAIN, View
 from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
-from demur.scores.readouts import ReadoutMeasure, Readouts
+from demur.scores.readouts import CorruptedViews, ReadoutMeasure, Readouts
 from demur.scores.scales import SCALES, Scale
 from demur.scores.spec import ScoreSpec
 
@@ -66,9 +66,11 @@ class Ensemble(Detector):
                 return found
         return None
 
-    def fit(self, outputs: Outputs, labels: Tensor) -> None:
+    def fit(
+        self, outputs: Outputs, labels: Tensor, corrupted: CorruptedViews | None = None
+    ) -> None:
         if self.readouts is not None:
-            outputs = self.readouts.fit(outputs, labels)
+            outputs = self.readouts.fit(outputs, labels, corrupted)
         for detector, own in self._shares(outputs):
             detector.fit(own.select(detector.fit_needs), labels)
 

@@ -1,7 +1,7 @@
 """The learnt score's readouts: several vectors for each image from one pass, and their vote."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +39,22 @@ def place_weights(cells: Tensor, labels: Tensor) -> Tensor:
     return (share / share.max()) ** _SHARPNESS
 
 
+class CorruptedViews(NamedTuple):
+    """Of some of a set's images."""
+
+    outputs: Outputs
+    of_image: Tensor  # each image's row in `outputs`, or -1
+
+    @classmethod
+    def of(cls, outputs: Outputs, rows: Tensor, images: int) -> "CorruptedViews":
+        """`rows` rise, and name the images of which `outputs` are the views."""
+        places = torch.arange(len(rows), device=rows.device)
+        return cls(outputs, rows.new_full((images,), -1).index_copy(0, rows, places))
+
+    def among(self, images: Tensor) -> "CorruptedViews":
+        return self._replace(of_image=self.of_image[images])
+
+
 class Readout(nn.Module):
     """One unit vector for each image. A grid of cells is averaged where the classes differ."""
 
@@ -48,12 +64,17 @@ class Readout(nn.Module):
         super().__init__()
         self.spec, self.discriminant = spec, Discriminant()
 
-    def fit(self, outputs: Outputs, labels: Tensor) -> Tensor:
-        """Returns the images' vectors."""
+    def fit(self, outputs: Outputs, labels: Tensor, corrupted: CorruptedViews | None) -> Tensor:
+        """Returns the images' vectors. Corrupted views count as further images of their class, so
+        that the directions in which they differ are damped."""
         if (source := self._source(outputs)).ndim == 4:
             self.register_buffer("places", place_weights(source, labels))
-        vectors = self.vectors(outputs)
-        self.discriminant.fit(vectors, labels, outputs.passes[0, PLAIN].logits.shape[1])
+        points = vectors = self.vectors(outputs)
+        if corrupted is not None:
+            has_view = corrupted.of_image >= 0
+            views = self.vectors(corrupted.outputs)[corrupted.of_image[has_view]]
+            points, labels = torch.cat([vectors, views]), torch.cat([labels, labels[has_view]])
+        self.discriminant.fit(points, labels, outputs.passes[0, PLAIN].logits.shape[1])
         return vectors
 
     def vectors(self, outputs: Outputs) -> Tensor:
@@ -90,9 +111,11 @@ class Readouts(nn.Module):
         networks = sorted({spec.network for spec in specs})
         self.needs = Needs(parts=tuple(Needs(network=index, cells=True) for index in networks))
 
-    def fit(self, outputs: Outputs, labels: Tensor) -> Outputs:
+    def fit(
+        self, outputs: Outputs, labels: Tensor, corrupted: CorruptedViews | None = None
+    ) -> Outputs:
         """Returns the images' vectors side by side, as features."""
-        vectors = torch.cat([readout.fit(outputs, labels) for readout in self.each], dim=1)
+        vectors = torch.cat([one.fit(outputs, labels, corrupted) for one in self.each], dim=1)
         return Outputs.of(outputs.passes[0, PLAIN].logits, vectors)
 
     def fit_outliers(self, outputs: Outputs) -> None:
