@@ -264,6 +264,20 @@ def test_four_numbers_with_two_readings_need_the_option(tmp_path):
     assert trained(file, box_format="none").source(0) == tmp_path / "tr0.png"
 
 
+def test_decimal_commas_are_read_unless_they_may_mark_thousands(tmp_path):
+    def read(first, second):
+        rows = f"path;label;xmin;ymin;xmax;ymax\ntr0.png;a;{first}\ntr1.png;b;{second}"
+        return trained(put(tmp_path / "a.csv", rows))
+
+    write_photos(tmp_path, SET["train"])
+    found = read("2,25;4;19,75;16", "1,125;4;20;16")
+    assert [found.source(row).box for row in (0, 1)] == [(2, 4, 18, 12), (1, 4, 19, 12)]
+    with pytest.raises(DemurError, match="1,125 may mark decimals or thousands"):
+        read("2;4;20;16", "1,125;4;20;16")
+    with pytest.raises(DemurError, match="line 3: a box is four numbers"):
+        read("2,25;4;20;16", "1.125;4;20;16")
+
+
 def test_boxes_among_class_folders_need_the_option(tmp_path):
     write_photos(tmp_path / "cats", SET["train"])
     write_photos(tmp_path / "dogs", SET["val"])

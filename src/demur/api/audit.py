@@ -15,7 +15,7 @@ from demur.base.errors import DemurError, NoLabelsError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
-from demur.base.messages import say
+from demur.base.messages import quiet, say
 from demur.base.options import TrainOptions
 from demur.base.outputs import check_outputs
 from demur.datasets.resolve import Data
@@ -54,7 +54,8 @@ def audit(
     if not (settings.one_class and settings.folds == "group"):  # then subfolders are no classes
         with suppress(TooFewClassesError, NoLabelsError):
             return _audit(data, replace(settings, one_class=False), outliers, most_classes, report)
-    say("There are no classes to leave out, so all the images are taken as good ones.")
+    with quiet(settings.quiet):
+        say("There are no classes to leave out, so all the images are taken as good ones.")
     return _audit_good_images(data, replace(settings, one_class=True), outliers, report)
 
 

@@ -37,6 +37,7 @@ _NAMINGS = (
 )
 _PREFIXES = "bbox", "box", "roi", "rect", ""
 _ONE_COLUMN = re.compile("b?box(es)?|boundingbox(es)?")
+_WITH_COMMA, _THOUSANDS = re.compile(r"-?\d+,\d+"), re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _MOST_CHECKED = 300  # boxes, whose photos are opened to see which format fits
 _SLACK = 0.02  # of a side, by which a box may stick out
 
@@ -73,6 +74,21 @@ def numbers_of(values: Any, place: str) -> Numbers:
         if len(numbers) == 4 and all(abs(number) < 2**31 for number in numbers):
             return numbers
     raise DemurError(f"{place}: a box is four numbers, not {str(values)[:80]}.")
+
+
+def with_decimal_points(by_column: Sequence[Sequence[Any]], table: str) -> Sequence[Sequence[Any]]:
+    """For cells that a spreadsheet wrote with decimal commas."""
+    texts = (cell.strip() for cells in by_column for cell in cells if isinstance(cell, str))
+    if not (with_comma := list(filter(_WITH_COMMA.fullmatch, texts))):
+        return by_column
+    if all(map(_THOUSANDS.fullmatch, with_comma)):
+        raise DemurError(
+            f"{table}: the comma in {with_comma[0]} may mark decimals or thousands. Save the boxes "
+            "with decimal points, and without separators of thousands."
+        )
+    # Swapped, so that a point among them is refused rather than misread.
+    swap = str.maketrans(",.", ".,")
+    return [[c.translate(swap) if isinstance(c, str) else c for c in cells] for cells in by_column]
 
 
 def are_shares(boxes: Sequence[Numbers]) -> bool:

@@ -24,6 +24,7 @@ from demur.datasets.coordinates import (
     crops_of,
     format_of,
     numbers_of,
+    with_decimal_points,
 )
 from demur.datasets.dataset import WHOLE, Dataset
 from demur.datasets.labels import MISSING, is_unlabelled, meaning, tidy
@@ -163,7 +164,8 @@ class Manifest:
         if self.box_columns is None:
             return [None] * len(self.rows)
         boxes: list[Numbers | None] = []
-        by_column = [self.table.cells[index] for index in self.box_columns.indices]
+        own = [self.table.cells[index] for index in self.box_columns.indices]
+        by_column = with_decimal_points(own, self.table.name)
         for row, cells in enumerate(zip(*by_column, strict=True)):
             values = _spread(_parsed(cells[0])) if len(cells) == 1 else cells
             is_empty = not any(map(columns.text, values))
