@@ -102,6 +102,14 @@ def test_a_difference_that_is_real_but_small_is_no_change():
     assert found.p_value <= drift.LEVEL and not (found.changed or found.groups or found.shifted)
 
 
+def test_a_few_of_every_class_in_another_light_are_no_new_kind():
+    random = np.random.default_rng(3)
+    usual, lit = draw(random, [70] * 4)[0], draw(random, [6] * 4, shift=1)[0]
+    lit = lit._replace(scores=random.normal(2, 0.3, 24))
+    found = review(random, Images(*map(np.concatenate, zip(usual, lit, strict=True))), known=100)
+    assert found.p_value <= drift.LEVEL and not (found.changed or found.groups)
+
+
 @pytest.mark.parametrize("ordinary", [0, 8], ids=["alone", "most of the set"])
 def test_a_new_kind_that_gets_every_guess_is_no_shift(ordinary):
     random = np.random.default_rng(10)

@@ -37,13 +37,17 @@ def p_value(pool: Pool) -> float:
 def is_large(pool: Pool) -> bool:
     """With enough images any other day is significant. A change that matters triples the alarms,
     or fills some neighbourhoods with unlabelled images that score high."""
-    scores, known = np.split(pool.scores, [pool.size])
-    if np.mean(scores > np.quantile(known, 1 - _USUAL_ALARMS)) >= _MANY_ALARMS:
+    if has_many_alarms(pool):
         return True
-    rows = np.argsort(-scores)[:_MOST_TESTED]
+    rows = np.argsort(-pool.scores[: pool.size])[:_MOST_TESTED]
     near = nearest(pool.points[rows], pool.points, min(_AROUND, len(pool.points))).rows
     around = np.where(near < pool.size, pool.scores[near], 0).mean(axis=1)
     return bool(np.sort(around)[-_HIGHEST_POINTS:].mean() >= _HIGH_SCORE)
+
+
+def has_many_alarms(pool: Pool) -> bool:
+    scores, known = np.split(pool.scores, [pool.size])
+    return bool(np.mean(scores > np.quantile(known, 1 - _USUAL_ALARMS)) >= _MANY_ALARMS)
 
 
 def _draws(

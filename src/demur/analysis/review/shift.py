@@ -25,6 +25,11 @@ def shifted_classes(pool: Pool, unlabelled: Images, known: HeldOut) -> list[int]
     return raised if len(classes) == 1 or separation_kept(high, known) >= least else []
 
 
+def is_another_look(unlabelled: Images, rows: np.ndarray, known: HeldOut) -> bool:
+    """Whether a group holds several known classes that share a light or a background."""
+    return separation_kept(Images(*(column[rows] for column in unlabelled)), known) >= _STILL_APART
+
+
 def separation_kept(unlabelled: Images, known: HeldOut) -> float:
     """How far images lie from their set's centre towards their best guess's known centre, as a
     share of how far known images do. It is near 1 for the known classes, however far they have all

@@ -40,7 +40,10 @@ def review_unlabelled(
     )
     changed = p_value <= drift.LEVEL and drift.is_large(pool)
     shifted = shift.shifted_classes(pool, unlabelled, known) if changed else []
-    kinds = [] if shifted else _new_kinds(pool, is_unknown, changed, false_alarm)
+    found = [] if shifted else _new_kinds(pool, is_unknown, changed, false_alarm)
+    kinds = [rows for rows in found if not shift.is_another_look(unlabelled, rows, known)]
+    if found and not kinds:  # all that stood out is explained
+        changed = changed and drift.has_many_alarms(pool)
     is_flagged = is_unknown.copy()
     for rows in kinds:
         is_flagged[rows] = True
