@@ -86,7 +86,7 @@ RUNS = {
     "puzzle-table1": {"data": PACS, "seeds": 3},
     "puzzle-table2": {"data": WITH_OUTLIERS},
     "puzzle-table6": {"data": PACS, "seeds": 3},
-    "puzzle-table7": {"data": CIFAR10 | CIFAR100},
+    "puzzle-table7": {"limit": 10_000},
     "puzzle-wider": {"experiment": HERE / "puzzle-wider.toml"},
     "puzzle-wider-60-epochs": {
         "experiment": HERE / "puzzle-wider.toml",

@@ -49,6 +49,9 @@ def setting(result, claim):
     sets = " against ".join(filter(None, (known, ", ".join(claim["unknown"]))))
     if claim["metric"] in ("accuracy", "ece"):
         sets = known
+    if result["scale"] == "paper":
+        metric, seeds = tables.METRIC_TITLES[claim["metric"]], counted(result["seeds"], "seed")
+        return f"{metric} on {named(sets)}; the paper's network and schedule, {seeds}"
     schedule = [counted(changes["epochs"], "epoch"), counted(result["seeds"], "seed")]
     schedule += [f"{changes['limit']:,} images"] if "limit" in changes else []
     schedule += [] if "width" in changes else ["a wider network"]
