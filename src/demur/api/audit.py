@@ -1,6 +1,6 @@
 """How far a model of this data can be trusted, from known images alone."""
 
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Unpack
 
@@ -15,12 +15,12 @@ from demur.base.errors import DemurError, NoLabelsError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
-from demur.base.messages import quiet, say
-from demur.base.options import TrainOptions
+from demur.base.messages import say
 from demur.base.outputs import check_outputs
 from demur.datasets.resolve import Data
 from demur.fitting.inputs import TooFewClassesError, TrainingInputs
 from demur.fitting.run import OnOneClass, gather_options, prepared
+from demur.fitting.strategy import Strategy
 from demur.metrics.records import Figures, known_figures, skipped_files
 
 
@@ -51,77 +51,77 @@ def audit(
     settings = replace(settings, checkpoint=None, resume=False, log=None, tensorboard=None)
     # These change no figure of an audit.
     settings = replace(settings, max_error=None, coverage=None, pictures=False)
-    if not (settings.one_class and settings.folds == "group"):  # then subfolders are no classes
-        with suppress(TooFewClassesError, NoLabelsError):
-            return _audit(data, replace(settings, one_class=False), outliers, most_classes, report)
-    with quiet(settings.quiet):
-        say("There are no classes to leave out, so all the images are taken as good ones.")
-    return _audit_good_images(data, replace(settings, one_class=True), outliers, report)
+    with ExitStack() as stack:
+        try:
+            # With `--one-class --folds group`, subfolders are no classes.
+            as_good = settings.one_class and settings.folds == "group"
+            run = stack.enter_context(
+                prepared(data, replace(settings, one_class=as_good), outliers)
+            )
+        except (TooFewClassesError, NoLabelsError):
+            as_good = True
+            run = stack.enter_context(prepared(data, replace(settings, one_class=True), outliers))
+        return _audit_good_images(*run, report) if as_good else _audit(*run, most_classes, report)
 
 
 def _audit_good_images(
-    data: Data, settings: TrainOptions, outliers: Data, report: PathLike | None
+    strategy: Strategy, inputs: TrainingInputs, report: PathLike | None
 ) -> Figures:
-    with prepared(data, settings, outliers) as (strategy, inputs):
-        whole = strategy.fit(inputs)
-        searches = flaws.smallest_found(whole)
-        corrupted = robustness.false_alarms_when_corrupted(whole)
-        figures = Figures(
-            verdict=flaws.verdict(searches, settings.false_alarm),
-            flaws={name: one.figures() for name, one in searches.items()},
-            false_alarm=settings.false_alarm,
-            recipe=whole.description["recipe"],
-            score=whole.fitted.score,
-            corruptions=corrupted.by_corruption,
-            corruption_images=corrupted.images,
-            warnings=[],
-            near_copies=whole.inputs.near_copies,
-            strays=[{"path": one.dataset.path(0)} for one in whole.strays],
-            skipped=skipped_files(inputs.skipped),
-        )
-        figures["advice"] = advise_on_flaws(figures)
-        if report is not None:
-            from demur.report.gathering import report_flaws
+    say("There are no classes to leave out, so all the images are taken as good ones.")
+    whole = strategy.fit(inputs)
+    searches = flaws.smallest_found(whole)
+    corrupted = robustness.false_alarms_when_corrupted(whole)
+    figures = Figures(
+        verdict=flaws.verdict(searches, inputs.options.false_alarm),
+        flaws={name: one.figures() for name, one in searches.items()},
+        false_alarm=inputs.options.false_alarm,
+        recipe=whole.description["recipe"],
+        score=whole.fitted.score,
+        corruptions=corrupted.by_corruption,
+        corruption_images=corrupted.images,
+        warnings=[],
+        near_copies=whole.inputs.near_copies,
+        strays=[{"path": one.dataset.path(0)} for one in whole.strays],
+        skipped=skipped_files(inputs.skipped),
+    )
+    figures["advice"] = advise_on_flaws(figures)
+    if report is not None:
+        from demur.report.gathering import report_flaws
 
-            report_flaws(report, whole, figures, searches)
+        report_flaws(report, whole, figures, searches)
     return figures
 
 
 def _audit(
-    data: Data,
-    settings: TrainOptions,
-    outliers: Data,
-    most_classes: int | None,
-    report: PathLike | None,
+    strategy: Strategy, inputs: TrainingInputs, most_classes: int | None, report: PathLike | None
 ) -> Figures:
-    with prepared(data, settings, outliers) as (strategy, inputs):
-        inputs = with_room_in_val(inputs)
-        whole = strategy.fit(inputs)
-        whole.warn_of_rare_classes()
-        on_the_rest = OnOneClass() if len(inputs.classes) == 2 else strategy
-        rounds = leave_out(on_the_rest, inputs, most_classes)
-        refolder = Refolder(whole)
-        suspects = find_suspects(whole.inputs.images, refolder.cross_fit(in_file_order=False))
-        by_order = robustness.false_alarms_by_order(refolder)
-        corrupted = robustness.false_alarms_when_corrupted(whole)
-        figures = Figures(
-            **_detection_figures(rounds, inputs),
-            **known_figures(whole.held_out, whole.split.calibrate.labels),
-            recipe=whole.description["recipe"],
-            score=whole.fitted.score,
-            folds=by_order,
-            corruptions=corrupted.by_corruption,
-            corruption_images=corrupted.images,
-            warnings=robustness.order_warnings(by_order, len(inputs.images)),
-            near_copies=whole.inputs.near_copies,
-            **suspects.figures(),
-            skipped=skipped_files(inputs.skipped),
-        )
-        figures["advice"] = advise(figures, settings)
-        if report is not None:
-            from demur.report.gathering import report_audit
+    inputs = with_room_in_val(inputs)
+    whole = strategy.fit(inputs)
+    whole.warn_of_rare_classes()
+    on_the_rest = OnOneClass() if len(inputs.classes) == 2 else strategy
+    rounds = leave_out(on_the_rest, inputs, most_classes)
+    refolder = Refolder(whole)
+    suspects = find_suspects(whole.inputs.images, refolder.cross_fit(in_file_order=False))
+    by_order = robustness.false_alarms_by_order(refolder)
+    corrupted = robustness.false_alarms_when_corrupted(whole)
+    figures = Figures(
+        **_detection_figures(rounds, inputs),
+        **known_figures(whole.held_out, whole.split.calibrate.labels),
+        recipe=whole.description["recipe"],
+        score=whole.fitted.score,
+        folds=by_order,
+        corruptions=corrupted.by_corruption,
+        corruption_images=corrupted.images,
+        warnings=robustness.order_warnings(by_order, len(inputs.images)),
+        near_copies=whole.inputs.near_copies,
+        **suspects.figures(),
+        skipped=skipped_files(inputs.skipped),
+    )
+    figures["advice"] = advise(figures, inputs.options)
+    if report is not None:
+        from demur.report.gathering import report_audit
 
-            report_audit(report, whole, rounds, figures, suspects)
+        report_audit(report, whole, rounds, figures, suspects)
     return figures
 
 
