@@ -30,11 +30,6 @@ CIFAR100 = {
     "cifar100:test": "cifar100-test.npz",
     "cifar10:test": "cifar10-test.npz",
 }
-CIFAR10_FOR_CIFAR100 = {
-    "cifar100:train": "cifar10-train.npz",
-    "cifar100:test": "cifar10-test.npz",
-    "cifar10:test": "cifar100-test.npz",
-}
 CIFAR10_FOR_BIRDS = {
     "cub200:train": "cifar10-train.npz",
     "cub200:test": "cifar10-test.npz",
@@ -75,10 +70,6 @@ RUNS = {
     "consistency-table6": _SHARED,
     "consistency-table7": {"data": CIFAR100},
     "consistency-table8": {"data": CIFAR100},
-    **{
-        f"{name}-cifar10": {"experiment": name, "data": CIFAR10_FOR_CIFAR100, "epochs": 6}
-        for name in ("consistency-table7", "consistency-table8")
-    },
     "puzzle-chance": {"experiment": HERE / "puzzle-chance.toml"},
     "puzzle-figure2": {"data": DRAWINGS},
     "puzzle-figure4": {"data": WITH_OUTLIERS},
