@@ -163,4 +163,4 @@ def test_a_stored_dinov2_predicts_and_exports_without_timm(tmp_path):
     )
     score, *imported = in_process("-c", script, cwd=tmp_path).stdout.split()
     assert float(score) == pytest.approx(loaded.predict(IMAGES)[0].score, rel=1e-3, abs=1e-3)
-    assert set(imported) & {"torch", "timm", "sympy", "onnx"} == {"torch"}
+    assert set(imported) & {"torch", "timm", "sympy", "onnx", "scipy"} == {"torch"}

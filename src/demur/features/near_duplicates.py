@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
@@ -165,6 +163,10 @@ def groups_within(
 
 def connected(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
     """A number for each of `count` images, shared by those that the pairs connect."""
+    # Imported here, since it would add a tenth to the time of `predict`'s first answer.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     graph = coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
     return connected_components(graph, directed=False)[1]
 

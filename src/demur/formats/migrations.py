@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demur.calibration.splits import SEED_OFFSET
 from demur.images import versions
 from demur.model.seen import SeenImages
 from demur.model.sources import weights_licence
@@ -117,6 +116,8 @@ def _rank_above(level: float, tensors: Tensors, prefix: str) -> Tensors:
 
 def upgraded_checkpoint(header: Header) -> Header:
     """Version 1 left much to the release that wrote it. Version 2 states all that as settings."""
+    from demur.calibration.splits import SEED_OFFSET  # with SciPy, which prediction does without
+
     if header["format_version"] > 1:
         return header
     run, plan = header["run"], header["plan"]
