@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -76,7 +76,7 @@ def numbers_of(values: Any, place: str) -> Numbers:
     raise DemurError(f"{place}: a box is four numbers, not {str(values)[:80]}.")
 
 
-def with_decimal_points(by_column: Sequence[Sequence[Any]], table: str) -> Sequence[Sequence[Any]]:
+def with_decimal_points(by_column: Sequence[Iterable[Any]], table: str) -> Sequence[Iterable[Any]]:
     """For cells that a spreadsheet wrote with decimal commas."""
     texts = (cell.strip() for cells in by_column for cell in cells if isinstance(cell, str))
     if not (with_comma := list(filter(_WITH_COMMA.fullmatch, texts))):
