@@ -49,12 +49,13 @@ def setting(result, claim):
     sets = " against ".join(filter(None, (known, ", ".join(claim["unknown"]))))
     if claim["metric"] in ("accuracy", "ece"):
         sets = known
+    seeds = counted(result["seeds"], "seed")
     if result["scale"] == "paper":
-        metric, seeds = tables.METRIC_TITLES[claim["metric"]], counted(result["seeds"], "seed")
-        return f"{metric} on {named(sets)}; the paper's network and schedule, {seeds}"
-    schedule = [counted(changes["epochs"], "epoch"), counted(result["seeds"], "seed")]
-    schedule += [f"{changes['limit']:,} images"] if "limit" in changes else []
-    schedule += [] if "width" in changes else ["a wider network"]
+        schedule = ["the paper's network and schedule", seeds]
+    else:
+        schedule = [counted(changes["epochs"], "epoch"), seeds]
+        schedule += [f"{changes['limit']:,} images"] if "limit" in changes else []
+        schedule += [] if "width" in changes else ["a wider network"]
     return f"{tables.METRIC_TITLES[claim['metric']]} on {named(sets)}; {', '.join(schedule)}"
 
 
