@@ -2,6 +2,7 @@ import pytest
 
 from demur.analysis.audit.advice import advise
 from demur.base.options import TrainOptions
+from demur.fitting.planning.plan import stronger_option
 
 POOR_CATCH = {
     "caught": 0.2,
@@ -14,17 +15,22 @@ POOR_CATCH = {
     "conflicts": [],
     "mislabelled": [],
 }
+BOTH = "--backbone dinov2-with-registers-base,siglip2-base,"
 
 
 @pytest.mark.parametrize(
-    ("asked", "ran", "first_idea"),
+    ("asked", "ran", "images", "first_idea"),
     [
-        ("fast", "frozen", "--recipe auto"),
-        ("auto", "scratch", "--recipe best"),
-        ("auto", "frozen", "more varied images"),
-        ("best", "scratch-pair", "more varied images"),
+        ({"recipe": "fast"}, "frozen", 500, BOTH),
+        ({}, "frozen", 500, "more varied images"),
+        ({}, "frozen", 3000, BOTH),
+        ({"recipe": "best"}, "frozen", 3000, "more varied images"),
+        ({"speed": 100}, "frozen", 3000, "more varied images"),
+        ({}, "scratch", 9000, "--recipe scratch-pair,"),
+        ({"turns": False}, "scratch", 9000, "more varied images"),
+        ({"recipe": "best"}, "scratch-pair", 9000, "more varied images"),
     ],
 )
-def test_another_recipe_is_advised_only_if_it_makes_another_model(asked, ran, first_idea):
-    (advice,) = advise(POOR_CATCH | {"recipe": ran}, TrainOptions(recipe=asked))
+def test_an_option_is_advised_only_if_it_makes_another_model(asked, ran, images, first_idea):
+    (advice,) = advise(POOR_CATCH, stronger_option(ran, TrainOptions(**asked), images))
     assert f"Try {first_idea}" in advice

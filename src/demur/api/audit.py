@@ -19,6 +19,7 @@ from demur.base.messages import say
 from demur.base.outputs import check_outputs
 from demur.datasets.resolve import Data
 from demur.fitting.inputs import TooFewClassesError, TrainingInputs
+from demur.fitting.planning.plan import stronger_option
 from demur.fitting.run import OnOneClass, gather_options, prepared
 from demur.fitting.strategy import Strategy
 from demur.metrics.records import Figures, known_figures, skipped_files
@@ -117,7 +118,8 @@ def _audit(
         **suspects.figures(),
         skipped=skipped_files(inputs.skipped),
     )
-    figures["advice"] = advise(figures, inputs.options)
+    stronger = stronger_option(figures["recipe"], inputs.options, len(inputs.images), inputs.device)
+    figures["advice"] = advise(figures, stronger)
     if report is not None:
         from demur.report.gathering import report_audit
 

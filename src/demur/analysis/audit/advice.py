@@ -2,22 +2,15 @@
 
 from typing import Any
 
-from demur.base.options import TrainOptions
 from demur.base.text import listing
 
 _POOR_AUROC, _POOR_CATCH, _POOR_ACCURACY, _POOR_ECE = 0.8, 0.5, 0.8, 0.1
-# By the recipe asked for and the one that it stood for. On most photo sets, `best` is `auto`.
-_STRONGER = {
-    ("fast", "frozen"): "--recipe auto, ",
-    ("auto", "scratch"): "--recipe best, ",
-    ("scratch", "scratch"): "--recipe scratch-pair, ",
-}
 
 
-def advise(figures: dict[str, Any], options: TrainOptions) -> list[str]:
+def advise(figures: dict[str, Any], stronger_option: str | None) -> list[str]:
     advice = []
     if figures["caught"] < _POOR_CATCH:
-        stronger = _STRONGER.get((options.recipe, figures["recipe"]), "")
+        stronger = f"{stronger_option}, " if stronger_option else ""
         advice.append(
             f"Most images of a new kind would pass. Try {stronger}more varied images of each "
             "class, or a higher --false-alarm."

@@ -31,16 +31,23 @@ def find_backbones(
 ) -> dict[str, TimmSource]:
     if options.backbone is not None:
         return {name: _find(name) for name in pretrained.names_in(options.backbone)}
+    first, *further = usual_names(options, count, device)
+    found = {first: _find(first)}
+    for name in further:
+        try:
+            found[name] = _find(name)
+        except UnavailableError as error:
+            warn(f"Going on with {first} alone. {error}")
+    return found
+
+
+def usual_names(options: TrainOptions, count: int, device: torch.device) -> list[str]:
+    """Where the caller has named none."""
     affordable = 0 if options.recipe == "fast" else _affordable(options, count, device)
     if affordable < 1:
-        return {pretrained.DEFAULT: _find(pretrained.DEFAULT)}
-    found = {STRONGEST: _find(STRONGEST)}
-    if affordable >= 2 and (options.score is None or options.recipe == "best"):
-        try:
-            found[SECOND] = _find(SECOND)
-        except UnavailableError as error:
-            warn(f"Going on with {STRONGEST} alone. {error}")
-    return found
+        return [pretrained.DEFAULT]
+    takes_both = affordable >= 2 and (options.score is None or options.recipe == "best")
+    return [STRONGEST, SECOND] if takes_both else [STRONGEST]
 
 
 def lighter_than(

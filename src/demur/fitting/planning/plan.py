@@ -142,6 +142,19 @@ def choose(
     return frozen(f"{size} are {kind}, so a pretrained backbone suits. {otherwise}".strip())
 
 
+def stronger_option(
+    recipe: str, options: TrainOptions, count: int, device: torch.device = _CPU
+) -> str | None:
+    """What would make a better model than the plan with this recipe did, in more time."""
+    if recipe == "scratch" and options.turns is not False:
+        return "--recipe scratch-pair"
+    if recipe != FROZEN or options.backbone or options.speed or options.minutes:
+        return None
+    both = [backbones.STRONGEST, backbones.SECOND]
+    is_tried = backbones.usual_names(options, count, device) == both
+    return None if is_tried else f"--backbone {','.join(both)}"
+
+
 def _frozen(options: TrainOptions, count: int, device: torch.device, why: str) -> Plan:
     if options.backbone in BACKBONES or options.pretrained is False:
         raise DemurError("The frozen recipe needs a pretrained backbone, such as dinov2-small.")
