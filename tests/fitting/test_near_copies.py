@@ -6,12 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from sklearn.metrics import adjusted_rand_score
 from support import TINY, write_images
 
 import demur
 from demur.base.options import TrainOptions
 from demur.features import near_duplicates, neighbours
 from demur.fitting.run import prepared
+from demur.fitting.scenes import scenes_in
 from demur.networks.backbones.timm_backbone import TimmBackbone
 
 
@@ -161,3 +163,38 @@ def test_a_small_tight_class_is_not_counted_as_one_image():
     labels = np.arange(30) % 3
     points = 30 * torch.randn(3, 64)[labels] + torch.randn(30, 2) @ torch.randn(2, 64)
     assert near_duplicates.search(points, labels).sure_group.max() + 1 >= 28
+
+
+def displays(seed, size, count=240):
+    """Shots of shelves, from angles that all shelves share and that change far more than they."""
+    random = np.random.default_rng(seed)
+    shelf = random.permutation(np.arange(count) // size)
+    angles = 2 * random.normal(size=(count, 4)) @ random.normal(size=(4, 256))
+    own = 5 * random.normal(size=(3, 256))[shelf % 3] + random.normal(size=(count, 256))[shelf]
+    points = own + angles + random.normal(0, 0.5, (count, 256))
+    return torch.from_numpy(points).float(), shelf
+
+
+@given(st.integers(0, 1000), st.integers(2, 8))
+def test_shots_of_a_scene_are_found_where_the_angle_hides_them_from_distances(seed, size):
+    points, shelf = displays(seed, size)
+    assert adjusted_rand_score(shelf, near_duplicates.search(points, shelf % 3).group) < 0.3
+    assert adjusted_rand_score(shelf, scenes_in([points], shelf % 3)) > 0.85
+
+
+@pytest.mark.parametrize("classes", [2, 6, 60])
+def test_chance_gives_few_images_a_scene(classes):
+    labels = np.arange(600) % classes
+    points = torch.randn(classes, 128)[labels] + torch.randn(600, 128)
+    scene = scenes_in([points, torch.randn(600, 16)], labels)
+    assert np.mean(np.bincount(scene)[scene] > 1) < 0.06
+    assert np.array_equal(labels[scene], labels)
+
+
+def test_a_long_run_of_shots_is_a_tight_group_and_a_chain_of_chance_is_not():
+    labels = np.arange(200) % 2
+    points = torch.cat([torch.randn(200, 12), 3 * torch.eye(2)[labels]], dim=1)
+    points[:60:2, :12] = points[0, :12] + 0.2 * torch.randn(30, 12)
+    found = near_duplicates.search(points, labels)
+    assert len(set(found.tight_group[:60:2])) == 1
+    assert np.bincount(found.group[1::2]).max() > 15 > np.bincount(found.tight_group[1::2]).max()

@@ -34,6 +34,13 @@ def test_one_seed_must_lead_by_a_point(ahead, behind, verdict):
     assert CLAIM.check(cells(ahead, behind))["verdict"] == verdict
 
 
+def test_one_seed_is_allowed_more_by_the_share_of_the_sets_that_are_noise():
+    photos, noise = (cells([95], [85], unknown=name) for name in ("svhn", "uniform-noise"))
+    found = [CLAIM.check(one) for one in (photos, photos + noise, noise)]
+    assert [one["reach"] for one in found] == pytest.approx([1, 10.5, 20])
+    assert [one["verdict"] for one in found] == ["held", *["within the spread"] * 2]
+
+
 def test_seeds_are_weighed_as_by_welchs_test():
     random, verdicts = np.random.default_rng(0), []
     for _ in range(60):

@@ -43,14 +43,15 @@ class Pairs:
 class Found(NamedTuple):
     group: np.ndarray  # a number for each image, shared by those that may be near copies
     sure_group: np.ndarray  # shared by those that chance cannot have brought so close
+    tight_group: np.ndarray  # those, and groups that are close throughout, not just link by link
     copies: Pairs  # versions of one photo, in any classes
 
 
 def search(described: Tensor, labels: np.ndarray) -> Found:
     """In images x features, or in thumbnails, which are images x 3 x 8 x 8."""
     if len(labels) < 2:
-        none = np.zeros(0, int)
-        return Found(np.arange(len(labels)), np.arange(len(labels)), Pairs(*[none] * 6))
+        alone, none = np.arange(len(labels)), np.zeros(0, int)
+        return Found(alone, alone, alone, Pairs(*[none] * 6))
     if described.ndim == 2:
         points = normalize(described - described.mean(dim=0))[:, None]
         pairs, limit = close_pairs(points, labels), RELATED
@@ -72,7 +73,17 @@ def search(described: Tensor, labels: np.ndarray) -> Found:
     for label in np.unique(own[is_sure & (np.bincount(labels)[own] <= NEIGHBOURS)]):
         spread = _median_distance(points, np.flatnonzero(labels == label))
         is_sure &= (own != label) | (pairs.distance < COPIED * spread)
-    return Found(group, connected(pairs.first[is_sure], pairs.second[is_sure], len(labels)), copies)
+    sure = connected(pairs.first[is_sure], pairs.second[is_sure], len(labels))
+    tight = merged(sure, _without_chains(points, labels, group)) if described.ndim == 2 else sure
+    return Found(group, sure, tight, copies)
+
+
+def _without_chains(points: Tensor, labels: np.ndarray, group: np.ndarray) -> np.ndarray:
+    medians, tight = _class_medians(points, labels), np.arange(len(labels))
+    for rows in members(group):
+        if len(rows) > 1 and _median_distance(points, rows) < RELATED * medians[labels[rows[0]]]:
+            tight[rows] = rows[0]
+    return tight
 
 
 def close_pairs(points: Tensor, labels: np.ndarray | None) -> Pairs:

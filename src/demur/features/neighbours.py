@@ -72,13 +72,13 @@ def nearest_within(points: np.ndarray, count: int, metric: Metric = cosine) -> N
     return Nearest(rows, distances)
 
 
-def blocks(points: Tensor) -> Iterator[np.ndarray]:
+def blocks(points: Tensor, cuts: int = _CUTS) -> Iterator[np.ndarray]:
     """Rows to compare with each other. A large set is halved at random until the halves are small,
     several times over: close points seldom part every time, and the work stays near linear."""
     if len(points) <= 2 * _LARGEST_BLOCK:
         yield np.arange(len(points))
         return
-    random, waiting = np.random.default_rng(0), [np.arange(len(points))] * _CUTS
+    random, waiting = np.random.default_rng(0), [np.arange(len(points))] * cuts
     while waiting:
         rows = waiting.pop()
         if len(rows) <= _LARGEST_BLOCK:

@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import PLAIN, View
 from demur.base.concat import joined
@@ -116,6 +117,16 @@ class Extractor:
     def features(self, images: DecodedImages) -> Tensor:
         """The first network's, of length 1."""
         return self.all(images, Needs(), "Extracting features").unit_features
+
+    def looks(self, images: DecodedImages) -> list[Tensor]:
+        """`features`, and all else that the networks read of a whole image, each of length 1."""
+        each = [Needs(network=index, cells=True) for index in range(len(self.networks))]
+        found = self.all(images, Needs.union(each), "Extracting features").passes.values()
+        vectors = [vector for one in found for vector in (one.features, *one.extra.values())]
+        return [
+            normalize(one if one.ndim == 2 else one.mean(dim=(1, 2), dtype=torch.float32))
+            for one in vectors
+        ]
 
     @torch.no_grad()
     def descriptions(self, detector: Ensemble, images: DecodedImages) -> Tensor:

@@ -54,7 +54,7 @@ class FrozenStrategy:
         """How well these backbones would do, without making a model."""
         with exact_float32(inputs.device):
             extractor = self._extractor(list(self.memories), inputs)
-            return self._learn(with_near_copies_grouped(inputs, extractor.features), extractor)
+            return self._learn(with_near_copies_grouped(inputs, extractor.looks), extractor)
 
     def _learn(self, inputs: TrainingInputs, extractor: Extractor) -> LearntScore:
         readouts = [
@@ -95,7 +95,7 @@ class FrozenStrategy:
 
     def _grouped(self, inputs: TrainingInputs, extractor: Extractor) -> TrainingInputs:
         inputs.cross_fitted_split()  # refuses too few images before any is extracted
-        return with_near_copies_grouped(inputs, extractor.features)
+        return with_near_copies_grouped(inputs, extractor.looks)
 
     def _result(
         self,

@@ -15,23 +15,27 @@ from demur.calibration import splits
 from demur.datasets.store import DecodedImages
 from demur.features.near_duplicates import Pairs, connected, merged, search, thumbnails
 from demur.fitting.inputs import TrainingInputs
+from demur.fitting.scenes import scenes_in
 from demur.model.seen import Traces
 
 # A few wrong labels are noise that a model rides out. More are a folder that was copied.
 _MOST_CONFLICTS, _MOST_CONFLICTING_SHARE = 2, 0.1
 
-Describe = Callable[[DecodedImages], Tensor]  # images x features
+Describe = Callable[[DecodedImages], list[Tensor]]  # as `Extractor.looks`
 
 
 def with_near_copies_grouped(
-    inputs: TrainingInputs, describe: Describe | None, counts_once: bool = True
+    inputs: TrainingInputs,
+    describe: Describe | None,
+    counts_once: bool = True,
+    only_sure: bool = False,
 ) -> TrainingInputs:
     """Near copies share a group, and so stay on one side of every split. Without a pretrained
     backbone to `describe` the images, their thumbnails do.
 
-    A checkpoint may ask for the split without `counts_once`. There each copy counts, neither
-    copies in different classes nor other shots of a scene in val/ are tied, and groups are held
-    out whole however little of a class that leaves.
+    A checkpoint may ask for the split without `counts_once`. There each copy counts, chains of
+    close pairs stand for scenes, neither copies in different classes nor other shots of a scene in
+    val/ are tied, and groups are held out whole however little of a class that leaves.
     """
     if not counts_once:
         inputs = replace(inputs, most_held_of_class=1)
@@ -45,8 +49,13 @@ def with_near_copies_grouped(
         return replace(inputs, images=images, validation=validation)
     sets = [images for images in (inputs.images, inputs.validation) if images]
     labels, count = np.concatenate([images.labels for images in sets]), len(inputs.images)
-    described = torch.cat([(describe or _thumbnails)(images) for images in sets]).to(inputs.device)
-    group, sure, copies = search(described, labels)
+    each = (describe(images) if describe else [_thumbnails(images)] for images in sets)
+    looks = [torch.cat(parts).to(inputs.device) for parts in zip(*each, strict=True)]
+    group, sure, tight, copies = search(looks[0], labels)
+    if describe and counts_once:
+        group = merged(tight, scenes_in(looks, labels))
+    elif only_sure:
+        group = sure
 
     is_tied = labels[copies.first] == labels[copies.second]
     if counts_once and not is_tied.all():
@@ -79,9 +88,10 @@ def with_near_copies_grouped(
     return replace(inputs, images=images, validation=validation, near_copies=found)
 
 
-def grouped_by_features(images: DecodedImages, features: Tensor) -> DecodedImages:
-    group, sure, _ = search(features, images.labels)
-    return _grouped_to_split(images, group, sure)[0]
+def grouped_by_looks(images: DecodedImages, looks: list[Tensor]) -> DecodedImages:
+    found = search(looks[0], images.labels)
+    group = merged(found.tight_group, scenes_in(looks, images.labels))
+    return _grouped_to_split(images, group, found.sure_group)[0]
 
 
 def groups_in(

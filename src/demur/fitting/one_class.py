@@ -71,7 +71,8 @@ class OneClassStrategy:
     @torch.no_grad()
     def fit(self, inputs: TrainingInputs) -> FitResult:
         with exact_float32(inputs.device):
-            return self._fit(with_near_copies_grouped(inputs, describe=None))
+            # From a fixed camera, different parts have like thumbnails. Patches tell them apart.
+            return self._fit(with_near_copies_grouped(inputs, describe=None, only_sure=True))
 
     def _fit(self, inputs: TrainingInputs) -> FitResult:
         options, whole = inputs.options, inputs.cross_fitted_split()

@@ -14,7 +14,7 @@ from demur.datasets.store import DecodedImages, decode_all
 from demur.fitting.detectors import FittedDetector, fit_detectors, fit_network_heads
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import open_known
-from demur.fitting.near_copies import grouped_by_features
+from demur.fitting.near_copies import grouped_by_looks
 from demur.model.rule import DecisionRule
 from demur.model.sources import recalled, training_data
 from demur.model.state import ModelState
@@ -75,7 +75,7 @@ def _grouped_as_trained(
 ) -> DecodedImages:
     if not state.record.get("near_copies"):
         return images
-    return grouped_by_features(images, extractor.features(images))
+    return grouped_by_looks(images, extractor.looks(images))
 
 
 def fit_scores(

@@ -17,7 +17,9 @@ GROUPS = 20  # of test images, each left out in turn to find the sampling error
 _UNSET = {"metric": "auroc", "recipe": "plain", "score": "msp"}  # any other setting: false
 _LOWER_IS_BETTER = ("ece", "fpr_at_95", "cost")
 _CONFIDENCE = 0.95  # one-sided, as a claim is
-_SPREAD_OF_ONE_SEED = 1.0  # points; a single seed has no spread of its own
+# Points allowed to a single seed, which has no spread of its own. Noise is like one image many
+# times over, so a network catches it or not by luck: `headline`'s seeds deviate by up to 12.
+_ONE_SEED, _ONE_SEED_ON_NOISE = 1.0, 20.0
 _LEARNT = 0.25  # of the way from chance to no error
 
 
@@ -95,7 +97,8 @@ class Claim:
         found |= {role: _names(used, role, name) for role in ("known", "unknown")}
         found["accuracy"] = min(one.accuracy for one in trainings)
         reason = next(filter(None, (one.obstacle for one in trainings)), None)
-        return found | weigh(values, error, self.margin, reason)
+        one_seed = float(np.mean([_allowance(sides[0][0].settings) for sides in ran]))
+        return found | weigh(values, error, one_seed, self.margin, reason)
 
     @property
     def _weighted_sides(self) -> list[tuple[float, Settings]]:
@@ -130,11 +133,13 @@ class Claim:
         return np.stack([w * one for (w, _), one in zip(self._weighted_sides, means, strict=True)])
 
 
-def weigh(terms: np.ndarray, error: float, margin: float, reason: str | None) -> dict[str, Any]:
+def weigh(
+    terms: np.ndarray, error: float, one_seed: float, margin: float, reason: str | None
+) -> dict[str, Any]:
     """The verdict on a lead, from its sides x seeds and its standard error over test images.
     `reach` is how far from nothing the seeds and the choice of images could carry it."""
     gap, seeds = float(terms.sum(axis=0).mean()), terms.shape[1]
-    spread, by_seeds = None, _SPREAD_OF_ONE_SEED
+    spread, by_seeds = None, one_seed
     if seeds > 1:
         variances = terms.var(axis=1, ddof=1) + 1e-12
         freedom = (seeds - 1) * variances.sum() ** 2 / (variances**2).sum()  # Welch's
@@ -149,6 +154,11 @@ def weigh(terms: np.ndarray, error: float, margin: float, reason: str | None) ->
 def selectors(cell: Settings, role: str = "unknown") -> list[str]:
     named = cell.get(role, [])
     return [named] if isinstance(named, str) else list(named)
+
+
+def _allowance(cell: Settings) -> float:
+    noise = np.mean([one.endswith("-noise") for one in selectors(cell)] or [0])
+    return float(_ONE_SEED + noise * (_ONE_SEED_ON_NOISE - _ONE_SEED))
 
 
 def _names(cells: list[Measured], role: str, name: Callable[[str], str]) -> list[str]:

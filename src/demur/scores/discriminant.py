@@ -68,6 +68,10 @@ class Discriminant(nn.Module):
         lengths = spanned.square().sum(dim=1, keepdim=True) + self.spanned.square().sum(dim=1)
         return lengths - 2 * spanned @ self.spanned.T + self.absent
 
+    def residuals(self, points: Tensor, classes: Tensor) -> Tensor:
+        """Each point less its class's mean, whitened. `distance` is their squared length."""
+        return self._whitened(points - self.centre - self.means[classes], _DISTANCE_RIDGE)
+
     def forward(self, points: Tensor, classes: Tensor) -> Tensor:
         """(N, measures), each point against one class. They are taken from differences, since
         expanded squares cancel badly in float32."""

@@ -24,7 +24,7 @@ from demur.fitting.detectors import (
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.kept_features import Vectors, judged, sample_rows, table_of, without_pixels
-from demur.fitting.near_copies import grouped_by_features
+from demur.fitting.near_copies import grouped_by_looks
 from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
 from demur.fitting.score_learning import learn_score
@@ -66,7 +66,7 @@ def taught_classes(lesson: Lesson, extractor: Extractor) -> ModelState:
         for rows in (table.labels != OUTLIER, table.labels == OUTLIER)
     )
     if options.near_copies:
-        known = grouped_by_features(known, kept.features(known))
+        known = grouped_by_looks(known, kept.looks(known))
     else:
         known = splits.with_few_groups_parted(known, known.keys)[0]
     fit = known.subset(np.flatnonzero(table.is_fitted[known.rows]))

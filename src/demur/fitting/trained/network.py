@@ -73,7 +73,7 @@ class NetworkStrategy:
         if self.plan.source is None or not (self.plan.is_pretrained and inputs.options.near_copies):
             return None
         spec = NetworkSpec("", 2, inputs.preprocess.shape[:2])
-        return Extractor([Network.from_timm(self.plan.source, spec).to(inputs.device)]).features
+        return Extractor([Network.from_timm(self.plan.source, spec).to(inputs.device)]).looks
 
 
 class _Run:
