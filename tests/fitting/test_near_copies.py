@@ -114,6 +114,17 @@ def test_from_scratch_no_copy_of_a_held_out_image_is_trained_on():
     assert calibrate and not (fit & calibrate or fit & tune or tune & calibrate)
 
 
+def test_different_parts_under_a_like_light_vouch_for_each_other_as_good_images(weights):
+    random = np.random.default_rng(0)
+    lights = random.normal(0, 15, (80, 3)) @ random.normal(size=(3, 64))
+    lit = lights.reshape(80, 8, 8, 1).repeat(4, 1).repeat(4, 2)
+    images = (128 + lit + random.normal(0, 15, (80, 32, 32, 3))).clip(0, 255).astype(np.uint8)
+    labels = np.zeros(80, int)
+    assert near_duplicates.search(near_duplicates.thumbnails(images), labels).group.max() < 60
+    model = demur.train((images, labels), one_class=True, backbone=weights, cache=False)
+    assert model.info()["near_copies"] < 5
+
+
 def test_distinct_images_are_left_alone(weights):
     assert demur.train(scenes(90), **{**TINY, "epochs": 1}).info()["near_copies"] == 0
 

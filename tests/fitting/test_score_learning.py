@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from demur import NetworkOutput, Outputs, TestViews
 from demur.augment.fixed_views import PLAIN
 from demur.fitting.cross_fit import CrossFit
-from demur.fitting.score_learning import _forecast, learn_score, term_weights
+from demur.fitting.score_learning import _forecast, _hedged_weights, learn_score, term_weights
 from demur.scores.readouts import CorruptedViews, Readouts
 from demur.scores.spec import ReadoutSpec
 
@@ -79,7 +79,13 @@ def test_the_forecast_does_not_count_a_kind_that_only_its_own_weights_would_catc
     weights = term_weights(sides, np.zeros(4), 1e-3)
     threshold = np.quantile(sides[0][0] @ weights, 0.95)
     assert np.mean(sides[0][1] @ weights > threshold) > 0.5
-    assert _forecast(sides, np.zeros(4), 1e-3, 0.05) < 0.1
+    assert _forecast(sides, np.full(4, 1e-3), 1e-3, 0.05) < 0.2
+
+
+def test_a_term_that_told_no_class_from_another_keeps_a_quarter_of_its_usual_share():
+    known = np.random.default_rng(0).normal(size=(300, 2))
+    weights = _hedged_weights([(known, known + np.array([2, -1]))], np.array([0.1, 0.4]), 1e-3)
+    assert weights / weights.sum() == pytest.approx([0.8, 0.2])
 
 
 @pytest.mark.parametrize("informative", [(0,), (1,), (0, 1)])

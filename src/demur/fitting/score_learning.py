@@ -20,6 +20,7 @@ from demur.scores.spec import LEARNT, ReadoutSpec, ScoreSpec, ScoreTerm
 # Tuned, by leaving classes out of the training parts of the six sets in docs/results.md.
 _USUAL_WEIGHTS = {"axis": 0.7, "distance": 0.4, "span": 1.7}  # in all, over the readouts
 _RIDGE_FOR_CLASSES, _VOTE_RIDGE = 0.04, 0.01
+_USUAL_SHARE = 0.25  # of the weight, for kinds that differ in a way that no two classes do
 _RANKS = (-3, 4)  # so that a few wild images do not set the weights
 LEAST_GAIN = 0.003  # of AUROC or accuracy, for which more work on each image is worth it
 
@@ -135,14 +136,13 @@ def _learnt(
         # Each class is one example of an unknown kind, and a trial needs two others.
         classes = len(trials[0].discriminants[0].means)
         ridge = _RIDGE_FOR_CLASSES / (classes - 2) + 1 / images
-        weights = term_weights(sides, usual, ridge)
+        weights = _hedged_weights(sides, usual, ridge)
         found_auroc = float(np.mean([auroc(k @ weights, new @ weights) for k, new in sides]))
         caught = _forecast(sides, usual, ridge, false_alarm)
     terms = [
         ScoreTerm(MEASURE, float(weight), "rank", parameters={"readout": index, "measure": name})
         for index, own in enumerate(weights.reshape(len(readouts), -1))
         for name, weight in zip(MEASURES, own, strict=True)
-        if weight > 0
     ]
     voting = [replace(one, vote=vote) for one, vote in zip(readouts, votes.tolist(), strict=True)]
     spec = ScoreSpec(LEARNT, tuple(terms), readouts=tuple(voting))
@@ -154,7 +154,7 @@ def _forecast(sides: list[Sides], usual: np.ndarray, ridge: float, false_alarm: 
     known, shares = np.concatenate([known for known, _ in sides]), []
     for number, (_, new) in enumerate(sides):
         others = sides[:number] + sides[number + 1 :]
-        weights = term_weights(others, usual, ridge) if others else usual
+        weights = _hedged_weights(others, usual, ridge) if others else usual
         shares.append(np.mean(new @ weights > np.quantile(known @ weights, 1 - false_alarm)))
     return float(np.mean(shares))
 
@@ -165,6 +165,11 @@ def _ranks(values: Tensor, is_known: Tensor) -> Tensor:
         scale.fit(column[is_known])
         columns.append(scale(column))
     return torch.stack(columns, dim=1).nan_to_num().clamp(*_RANKS)
+
+
+def _hedged_weights(sides: Sequence[Sides], usual: np.ndarray, ridge: float) -> np.ndarray:
+    found = term_weights(sides, usual, ridge)
+    return (1 - _USUAL_SHARE) * found + _USUAL_SHARE * usual * found.sum() / usual.sum()
 
 
 def term_weights(sides: Sequence[Sides], usual: np.ndarray, ridge: float) -> np.ndarray:
