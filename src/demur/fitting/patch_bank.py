@@ -56,13 +56,28 @@ class Scored(NamedTuple):
 
 
 def shares_of(memory: FeatureMemory, images: DecodedImages, count: int) -> list[Tensor]:
-    """A random share of each image's patches, for a bank of `count` images. A smaller share is the
-    start of a larger one."""
+    """A share of each image's patches, for a bank of `count` images. A smaller share is the start
+    of a larger one."""
     each = _share_size(memory, count)
     return [
-        patches[np.random.default_rng(int(key, 16)).permutation(len(patches))[:each]].half()
+        patches[spread_patches(patches, each, seed=int(key, 16))].half()
         for key, patches in zip(images.keys, _patches(memory, images), strict=True)
     ]
+
+
+def spread_patches(patches: Tensor, count: int, seed: int) -> list[int]:
+    """By turns a random one, and the one least like all taken so far. Chance alone would miss most
+    of a speck or a mark, and then a good image's own would look like a fault."""
+    taken, likeness = list[int](), patches.new_full((len(patches),), -torch.inf)
+    shuffled = iter(np.random.default_rng(seed).permutation(len(patches)).tolist())
+    for turn in range(count):
+        if turn % 2:
+            taken.append(int(likeness.argmin()))
+        else:
+            taken.append(next(row for row in shuffled if likeness[row] < torch.inf))
+        likeness = likeness.maximum(patches @ patches[taken[-1]])
+        likeness[taken[-1]] = torch.inf
+    return taken
 
 
 def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:

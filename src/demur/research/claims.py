@@ -157,7 +157,7 @@ def selectors(cell: Settings, role: str = "unknown") -> list[str]:
 
 
 def _allowance(cell: Settings) -> float:
-    noise = np.mean([one.endswith("-noise") for one in selectors(cell)] or [0])
+    noise = np.mean([one.endswith("-noise") for one in selectors(cell)] or [False])
     return float(_ONE_SEED + noise * (_ONE_SEED_ON_NOISE - _ONE_SEED))
 
 
