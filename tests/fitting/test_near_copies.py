@@ -67,10 +67,11 @@ def test_a_style_that_all_classes_share_joins_nothing():
     assert np.bincount(near_duplicates.search(points, np.arange(180) % 3).group).max() == 1
 
 
-def test_a_class_with_two_looks_is_not_two_groups():
-    looks = 10 * torch.randn(4, 64)[np.arange(200) % 4]
-    group = near_duplicates.search(looks + torch.randn(200, 64), np.arange(200) % 2).group
-    assert np.bincount(group).max() <= 2
+@pytest.mark.parametrize("apart", [10, 50])
+def test_a_class_with_two_looks_is_not_two_groups(apart):
+    points = apart * torch.randn(4, 64)[np.arange(200) % 4] + torch.randn(200, 64)
+    assert np.bincount(near_duplicates.search(points, np.arange(200) % 2).group).max() <= 2
+    assert np.bincount(scenes_in([points], np.arange(200) % 2)).max() <= 100 / 3
 
 
 @pytest.fixture

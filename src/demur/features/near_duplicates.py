@@ -136,12 +136,10 @@ def _cluster_sizes(nearest: np.ndarray) -> np.ndarray:
 
 
 def groups_of(points: Tensor, labels: np.ndarray, pairs: Pairs) -> np.ndarray:
-    """Images that pairs connect. A group that takes up much of its class is a look that the class
-    has, not one scene: it is cut again, by its own spread."""
-    most = np.maximum(_ALWAYS_SMALL, _LARGEST_SHARE_OF_CLASS * np.bincount(labels))
+    """Images that pairs connect. A look is cut again, by its own spread."""
     while True:
         group = connected(pairs.first, pairs.second, len(labels))
-        too_large = np.unique(group[np.bincount(group)[group] > most[labels]])
+        too_large = np.unique(group[is_look(group, labels)])
         if not len(too_large):
             return group
         for index in too_large:
@@ -149,6 +147,13 @@ def groups_of(points: Tensor, labels: np.ndarray, pairs: Pairs) -> np.ndarray:
             spread = _median_distance(points, np.flatnonzero(group == index))
             limit = min(RELATED * spread, 0.8 * pairs.distance[is_inside].max())
             pairs = pairs.where(~is_inside | (pairs.distance < limit))
+
+
+def is_look(group: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each image: a group that takes up much of its class is a look that the class has, not one
+    scene. Holding it out would leave the class hardly known."""
+    most = np.maximum(_ALWAYS_SMALL, _LARGEST_SHARE_OF_CLASS * np.bincount(labels))
+    return np.bincount(group)[group] > most[labels]
 
 
 def groups_within(

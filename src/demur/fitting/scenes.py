@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from demur.calibration.splits import spread_sample
-from demur.features.near_duplicates import members
+from demur.features.near_duplicates import is_look, members
 from demur.features.neighbours import blocks, cosine
 from demur.scores.discriminant import Discriminant
 
@@ -52,7 +52,7 @@ def scenes_in(descriptions: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
                 found = fcluster(tree, reach, "distance")
                 first, number = np.unique(found, return_index=True, return_inverse=True)[1:]
                 scene[in_class[block]] = in_class[block][first][number]
-    return scene
+    return np.where(is_look(scene, labels), np.arange(len(labels)), scene)
 
 
 def _distances(points: Tensor) -> np.ndarray:
