@@ -203,6 +203,14 @@ def test_chance_gives_few_images_a_scene(classes):
     assert np.array_equal(labels[scene], labels)
 
 
+@given(st.integers(0, 1000))
+def test_classes_that_each_vary_in_a_few_ways_of_their_own_have_no_scenes(seed):
+    random, labels = np.random.default_rng(seed), np.arange(300) % 3
+    ways = random.normal(size=(3, 8, 128))[labels]
+    points = np.einsum("nk,nkd->nd", random.normal(size=(300, 8)), ways)
+    assert len(set(scenes_in([torch.from_numpy(points).float()], labels))) == 300
+
+
 def test_a_long_run_of_shots_is_a_tight_group_and_a_chain_of_chance_is_not():
     labels = np.arange(200) % 2
     points = torch.cat([torch.randn(200, 12), 3 * torch.eye(2)[labels]], dim=1)

@@ -57,19 +57,24 @@ class Scored(NamedTuple):
 
 def shares_of(memory: FeatureMemory, images: DecodedImages, count: int) -> list[Tensor]:
     """A share of each image's patches, for a bank of `count` images. A smaller share is the start
-    of a larger one."""
+    of a larger one. In tiles, a speck alone can make the score, so good images' specks are kept.
+    Elsewhere that gains nothing, and would keep more of any stray's fault."""
     each = _share_size(memory, count)
+    pick = random_patches if memory.cache.network.spec.tiles is None else spread_patches
     return [
-        patches[spread_patches(patches, each, seed=int(key, 16))].half()
+        patches[pick(patches, each, seed=int(key, 16))].half()
         for key, patches in zip(images.keys, _patches(memory, images), strict=True)
     ]
 
 
+def random_patches(patches: Tensor, count: int, seed: int) -> list[int]:
+    return np.random.default_rng(seed).permutation(len(patches))[:count].tolist()
+
+
 def spread_patches(patches: Tensor, count: int, seed: int) -> list[int]:
-    """By turns a random one, and the one least like all taken so far. Chance alone would miss most
-    of a speck or a mark, and then a good image's own would look like a fault."""
+    """By turns a random one, and the one least like all taken so far."""
     taken, likeness = list[int](), patches.new_full((len(patches),), -torch.inf)
-    shuffled = iter(np.random.default_rng(seed).permutation(len(patches)).tolist())
+    shuffled = iter(random_patches(patches, len(patches), seed))
     for turn in range(count):
         if turn % 2:
             taken.append(int(likeness.argmin()))

@@ -19,6 +19,7 @@ from demur.scores.discriminant import Discriminant
 # That an image is so like another of its class, were they as unrelated as two classes are.
 # Set on the training parts of the six sets in docs/results.md.
 _CHANCE = 0.02
+_MOST_OPPOSITE = 0.1  # pairs, for each that is as close
 _MOST_SAMPLED = 2000
 
 
@@ -41,8 +42,10 @@ def scenes_in(descriptions: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
         return normalize(torch.cat(parts, dim=1))
 
     sample = spread_sample(labels, _MOST_SAMPLED)
-    unrelated = _distances(own_part(sample))[_pairs(labels[sample, None] != labels[sample])]
-    reaches = np.quantile(unrelated, _CHANCE / np.bincount(labels))
+    apart, is_same = _distances(own_part(sample)), _pairs(labels[sample, None] == labels[sample])
+    reaches = np.quantile(apart[~is_same], _CHANCE / np.bincount(labels))
+    if not _has_scenes(apart[is_same], np.median(reaches)):
+        return scene
     for in_class, reach in zip(members(labels), reaches, strict=True):
         points = own_part(in_class)
         for block in blocks(points, cuts=1):
@@ -53,6 +56,14 @@ def scenes_in(descriptions: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
                 first, number = np.unique(found, return_index=True, return_inverse=True)[1:]
                 scene[in_class[block]] = in_class[block][first][number]
     return np.where(is_look(scene, labels), np.arange(len(labels)), scene)
+
+
+def _has_scenes(within_classes: np.ndarray, reach: float) -> bool:
+    """Where a class varies in few ways, chance gives close pairs too, but also opposite ones."""
+    if not len(close := within_classes[within_classes < reach]):
+        return False
+    opposite = int((2 - within_classes < np.median(close)).sum())
+    return opposite < _MOST_OPPOSITE * len(close) / 2
 
 
 def _distances(points: Tensor) -> np.ndarray:

@@ -74,13 +74,14 @@ def learn_score(
     networks = sorted({readout.network for readout in readouts})
     if not may_drop_backbones or len(networks) < 2 or together.auroc is None:
         return together
-    alone = (using(_readouts_on(network, readouts)) for network in networks)
-    enough = [
+    alone = (using(_readouts_on(network, readouts)) for network in reversed(networks))
+    enough = (
         one
         for one in alone
         if max(together.auroc - (one.auroc or 0), together.accuracy - one.accuracy) < LEAST_GAIN
-    ]
-    return max(enough, key=lambda one: one.auroc or 0, default=together)
+    )
+    # Between two that are enough, the figures differ by chance, and the later backbone is quicker.
+    return next(enough, together)
 
 
 def _readouts_on(network: int, readouts: Sequence[ReadoutSpec]) -> list[int]:
