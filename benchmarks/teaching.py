@@ -91,7 +91,6 @@ def new_class(bench, sets):
         before = figures(demur.load(start), of(test, *old))[1]
         apart = [figures(one, of(test, *part))[1] for part in (old, [new]) for one in models]
         results.append([data.name, *both, before, *apart, start.stat().st_size / 1e6])
-        print(results[-1], flush=True)
     parts = (f"{part}, {kind}" for part in ("old", "new") for kind in ("taught", "trained"))
     alarms = (f"Alarms, {kind}" for kind in ("taught", "trained", "before", *parts))
     show(["Set", "Taught", "Trained", *alarms, "MB"], results)
