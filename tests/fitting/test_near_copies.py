@@ -216,5 +216,6 @@ def test_a_long_run_of_shots_is_a_tight_group_and_a_chain_of_chance_is_not():
     points = torch.cat([torch.randn(200, 12), 3 * torch.eye(2)[labels]], dim=1)
     points[:60:2, :12] = points[0, :12] + 0.2 * torch.randn(30, 12)
     found = near_duplicates.search(points, labels)
-    assert len(set(found.tight_group[:60:2])) == 1
-    assert np.bincount(found.group[1::2]).max() > 15 > np.bincount(found.tight_group[1::2]).max()
+    tight = near_duplicates.without_chains(points, labels, found.group)
+    assert len(set(tight[:60:2])) == 1
+    assert np.bincount(found.group[1::2]).max() > 15 > np.bincount(tight[1::2]).max()

@@ -43,7 +43,6 @@ class Pairs:
 class Found(NamedTuple):
     group: np.ndarray  # a number for each image, shared by those that may be near copies
     sure_group: np.ndarray  # shared by those that chance cannot have brought so close
-    tight_group: np.ndarray  # those, and groups that are close throughout, not just link by link
     copies: Pairs  # versions of one photo, in any classes
 
 
@@ -51,9 +50,9 @@ def search(described: Tensor, labels: np.ndarray) -> Found:
     """In images x features, or in thumbnails, which are images x 3 x 8 x 8."""
     if len(labels) < 2:
         alone, none = np.arange(len(labels)), np.zeros(0, int)
-        return Found(alone, alone, alone, Pairs(*[none] * 6))
+        return Found(alone, alone, Pairs(*[none] * 6))
     if described.ndim == 2:
-        points = normalize(described - described.mean(dim=0))[:, None]
+        points = _centred(described)
         pairs, limit = close_pairs(points, labels), RELATED
     else:
         points = _mirrored_too(described)
@@ -74,11 +73,12 @@ def search(described: Tensor, labels: np.ndarray) -> Found:
         spread = _median_distance(points, np.flatnonzero(labels == label))
         is_sure &= (own != label) | (pairs.distance < COPIED * spread)
     sure = connected(pairs.first[is_sure], pairs.second[is_sure], len(labels))
-    tight = merged(sure, _without_chains(points, labels, group)) if described.ndim == 2 else sure
-    return Found(group, sure, tight, copies)
+    return Found(group, sure, copies)
 
 
-def _without_chains(points: Tensor, labels: np.ndarray, group: np.ndarray) -> np.ndarray:
+def without_chains(features: Tensor, labels: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Only the groups that are close throughout, not just link by link."""
+    points = _centred(features)
     medians, tight = _class_medians(points, labels), np.arange(len(labels))
     for rows in members(group):
         if len(rows) > 1 and _median_distance(points, rows) < RELATED * medians[labels[rows[0]]]:
@@ -196,6 +196,10 @@ def merged(*groupings: np.ndarray) -> np.ndarray:
 
 def members(group: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+
+
+def _centred(features: Tensor) -> Tensor:
+    return normalize(features - features.mean(dim=0))[:, None]
 
 
 def _distances(points: Tensor) -> Tensor:

@@ -13,7 +13,15 @@ from demur.base.messages import say, warn
 from demur.base.text import listing
 from demur.calibration import splits
 from demur.datasets.store import DecodedImages
-from demur.features.near_duplicates import Pairs, connected, merged, search, thumbnails
+from demur.features.near_duplicates import (
+    Found,
+    Pairs,
+    connected,
+    merged,
+    search,
+    thumbnails,
+    without_chains,
+)
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.scenes import scenes_in
 from demur.model.seen import Traces
@@ -51,9 +59,9 @@ def with_near_copies_grouped(
     labels, count = np.concatenate([images.labels for images in sets]), len(inputs.images)
     each = (describe(images) if describe else [_thumbnails(images)] for images in sets)
     looks = [torch.cat(parts).to(inputs.device) for parts in zip(*each, strict=True)]
-    group, sure, tight, copies = search(looks[0], labels)
+    group, sure, copies = near = search(looks[0], labels)
     if describe and counts_once:
-        group = merged(tight, scenes_in(looks, labels))
+        group = _with_scenes(near, looks, labels)
     elif only_sure:
         group = sure
 
@@ -89,9 +97,13 @@ def with_near_copies_grouped(
 
 
 def grouped_by_looks(images: DecodedImages, looks: list[Tensor]) -> DecodedImages:
-    found = search(looks[0], images.labels)
-    group = merged(found.tight_group, scenes_in(looks, images.labels))
-    return _grouped_to_split(images, group, found.sure_group)[0]
+    near = search(looks[0], images.labels)
+    return _grouped_to_split(images, _with_scenes(near, looks, images.labels), near.sure_group)[0]
+
+
+def _with_scenes(near: Found, looks: list[Tensor], labels: np.ndarray) -> np.ndarray:
+    tight = without_chains(looks[0], labels, near.group)
+    return merged(near.sure_group, tight, scenes_in(looks, labels))
 
 
 def groups_in(
