@@ -6,7 +6,13 @@ from sklearn.linear_model import LogisticRegression
 from demur import NetworkOutput, Outputs, TestViews
 from demur.augment.fixed_views import PLAIN
 from demur.fitting.cross_fit import CrossFit
-from demur.fitting.score_learning import _forecast, _hedged_weights, learn_score, term_weights
+from demur.fitting.score_learning import (
+    _USUAL_WEIGHTS,
+    _forecast,
+    _hedged_weights,
+    learn_score,
+    term_weights,
+)
 from demur.scores.readouts import CorruptedViews, Readouts
 from demur.scores.spec import ReadoutSpec
 
@@ -79,7 +85,8 @@ def test_the_forecast_does_not_count_a_kind_that_only_its_own_weights_would_catc
     weights = term_weights(sides, np.zeros(4), 1e-3)
     threshold = np.quantile(sides[0][0] @ weights, 0.95)
     assert np.mean(sides[0][1] @ weights > threshold) > 0.5
-    assert _forecast(sides, np.full(4, 1e-3), 1e-3, 0.05) < 0.2
+    area, caught = _forecast(sides, np.full(4, 1e-3), 1e-3, 0.05)
+    assert area < 0.75 and caught < 0.2
 
 
 def test_a_term_that_told_no_class_from_another_keeps_a_quarter_of_its_usual_share():
@@ -97,7 +104,9 @@ def test_a_backbone_is_kept_only_where_it_pays(informative):
 
 def test_two_classes_get_the_usual_weights_and_no_forecast():
     found = learnt(*images(100, 2, seed=0))[0]
-    assert found.caught is None and len(found.spec.terms) == 12
+    assert found.caught is None
+    weights = [term.weight for term in found.spec.terms]
+    assert weights == pytest.approx([weight / 4 for weight in _USUAL_WEIGHTS.values()] * 4)
     assert np.argmax([readout.vote for readout in found.spec.readouts]) == 3
 
 

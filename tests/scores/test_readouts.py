@@ -7,7 +7,7 @@ from sklearn.feature_selection import f_classif
 
 from demur.networks.colours import colour_histogram
 from demur.scores import discriminant
-from demur.scores.discriminant import Discriminant
+from demur.scores.discriminant import MEASURES, Discriminant
 from demur.scores.readouts import Readout, place_weights, voted
 from demur.scores.spec import ReadoutSpec
 
@@ -24,7 +24,7 @@ def test_the_measures_are_those_of_the_whole_covariance(count, size):
     fitted, fresh = Discriminant(), clouds(8, size)[0]
     fitted.fit(points, labels, 4)
     each = torch.stack([fitted(fresh, torch.full((8,), label)) for label in range(4)])
-    axis, distance, span = each.double().numpy().T
+    axis, distance, span, *bearings = each.double().numpy().T
     assert fitted.spans(fresh).numpy() == pytest.approx(span, rel=1e-3)
     points, fresh = points.double().numpy(), fresh.double().numpy()
     means = np.stack([points[labels == label].mean(0) for label in range(4)])
@@ -45,6 +45,23 @@ def test_the_measures_are_those_of_the_whole_covariance(count, size):
     lengths = np.linalg.norm(axes, axis=1)
     expected = -((fresh - start) @ white @ axes.T) / lengths / np.sqrt(lengths.mean())
     assert axis == pytest.approx(expected, rel=2e-3, abs=2e-3)
+    squared = np.square(apart).sum(2) + discriminant._LEAST_STEP * within.trace()
+    at_means = -lengths / np.sqrt(lengths.mean())
+    expected = (axis - at_means) / np.sqrt(squared), distance / squared, span / squared
+    assert np.array(bearings) == pytest.approx(np.array(expected), rel=2e-3, abs=2e-3)
+
+
+def test_a_bearing_tells_a_new_kind_from_an_odd_image_that_lies_farther_off():
+    ways = torch.eye(40)
+    means, labels = 4 * ways[:3], torch.arange(600) % 3
+    fitted = Discriminant()
+    fitted.fit(means[labels] + 0.3 * torch.randn(600, 40), labels, 3)
+    odd, new = means[0] + 9 * ways[9] + 2 * ways[1], means[0] + 1.5 * ways[1]
+    points = torch.stack([odd, new, fitted.centre + fitted.means[0]])
+    found = dict(zip(MEASURES, fitted(points, torch.zeros(3).long()).T, strict=True))
+    assert found["span"][0] > found["span"][1]
+    assert found["span-bearing"][1] > 5 * found["span-bearing"][0]
+    assert found["span-bearing"][2] == pytest.approx(0, abs=1e-6)
 
 
 def test_with_ample_images_it_names_as_scikit_learns_discriminant_does():

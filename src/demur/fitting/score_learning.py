@@ -18,7 +18,14 @@ from demur.scores.scales import NormalRank
 from demur.scores.spec import LEARNT, ReadoutSpec, ScoreSpec, ScoreTerm
 
 # Tuned, by leaving classes out of the training parts of the six sets in docs/results.md.
-_USUAL_WEIGHTS = {"axis": 0.7, "distance": 0.4, "span": 1.7}  # in all, over the readouts
+_USUAL_WEIGHTS = {  # in all, over the readouts
+    "axis": 0.4,
+    "distance": 1.2,
+    "span": 0.2,
+    "axis-bearing": 0.4,
+    "distance-bearing": 0.1,
+    "span-bearing": 1.6,
+}
 _RIDGE_FOR_CLASSES, _VOTE_RIDGE = 0.04, 0.01
 _USUAL_SHARE = 0.25  # of the weight, for kinds that differ in a way that no two classes do
 _RANKS = (-3, 4)  # so that a few wild images do not set the weights
@@ -138,8 +145,7 @@ def _learnt(
         classes = len(trials[0].discriminants[0].means)
         ridge = _RIDGE_FOR_CLASSES / (classes - 2) + 1 / images
         weights = _hedged_weights(sides, usual, ridge)
-        found_auroc = float(np.mean([auroc(k @ weights, new @ weights) for k, new in sides]))
-        caught = _forecast(sides, usual, ridge, false_alarm)
+        found_auroc, caught = _forecast(sides, usual, ridge, false_alarm)
     terms = [
         ScoreTerm(MEASURE, float(weight), "rank", parameters={"readout": index, "measure": name})
         for index, own in enumerate(weights.reshape(len(readouts), -1))
@@ -150,14 +156,18 @@ def _learnt(
     return LearntScore(spec, float(np.mean(right or [0])), found_auroc, caught)
 
 
-def _forecast(sides: list[Sides], usual: np.ndarray, ridge: float, false_alarm: float) -> float:
-    """The share caught of each trial's new images, by weights that the other trials set."""
-    known, shares = np.concatenate([known for known, _ in sides]), []
-    for number, (_, new) in enumerate(sides):
+def _forecast(
+    sides: list[Sides], usual: np.ndarray, ridge: float, false_alarm: float
+) -> tuple[float, float]:
+    """The trials' mean AUROC and share caught, each by the weights that the others set."""
+    all_known, figures = np.concatenate([known for known, _ in sides]), []
+    for number, (known, new) in enumerate(sides):
         others = sides[:number] + sides[number + 1 :]
         weights = _hedged_weights(others, usual, ridge) if others else usual
-        shares.append(np.mean(new @ weights > np.quantile(known @ weights, 1 - false_alarm)))
-    return float(np.mean(shares))
+        scores, threshold = new @ weights, np.quantile(all_known @ weights, 1 - false_alarm)
+        figures.append((auroc(known @ weights, scores), np.mean(scores > threshold)))
+    area, caught = np.mean(figures, axis=0).tolist()
+    return area, caught
 
 
 def _ranks(values: Tensor, is_known: Tensor) -> Tensor:

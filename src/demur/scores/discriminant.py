@@ -1,14 +1,15 @@
-"""Shrunk linear discriminant analysis, and three measures of how badly a point fits a class."""
+"""Shrunk linear discriminant analysis, and measures of how badly a point fits a class."""
 
 import torch
 from torch import Tensor, nn
 
 from demur.base.directions import main_directions
 
-MEASURES = ("axis", "distance", "span")
+MEASURES = ("axis", "distance", "span", "axis-bearing", "distance-bearing", "span-bearing")
 # Tuned, by leaving classes out of the training parts of the six sets in docs/results.md.
 _DIRECTIONS = 192
 _RIDGE, _DISTANCE_RIDGE = 3e-4, 2e-3  # as shares of the variance within classes
+_LEAST_STEP = 0.1  # of that variance too; a point at its class's mean has no bearing
 _TO_ZERO, _TO_OUTLIERS = 0.1, 0.2  # how far the axes' start moves from the classes' centre
 
 _MOST_SPANNED = 512
@@ -23,6 +24,9 @@ class Discriminant(nn.Module):
     - `distance`: the squared Mahalanobis distance to the class's mean;
     - `span`: that distance within the span of the class means, where the classes differ. Its
       unit is their mean squared distance from their centre, so more images hardly move it.
+
+    A measure's bearing is what a step of length 1 from the class's mean towards the point adds to
+    it. An odd image of the class lies far off too, but a new kind leaves it as other classes do.
     """
 
     centre: Tensor  # of the class means, so that a large class does not drag it
@@ -70,16 +74,22 @@ class Discriminant(nn.Module):
 
     def residuals(self, points: Tensor, classes: Tensor) -> Tensor:
         """Each point less its class's mean, whitened. `distance` is their squared length."""
-        return self._whitened(points - self.centre - self.means[classes], _DISTANCE_RIDGE)
+        return self._whitened(self._steps(points, classes), _DISTANCE_RIDGE)
 
     def forward(self, points: Tensor, classes: Tensor) -> Tensor:
         """(N, measures), each point against one class. They are taken from differences, since
         expanded squares cancel badly in float32."""
-        points = points - self.centre
-        apart = points - self.means[classes]
-        axis = ((self.start - points) * self.axes[classes]).sum(dim=1)
-        distance = self._whitened(apart, _DISTANCE_RIDGE).square().sum(dim=1)
-        return torch.stack([axis, distance, (apart @ self.basis).square().sum(dim=1)], dim=1)
+        steps, axes = self._steps(points, classes), self.axes[classes]
+        back = -(steps * axes).sum(dim=1)
+        axis = back + ((self.start - self.means[classes]) * axes).sum(dim=1)
+        distance = self.residuals(points, classes).square().sum(dim=1)
+        span = (steps @ self.basis).square().sum(dim=1)
+        squared = steps.square().sum(dim=1) + _LEAST_STEP * self.variance
+        bearings = back / squared.sqrt(), distance / squared, span / squared
+        return torch.stack([axis, distance, span, *bearings], dim=1)
+
+    def _steps(self, points: Tensor, classes: Tensor) -> Tensor:
+        return points - self.centre - self.means[classes]
 
     def _start_axes_at(self, start: Tensor) -> None:
         """From the classes' own centre an axis tells only one class from the others. From nearer
