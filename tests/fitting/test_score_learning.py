@@ -45,7 +45,7 @@ def test_it_finds_the_readout_that_matters_keeps_the_rate_and_knows_what_it_will
     weights = np.zeros(4)
     for term in found.spec.terms:
         weights[term.parameters["readout"]] += term.weight
-    assert weights[3] > 0.75 * weights.sum()
+    assert weights[3] > 0.6 * weights.sum()  # of the 0.7 that the hedge allows
     heads = [torch.nn.Linear(16, 24)] * 2
     cross_fit = CrossFit(outputs, labels, folds, [found.spec], TestViews.of((32, 32)), heads)
     threshold = cross_fit.tune("learnt").scores.quantile(0.95)
@@ -86,13 +86,13 @@ def test_the_forecast_does_not_count_a_kind_that_only_its_own_weights_would_catc
     threshold = np.quantile(sides[0][0] @ weights, 0.95)
     assert np.mean(sides[0][1] @ weights > threshold) > 0.5
     area, caught = _forecast(sides, np.full(4, 1e-3), 1e-3, 0.05)
-    assert area < 0.75 and caught < 0.2
+    assert area < 0.8 and caught < 0.3
 
 
-def test_a_term_that_told_no_class_from_another_keeps_a_quarter_of_its_usual_share():
+def test_a_term_that_told_no_class_from_another_keeps_two_fifths_of_its_usual_share():
     known = np.random.default_rng(0).normal(size=(300, 2))
     weights = _hedged_weights([(known, known + np.array([2, -1]))], np.array([0.1, 0.4]), 1e-3)
-    assert weights / weights.sum() == pytest.approx([0.8, 0.2])
+    assert weights / weights.sum() == pytest.approx([0.68, 0.32])
 
 
 @pytest.mark.parametrize("informative", [(0,), (1,), (0, 1)])

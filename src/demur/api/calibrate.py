@@ -25,6 +25,7 @@ from demur.fitting.fingerprints import with_fingerprints
 from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
+from demur.fitting.threshold import calibration_on
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model, as_model
@@ -97,8 +98,8 @@ def calibrate(
     if not is_labelled:
         say("The images have no labels, so they set the threshold alone. All must be known ones.")
 
-    counted = Evidence(*(column[rows] for column in evidence.less(state.rule.class_offsets)))
-    calibration = counted.calibration(bool(per_class), confidence and float(confidence))
+    kind = bool(per_class), confidence and float(confidence)
+    calibration = calibration_on(evidence.less(state.rule.class_offsets), images, rate, *kind)
     calibration.check(rate, state.classes)
     rule = state.rule.changed(calibration=calibration, false_alarm=rate)
     record = _record(state, images, trained_on, _cost(state, rule, evidence, is_labelled))

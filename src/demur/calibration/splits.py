@@ -41,10 +41,6 @@ class HeldOutSplit:
     def is_exact(self) -> bool:
         return True
 
-    @property
-    def counted(self) -> np.ndarray:
-        return counted_rows(self.calibrate)
-
 
 @dataclass(frozen=True)
 class CrossFitSplit:
@@ -65,10 +61,6 @@ class CrossFitSplit:
     @property
     def is_exact(self) -> bool:
         return self.validation is not None
-
-    @property
-    def counted(self) -> np.ndarray:
-        return counted_rows(self.calibrate)
 
 
 Split = HeldOutSplit | CrossFitSplit

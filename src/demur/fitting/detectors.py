@@ -17,6 +17,7 @@ from demur.datasets.store import DecodedImages
 from demur.features.outputs import Needs
 from demur.fitting.cross_fit import MOST_FITTED, CrossFit, fit_heads, needs_of
 from demur.fitting.features import Extractor
+from demur.fitting.threshold import calibration_on
 from demur.model.rule import DecisionRule, Evidence
 from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.detector import TestViews
@@ -81,9 +82,7 @@ def fit_detectors(
     labels, rate, fitted = extractor.labels(split.calibrate.labels), options.false_alarm, {}
     for name, evidence in held_out.items():
         class_offsets = fit_class_offsets(*evidence, labels, temperatures[name], rate)
-        calibration = Evidence(
-            *(one[split.counted] for one in evidence.less(class_offsets))
-        ).calibration()
+        calibration = calibration_on(evidence.less(class_offsets), split.calibrate, rate)
         rule = DecisionRule(detectors[name], temperatures[name], calibration, rate, class_offsets)
         fitted[name] = FittedDetector(name, views, rule, evidence, cross_fit)
     return fitted

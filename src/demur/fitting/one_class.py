@@ -23,6 +23,7 @@ from demur.fitting.planning.budget import seconds_per_call
 from demur.fitting.planning.plan import Plan
 from demur.fitting.strategy import FitResult
 from demur.fitting.strays import without_strays
+from demur.fitting.threshold import calibration_on
 from demur.model.heat import HeatMaps
 from demur.model.rule import DecisionRule, Evidence
 from demur.model.training_features import FITTED, HELD_OUT, TrainingFeatures
@@ -90,7 +91,7 @@ class OneClassStrategy:
         spec = ScoreSpec(SCORE, (replace(term, parameters=patches.settings),))
         left = replace(inputs, images=fit, validation=None if held is fit else held)
         split = left.cross_fitted_split()
-        calibration = Evidence(*(column[split.counted] for column in evidence)).calibration()
+        calibration = calibration_on(evidence, split.calibrate, options.false_alarm)
         detector = Ensemble(spec, [patches], views)
         rule = DecisionRule(detector, 1.0, calibration, options.false_alarm, None)
         tables = [

@@ -27,7 +27,7 @@ _USUAL_WEIGHTS = {  # in all, over the readouts
     "span-bearing": 1.6,
 }
 _RIDGE_FOR_CLASSES, _VOTE_RIDGE = 0.04, 0.01
-_USUAL_SHARE = 0.25  # of the weight, for kinds that differ in a way that no two classes do
+_USUAL_SHARE = 0.4  # of the weight, for kinds that differ in a way that no two classes do
 _RANKS = (-3, 4)  # so that a few wild images do not set the weights
 LEAST_GAIN = 0.003  # of AUROC or accuracy, for which more work on each image is worth it
 

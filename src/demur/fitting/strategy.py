@@ -13,7 +13,7 @@ from demur.base.messages import warn
 from demur.base.text import listing
 from demur.calibration.class_offsets import is_rare
 from demur.calibration.conformal import images_needed
-from demur.calibration.splits import HeldOutSplit, Split
+from demur.calibration.splits import HeldOutSplit, Split, counted_rows
 from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor
@@ -107,9 +107,8 @@ class FitResult:
     def too_few(self) -> list[str]:
         """The classes with too few calibration images to show that they keep the rate."""
         classes, needed = self.inputs.classes, images_needed(self.inputs.options.false_alarm)
-        counts = np.bincount(
-            self.split.calibrate.labels[self.split.counted], minlength=len(classes)
-        )
+        held = self.split.calibrate
+        counts = np.bincount(held.labels[counted_rows(held)], minlength=len(classes))
         return [name for name, count in zip(classes, counts, strict=True) if count < needed]
 
     def warn_of_rare_classes(self) -> None:

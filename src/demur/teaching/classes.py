@@ -13,7 +13,7 @@ from demur.base.options import TrainOptions
 from demur.base.text import listing
 from demur.calibration import splits
 from demur.calibration.conformal import images_needed
-from demur.calibration.splits import CrossFitSplit, counted_rows, independent_rows
+from demur.calibration.splits import CrossFitSplit
 from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import (
     FittedDetector,
@@ -29,6 +29,7 @@ from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
 from demur.fitting.score_learning import learn_score
 from demur.fitting.strategy import FitResult
+from demur.fitting.threshold import calibration_on
 from demur.model.rule import DecisionRule, Evidence
 from demur.model.seen import OUTLIER
 from demur.model.state import ModelState
@@ -124,10 +125,8 @@ def calibrated_as(
     state: ModelState, rule: DecisionRule, evidence: Evidence, images: DecodedImages
 ) -> DecisionRule:
     """With the old model's kind of threshold."""
-    old = state.calibration
-    rows = counted_rows(images) if old.confidence is None else independent_rows(images)
-    counted = Evidence(*(column[rows] for column in evidence.less(rule.class_offsets)))
-    calibration = counted.calibration(old.per_class, old.confidence)
+    old, evidence = state.calibration, evidence.less(rule.class_offsets)
+    calibration = calibration_on(evidence, images, state.false_alarm, old.per_class, old.confidence)
     try:
         calibration.check(state.false_alarm, images.dataset.classes)
     except DemurError as error:

@@ -1,0 +1,25 @@
+"""From held-out known images' scores to the calibration that a rule ranks against."""
+
+import numpy as np
+
+from demur.calibration.conformal import Calibration
+from demur.calibration.dependence import rows_for_a_new_group
+from demur.calibration.splits import counted_rows, independent_rows, units
+from demur.datasets.store import DecodedImages
+from demur.model.rule import Evidence
+
+
+def calibration_on(
+    evidence: Evidence,
+    images: DecodedImages,
+    false_alarm: float,
+    per_class: bool = False,
+    confidence: float | None = None,
+) -> Calibration:
+    rows = counted_rows(images) if confidence is None else independent_rows(images)
+    scores, unit = evidence.scores.cpu().numpy(), units(images)
+    pools = evidence.logits.argmax(dim=1).cpu().numpy()[rows] * per_class
+    for pool in np.unique(pools):
+        own = rows[pools == pool]
+        rows[pools == pool] = own[rows_for_a_new_group(scores[own], unit[own], false_alarm)]
+    return Evidence(*(column[rows] for column in evidence)).calibration(per_class, confidence)
