@@ -49,6 +49,21 @@ def test_two_new_kinds_vouch_for_themselves_and_are_told_apart():
         assert (kinds[rows] == kind).mean() > 0.8
 
 
+def test_a_scattered_new_kind_is_found_where_it_is_taken_for_one_class():
+    def p_value(seed, guesses):
+        random = np.random.default_rng(seed)
+        features, scores, _ = draw(random, [60] * 4)[0]
+        scores[::20] = random.normal(2.2, 0.3, 12)
+        own = np.arange(240) // 60
+        own[::20] = guesses
+        return review(random, Images(features, scores, own)).p_value
+
+    in_one, in_all = (
+        [p_value(seed, guesses) for seed in range(30)] for guesses in (0, [*range(4)] * 3)
+    )
+    assert np.median(in_one) < drift.LEVEL < np.median(in_all)
+
+
 def test_a_near_duplicates_one_object_is_one_piece_of_evidence():
     def with_shots(count):
         random = np.random.default_rng(3)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from demur.analysis.review.pool import Pool
+from demur.features.near_duplicates import members
 from demur.features.neighbours import nearest
 
 LEVEL = 0.05
@@ -22,13 +23,14 @@ _MOST_TESTED = 2000  # unlabelled points; the known images limit what more could
 def p_value(pool: Pool) -> float:
     """If nothing has changed, which points are unlabelled is a matter of chance. So that is drawn
     again and again, and the real draw is ranked among the others: by how high their scores are
-    as a whole, and by how far those with high scores keep each other's company."""
+    as a whole and in single classes, and by how far those with high scores keep each other's
+    company."""
     random = np.random.default_rng(0)
     tested = np.sort(random.permutation(pool.size)[:_MOST_TESTED])
     rows = np.concatenate([tested, np.arange(pool.size, len(pool.points))])
     draws = _draws(rows < pool.size, pool.strata[rows], random)
     scores = pool.scores[rows]
-    counts = [(scores - 0.5).clip(min=0) @ draws]
+    counts = [(scores - 0.5).clip(min=0) @ draws, _in_few_classes(pool.strata[rows], scores, draws)]
     counts += _crowding(pool.points[rows], scores, draws)
     rarest = np.min([rankdata(-one.round(4), "max") for one in counts], axis=0)
     return float((rarest <= rarest[0]).mean())
@@ -60,6 +62,12 @@ def _draws(
         draws[rows, 1:] = random.permuted(draws[rows, 1:], axis=0)
         draws[rows] -= is_unlabelled[rows].mean()
     return draws
+
+
+def _in_few_classes(strata: np.ndarray, scores: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """A new kind is mostly taken for one class, even where its features keep no company."""
+    each = [(scores[rows] - 1).clip(min=0) @ draws[rows] for rows in members(strata)]
+    return np.square(np.maximum(each, 0)).sum(axis=0)
 
 
 def _crowding(points: np.ndarray, scores: np.ndarray, draws: np.ndarray) -> list[np.ndarray]:
