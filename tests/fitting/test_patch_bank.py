@@ -1,14 +1,9 @@
-import numpy as np
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.spatial.distance import cdist
 from torch.nn.functional import normalize
 
-from demur import TestViews
-from demur.fitting.patch_bank import _RIDGE, damping_of, spread_patches
-from demur.scores.patches import PatchDistance
+from demur.fitting.patch_bank import spread_patches
 
 
 def surface(seed):
@@ -30,16 +25,3 @@ def test_a_smaller_share_starts_a_larger_one_and_no_patch_comes_twice(seed, coun
     whole = spread_patches(patches, 200, seed)
     assert sorted(whole) == list(range(200))
     assert spread_patches(patches, count, seed) == whole[:count]
-
-
-def test_the_damped_distance_is_the_ridged_mahalanobis_distance_of_the_steps():
-    steps = torch.randn(500, 12) @ torch.randn(12, 12)
-    detector = PatchDistance(TestViews.of((32, 32)), damped=12)
-    bank, patches = normalize(torch.randn(9, 12)), normalize(torch.randn(5, 12))
-    detector.restore({"bank": bank, "damping": damping_of(steps, 12)})
-    found = detector.apart(patches, patches @ bank.T, torch.arange(9).expand(5, 9))
-    covariance = (steps.T @ steps / 500).double().numpy()
-    ridged = covariance + _RIDGE * covariance.trace() / 12 * np.eye(12)
-    metric = np.linalg.inv(ridged) * np.linalg.eigvalsh(ridged)[0]
-    expected = cdist(patches, bank, "mahalanobis", VI=metric) ** 2 / 2
-    assert found.numpy() == pytest.approx(expected, abs=1e-4)

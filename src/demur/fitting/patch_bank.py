@@ -11,7 +11,6 @@ from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import View
 from demur.base.concat import joined
-from demur.base.directions import main_directions
 from demur.base.errors import DemurError
 from demur.base.progress import progress
 from demur.calibration.splits import units
@@ -29,7 +28,6 @@ from demur.scores.patches import PatchDistance
 _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
 # Chosen by the mean of the three sets in docs/results.md, on half of their test images.
 _NEIGHBOURS, _HEIGHTS = 3, (1 / 3, 3 / 4)
-_DAMPED, _RIDGE = 128, 3  # directions; times their mean variance
 _WORST_IN_TILES = 2  # patches that make the score; a share of so many would dilute a small fault
 _ROWS_AT_ONCE = 1024
 _SPACING_NEIGHBOURS = 10
@@ -90,15 +88,7 @@ def spread_patches(patches: Tensor, count: int, seed: int) -> list[int]:
 def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:
     """Still without a bank."""
     worst = None if memory.cache.network.spec.tiles is None else _WORST_IN_TILES
-    return PatchDistance(views, _NEIGHBOURS, worst, _DAMPED)
-
-
-def damping_of(steps: Tensor, count: int) -> Tensor:
-    """D, such that |x|^2 - |xD|^2 is x's squared length when `steps` are whitened, with a ridge,
-    along their main directions. The last of those, and all others, keep their length."""
-    variances, directions = main_directions(steps, count)
-    ridged = variances + _RIDGE * steps.square().mean().clamp(min=1e-12)
-    return directions * (1 - ridged.min() / ridged).sqrt()
+    return PatchDistance(views, _NEIGHBOURS, worst)
 
 
 class PatchBank:
@@ -116,7 +106,7 @@ class PatchBank:
         each = min(_share_size(memory, len(shares)), *map(len, shares))
         empty.restore({"bank": torch.cat([share[:each] for share in shares])})
         bank = cls(memory, keys, empty)
-        bank._learn_from_neighbours()
+        empty.restore({"spacing": bank._spacing()})
         return bank
 
     @classmethod
@@ -145,9 +135,8 @@ class PatchBank:
             is_tied = (table.groups == table.groups[row]) | (copies == table.keys[row]).any(axis=1)
             is_tied[list(without)] = True
             is_barred = np.isin(self.keys, np.append(table.keys[is_tied], copies[row]))
-            own = normalize(self.bank.new_tensor(worst))
-            near = self._nearest(*self._nearest_of_each(own)[:2], is_barred)
-            distances[row].view(-1)[: len(worst)] = self.detector.excess(own, *near)
+            likeness, spacing, _ = self._nearest_of_each(normalize(self.bank.new_tensor(worst)))
+            distances[row].view(-1)[: len(worst)] = self._excess(likeness, spacing, is_barred)
         return distances
 
     def _scored(self, patches: Iterator[Tensor], images: DecodedImages, rows: np.ndarray) -> Scored:
@@ -158,17 +147,16 @@ class PatchBank:
         def each() -> Iterator[Scored]:
             with progress("Scoring patches", len(rows)) as advance:
                 for row, own in zip(rows, patches, strict=True):
-                    likeness, found, matches = self._nearest_of_each(own)
+                    likeness, spacing, matches = self._nearest_of_each(own)
                     is_own = is_copy = np.zeros(len(self.keys), bool)
                     if are_in_bank:
                         is_own = np.isin(self.keys, keys[unit == unit[row]])
                         is_copy = self._copies(is_own, matches)
                     copies = np.full((1, _USUAL_RANK), -1)
                     copies[0, : is_copy.sum()] = self.keys[is_copy]
-                    near = self._nearest(likeness, found, is_own | is_copy)
-                    distances = self.detector.excess(own, *near)
+                    distances = self._excess(likeness, spacing, is_own | is_copy)
                     # The last third are the farthest, whatever spacing excuses them in this bank.
-                    plain = distances + self.detector.spacing[near[1]].mean(dim=1)
+                    plain = self._excess(likeness, 0 * spacing, is_own | is_copy)
                     plain[distances.topk(-(-2 * kept // 3)).indices] = torch.inf
                     worst = _in_eight_bits(own[plain.topk(kept).indices])[None]
                     distances = distances.view(1, *self.grid)
@@ -179,21 +167,20 @@ class PatchBank:
         return Scored(*joined(each(), len(rows)))
 
     def _nearest_of_each(self, patches: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The likeness and the row of each patch's nearest in each of the bank's images, as
+        """The likeness and the spacing of each patch's nearest in each of the bank's images, as
         (patches, images, neighbours); and the likeness of the best match for each of the bank's."""
-        starts, found = torch.arange(0, len(self.bank), self.each, device=self.bank.device), []
+        spacings, found = self.detector.spacing.view(1, -1, self.each), []
         for piece in patches.split(_ROWS_AT_ONCE):
             likeness = (piece @ self.bank.T).unflatten(1, (-1, self.each))
-            best, places = self.detector.nearest(likeness)
-            found.append((best, starts[:, None] + places, likeness.amax(dim=0, keepdim=True)))
-        likeness, rows, matches = map(torch.cat, zip(*found, strict=True))
-        return likeness, rows, matches.amax(dim=0)
+            nearest = likeness.topk(min(self.detector.neighbours, self.each), dim=2)
+            spacing = spacings.expand_as(likeness).gather(2, nearest.indices)
+            found.append((nearest.values, spacing, likeness.amax(dim=0, keepdim=True)))
+        likeness, spacing, matches = map(torch.cat, zip(*found, strict=True))
+        return likeness, spacing, matches.amax(dim=0)
 
-    def _nearest(self, likeness: Tensor, rows: Tensor, is_barred: np.ndarray) -> list[Tensor]:
-        """The same as (patches, neighbours), among the images that are not barred."""
+    def _excess(self, likeness: Tensor, spacing: Tensor, is_barred: np.ndarray) -> Tensor:
         barred = torch.from_numpy(is_barred).to(likeness.device)[:, None]
-        best, places = self.detector.nearest(likeness.masked_fill(barred, -1).flatten(1))
-        return [best, rows.flatten(1).gather(1, places)]
+        return self.detector.excess(likeness.masked_fill(barred, -1).flatten(1), spacing.flatten(1))
 
     def _copies(self, is_own: np.ndarray, matches: Tensor) -> np.ndarray:
         """Another exposure of one part looks different as a whole, but this image then holds a
@@ -205,22 +192,17 @@ class PatchBank:
         usual = max(0, others[min(_USUAL_RANK, len(others) // 4)])
         return ~is_own & (apart.clip(min=0) < _COPIED * usual)
 
-    def _learn_from_neighbours(self) -> None:
-        """How each patch differs from the nearest ones of other images, and then how far."""
+    def _spacing(self) -> Tensor:
+        """How far each patch is from the nearest ones of other images."""
         owners = torch.arange(len(self.bank), device=self.bank.device) // self.each
         count = min(_SPACING_NEIGHBOURS, max(1, len(self.bank) - self.each))
 
         def of(rows: Tensor, own: Tensor) -> list[Tensor]:
             likeness = (rows @ self.bank.T).masked_fill_(own[:, None] == owners, -1)
-            return list(likeness.topk(count, dim=1))
+            return [1 - likeness.topk(count, dim=1).values.mean(dim=1)]
 
-        pieces, detector = self.bank.split(_ROWS_AT_ONCE), self.detector
-        likeness, rows = joined(map(of, pieces, owners.split(_ROWS_AT_ONCE)), len(self.bank))
-        if detector.damped:
-            steps = self.bank - self.bank[rows[:, min(1, count - 1)]]  # the first may be a copy
-            detector.restore({"damping": damping_of(steps, detector.damped)})
-        apart = map(detector.apart, pieces, *(one.split(_ROWS_AT_ONCE) for one in (likeness, rows)))
-        detector.restore({"spacing": torch.cat([one.mean(dim=1) for one in apart])})
+        pieces = map(of, self.bank.split(_ROWS_AT_ONCE), owners.split(_ROWS_AT_ONCE))
+        return joined(pieces, len(self.bank))[0]
 
 
 def _share_size(memory: FeatureMemory, images: int) -> int:

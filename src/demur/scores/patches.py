@@ -26,36 +26,25 @@ class PatchDistance(Detector):
     needs = Needs(patches=True)
     bank: Tensor  # in half precision
     spacing: Tensor  # each one's distance to its own neighbours
-    damping: Tensor  # (features, `damped`): the ways in which like good patches differ
 
-    def __init__(
-        self, views: TestViews, neighbours: int = 8, worst: int | None = None, damped: int = 0
-    ) -> None:
+    def __init__(self, views: TestViews, neighbours: int = 8, worst: int | None = None) -> None:
         """`worst` patches make the score; without it, a share of them all."""
         super().__init__(views)
-        self.neighbours, self.worst, self.damped = neighbours, worst, damped
+        self.neighbours, self.worst = neighbours, worst
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"neighbours": self.neighbours, "worst": self.worst, "damped": self.damped}
+        return {"neighbours": self.neighbours, "worst": self.worst}
 
-    def nearest(self, likeness: Tensor) -> torch.return_types.topk:
-        return likeness.topk(min(self.neighbours, likeness.shape[-1]), dim=-1)
-
-    def apart(self, patches: Tensor, likeness: Tensor, rows: Tensor) -> Tensor:
-        """The cosine distance of each patch to its `rows` of the bank, less the damped part."""
-        if not self.damped:
-            return 1 - likeness
-        steps = patches.unsqueeze(-2) - self.bank[rows].float()
-        return 1 - likeness - (steps @ self.damping).square().sum(dim=-1) / 2
-
-    def excess(self, patches: Tensor, likeness: Tensor, rows: Tensor) -> Tensor:
+    def excess(self, likeness: Tensor, spacing: Tensor) -> Tensor:
         """How much farther each patch is from its nearest in the bank than those are from theirs.
 
         Good patches lie thinly where a part varies much, as at its edges. Plain distances would
         rank those above a faint crack in an even surface.
         """
-        return (self.apart(patches, likeness, rows) - self.spacing[rows]).mean(dim=-1)
+        nearest = likeness.topk(min(self.neighbours, likeness.shape[-1]), dim=-1)
+        own = spacing[nearest.indices] if spacing.ndim == 1 else spacing.gather(-1, nearest.indices)
+        return (1 - nearest.values - own).mean(dim=-1)
 
     def worst_count(self, patches: int) -> int:
         return self.worst or max(1, round(WORST_SHARE * patches))
@@ -85,7 +74,7 @@ class PatchDistance(Detector):
             bank, flat = self.bank.float(), own.patches.flatten(1, 2)
             pieces = flat.split(max(_PATCHES_AT_ONCE, -(-flat.shape[1] // _MOST_PIECES)), dim=1)
             with exact_float32(bank.device):
-                found = [self.excess(piece, *self.nearest(piece @ bank.T)) for piece in pieces]
+                found = [self.excess(piece @ bank.T, self.spacing) for piece in pieces]
             extra["distances"] = torch.cat(found, dim=1).unflatten(1, own.patches.shape[1:3])
         return extra["distances"]
 
