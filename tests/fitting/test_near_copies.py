@@ -71,7 +71,7 @@ def test_a_style_that_all_classes_share_joins_nothing():
 def test_a_class_with_two_looks_is_not_two_groups(apart):
     points = apart * torch.randn(4, 64)[np.arange(200) % 4] + torch.randn(200, 64)
     assert np.bincount(near_duplicates.search(points, np.arange(200) % 2).group).max() <= 2
-    assert np.bincount(scenes_in([points], np.arange(200) % 2)).max() <= 100 / 3
+    assert np.bincount(scenes_in([points], np.arange(200) % 2, np.arange(200))).max() <= 100 / 3
 
 
 @pytest.fixture
@@ -177,13 +177,13 @@ def test_a_small_tight_class_is_not_counted_as_one_image():
     assert near_duplicates.search(points, labels).sure_group.max() + 1 >= 28
 
 
-def displays(seed, size, count=240):
+def displays(seed, size, count=240, noise=0.5):
     """Shots of shelves, from angles that all shelves share and that change far more than they."""
     random = np.random.default_rng(seed)
     shelf = random.permutation(np.arange(count) // size)
     angles = 2 * random.normal(size=(count, 4)) @ random.normal(size=(4, 256))
     own = 5 * random.normal(size=(3, 256))[shelf % 3] + random.normal(size=(count, 256))[shelf]
-    points = own + angles + random.normal(0, 0.5, (count, 256))
+    points = own + angles + random.normal(0, noise, (count, 256))
     return torch.from_numpy(points).float(), shelf
 
 
@@ -191,14 +191,24 @@ def displays(seed, size, count=240):
 def test_shots_of_a_scene_are_found_where_the_angle_hides_them_from_distances(seed, size):
     points, shelf = displays(seed, size)
     assert adjusted_rand_score(shelf, near_duplicates.search(points, shelf % 3).group) < 0.3
-    assert adjusted_rand_score(shelf, scenes_in([points], shelf % 3)) > 0.85
+    assert adjusted_rand_score(shelf, scenes_in([points], shelf % 3, np.arange(240))) > 0.85
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_faint_scenes_are_found_where_most_images_have_other_shots_that_are_no_copies(seed):
+    points, shelf = displays(seed, 5, noise=1.35)
+    as_shots, as_copies = (
+        adjusted_rand_score(shelf, scenes_in([points], shelf % 3, copies))
+        for copies in (np.arange(240), shelf)
+    )
+    assert as_shots > as_copies + 0.08
 
 
 @pytest.mark.parametrize("classes", [2, 6, 60])
 def test_chance_gives_few_images_a_scene(classes):
     labels = np.arange(600) % classes
     points = torch.randn(classes, 128)[labels] + torch.randn(600, 128)
-    scene = scenes_in([points, torch.randn(600, 16)], labels)
+    scene = scenes_in([points, torch.randn(600, 16)], labels, np.arange(600))
     assert np.mean(np.bincount(scene)[scene] > 1) < 0.06
     assert np.array_equal(labels[scene], labels)
 
@@ -208,7 +218,7 @@ def test_classes_that_each_vary_in_a_few_ways_of_their_own_have_no_scenes(seed):
     random, labels = np.random.default_rng(seed), np.arange(300) % 3
     ways = random.normal(size=(3, 8, 128))[labels]
     points = np.einsum("nk,nkd->nd", random.normal(size=(300, 8)), ways)
-    assert len(set(scenes_in([torch.from_numpy(points).float()], labels))) == 300
+    assert len(set(scenes_in([torch.from_numpy(points).float()], labels, np.arange(300)))) == 300
 
 
 def test_a_long_run_of_shots_is_a_tight_group_and_a_chain_of_chance_is_not():

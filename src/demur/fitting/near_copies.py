@@ -103,7 +103,7 @@ def grouped_by_looks(images: DecodedImages, looks: list[Tensor]) -> DecodedImage
 
 def _with_scenes(near: Found, looks: list[Tensor], labels: np.ndarray) -> np.ndarray:
     tight = without_chains(looks[0], labels, near.group)
-    return merged(near.sure_group, tight, scenes_in(looks, labels))
+    return merged(near.sure_group, tight, scenes_in(looks, labels, near.sure_group))
 
 
 def groups_in(

@@ -4,7 +4,7 @@ A backbone sees framing before it sees which shelf this is. With each class's me
 differences within classes taken away, what two shots still share is their own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -16,18 +16,22 @@ from demur.features.near_duplicates import is_look, members
 from demur.features.neighbours import blocks, cosine
 from demur.scores.discriminant import Discriminant
 
-# That an image is so like another of its class, were they as unrelated as two classes are.
-# Set on the training parts of the six sets in docs/results.md.
+# That an image is so like another of its class, were they as unrelated as two classes are; where
+# half of the images are in scenes. Set on the training parts of the six sets in docs/results.md.
 _CHANCE = 0.02
 _MOST_OPPOSITE = 0.1  # pairs, for each that is as close
 _MOST_SAMPLED = 2000
 
+Tree = tuple[np.ndarray, np.ndarray]  # rows of one class, and their linkage matrix
 
-def scenes_in(descriptions: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
+
+def scenes_in(descriptions: Sequence[Tensor], labels: np.ndarray, copies: np.ndarray) -> np.ndarray:
     """A number for each image, shared by those of one class and scene. Each description is images
-    x features. Images of different classes show what likeness chance gives."""
-    from scipy.cluster.hierarchy import fcluster, linkage
+    x features. Images of different classes show what likeness chance gives.
 
+    Where nearly every image has other shots, a fainter likeness is enough to show one more. Near
+    copies, which share a number in `copies`, say nothing of that.
+    """
     scene, labels = np.arange(len(labels)), np.unique(labels, return_inverse=True)[1]
     if not labels.any():
         return scene
@@ -43,19 +47,44 @@ def scenes_in(descriptions: Sequence[Tensor], labels: np.ndarray) -> np.ndarray:
 
     sample = spread_sample(labels, _MOST_SAMPLED)
     apart, is_same = _distances(own_part(sample)), _pairs(labels[sample, None] == labels[sample])
-    reaches = np.quantile(apart[~is_same], _CHANCE / np.bincount(labels))
-    if not _has_scenes(apart[is_same], np.median(reaches)):
+
+    def reaches(odds: float) -> np.ndarray:
+        chance = _CHANCE * odds / (1 + _CHANCE * (odds - 1))
+        return np.quantile(apart[~is_same], chance / np.bincount(labels))
+
+    if not _has_scenes(apart[is_same], np.median(reaches(1))):
         return scene
-    for in_class, reach in zip(members(labels), reaches, strict=True):
-        points = own_part(in_class)
-        for block in blocks(points, cuts=1):
-            if len(block) > 1:
-                # By the mean distance: single links would chain right across a class.
-                tree = linkage(_distances(points[block]), "average")
-                found = fcluster(tree, reach, "distance")
-                first, number = np.unique(found, return_index=True, return_inverse=True)[1:]
-                scene[in_class[block]] = in_class[block][first][number]
-    return np.where(is_look(scene, labels), np.arange(len(labels)), scene)
+    trees = [tree for rows in members(labels) for tree in _trees(rows, own_part(rows))]
+    scene = _cut(trees, reaches(1), labels, scene)
+    return _cut(trees, reaches(max(1, _odds_of_company(scene, copies))), labels, scene)
+
+
+def _trees(rows: np.ndarray, points: Tensor) -> Iterator[Tree]:
+    """By the mean distance: single links would chain right across a class."""
+    from scipy.cluster.hierarchy import linkage
+
+    for block in blocks(points, cuts=1):
+        if len(block) > 1:
+            yield rows[block], linkage(_distances(points[block]), "average")
+
+
+def _cut(
+    trees: list[Tree], reaches: np.ndarray, labels: np.ndarray, narrower: np.ndarray
+) -> np.ndarray:
+    """The first row of each image's cluster; or, where that is a look, of its `narrower` one."""
+    from scipy.cluster.hierarchy import fcluster
+
+    scene = np.arange(len(labels))
+    for rows, tree in trees:
+        found = fcluster(tree, reaches[labels[rows[0]]], "distance")
+        first, number = np.unique(found, return_index=True, return_inverse=True)[1:]
+        scene[rows] = rows[first][number]
+    return np.where(is_look(scene, labels), narrower, scene)
+
+
+def _odds_of_company(scene: np.ndarray, copies: np.ndarray) -> float:
+    sizes = np.bincount(scene[np.unique(copies, return_index=True)[1]])
+    return float(sizes[sizes > 1].sum() / (1 + (sizes == 1).sum()))
 
 
 def _has_scenes(within_classes: np.ndarray, reach: float) -> bool:
