@@ -27,7 +27,7 @@ from demur.scores.patches import PatchDistance
 
 _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
 # Chosen by the mean of the three sets in docs/results.md, on half of their test images.
-_NEIGHBOURS, _HEIGHTS = 3, (1 / 3, 3 / 4)
+_NEIGHBOURS, _HEIGHTS, _LONELIEST = 3, (1 / 3, 3 / 4), 0.005
 _WORST_IN_TILES = 2  # patches that make the score; a share of so many would dilute a small fault
 _ROWS_AT_ONCE = 1024
 _SPACING_NEIGHBOURS = 10
@@ -57,24 +57,19 @@ class Scored(NamedTuple):
 
 def shares_of(memory: FeatureMemory, images: DecodedImages, count: int) -> list[Tensor]:
     """A share of each image's patches, for a bank of `count` images. A smaller share is the start
-    of a larger one. In tiles, a speck alone can make the score, so good images' specks are kept.
-    Elsewhere that gains nothing, and would keep more of any stray's fault."""
+    of a larger one."""
     each = _share_size(memory, count)
-    pick = random_patches if memory.cache.network.spec.tiles is None else spread_patches
     return [
-        patches[pick(patches, each, seed=int(key, 16))].half()
+        patches[spread_patches(patches, each, seed=int(key, 16))].half()
         for key, patches in zip(images.keys, _patches(memory, images), strict=True)
     ]
 
 
-def random_patches(patches: Tensor, count: int, seed: int) -> list[int]:
-    return np.random.default_rng(seed).permutation(len(patches))[:count].tolist()
-
-
 def spread_patches(patches: Tensor, count: int, seed: int) -> list[int]:
-    """By turns a random one, and the one least like all taken so far."""
+    """By turns a random one, and the one least like all taken so far. Chance alone would miss most
+    of a speck or a mark, and then a good image's own would look like a fault."""
     taken, likeness = list[int](), patches.new_full((len(patches),), -torch.inf)
-    shuffled = iter(random_patches(patches, len(patches), seed))
+    shuffled = iter(np.random.default_rng(seed).permutation(len(patches)).tolist())
     for turn in range(count):
         if turn % 2:
             taken.append(int(likeness.argmin()))
@@ -83,6 +78,14 @@ def spread_patches(patches: Tensor, count: int, seed: int) -> list[int]:
         likeness = likeness.maximum(patches @ patches[taken[-1]])
         likeness[taken[-1]] = torch.inf
     return taken
+
+
+def without_loneliest(spacing: Tensor) -> Tensor:
+    """The bank's rows, from their (images, patches) spacing. The loneliest may be a stray's fault,
+    and would vouch for its like, so each gives its place to its image's most usual patch."""
+    rows = torch.arange(spacing.numel(), device=spacing.device).view_as(spacing)
+    most_usual = rows.gather(1, spacing.argmin(dim=1, keepdim=True))
+    return rows.where(spacing <= spacing.quantile(1 - _LONELIEST), most_usual).flatten()
 
 
 def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:
@@ -111,8 +114,11 @@ class PatchBank:
 
     @classmethod
     def of(cls, memory: FeatureMemory, images: DecodedImages, views: TestViews) -> "PatchBank":
-        shares = shares_of(memory, images, len(images))
-        return cls.filled(memory, shares, short_keys(images.keys), new_detector(memory, views))
+        shares, keys = shares_of(memory, images, len(images)), short_keys(images.keys)
+        detector = cls.filled(memory, shares, keys, new_detector(memory, views)).detector
+        rows = without_loneliest(detector.spacing.view(len(keys), -1))
+        detector.restore({"bank": detector.bank[rows], "spacing": detector.spacing[rows]})
+        return cls(memory, keys, detector)
 
     def score(self, images: DecodedImages) -> Scored:
         """The bank's own images are scored without their own patches and their near copies'."""
