@@ -251,7 +251,7 @@ def test_a_one_class_model_drops_faults_that_it_held_as_good(weights):
     cracked, options = tiles(8, 3, (8, 16)), {"backbone": weights, "one_class": True, "quiet": True}
     model = demur.train(np.concatenate([tiles(40), cracked]), near_copies=False, **options)
     taught = demur.teach(model, outliers=cracked)
-    assert taught.info()["images"]["fit"] == 40
+    assert model.info()["images"]["fit"] - taught.info()["images"]["fit"] == len(cracked)
     assert refused(taught, tiles(10, 4, (8, 16))) == 1
 
 
