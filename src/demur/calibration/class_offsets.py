@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from demur.calibration.dependence import effective_counts, rows_for_a_new_group
+
 LEAST_IMAGES = 5
 _ROUNDS = 40
 _CHANCE = 0.05
@@ -39,24 +41,34 @@ def is_rare(counts: np.ndarray) -> np.ndarray:
 
 
 def fit_class_offsets(
-    scores: Tensor, logits: Tensor, labels: Tensor, temperature: float, false_alarm: float
+    scores: Tensor,
+    logits: Tensor,
+    labels: Tensor,
+    groups: Tensor,
+    temperature: float,
+    false_alarm: float,
 ) -> ClassOffsets | None:
     """From held-out known images; None where one threshold already suits every class.
 
     A rare class gets an offset if it is above the rate at all. Any other must be clearly above
     twice the rate, since each offset also lets through the unknowns that resemble its class.
     """
-    from scipy.stats import binom
+    from scipy.special import betainc
 
     counts = labels.bincount(minlength=logits.shape[1]).cpu().numpy()
     handicaps = logits.new_tensor(np.log(counts + 1))
     class_offsets = ClassOffsets(
         torch.zeros_like(handicaps), handicaps, logits.new_tensor(1 / temperature)
     )
-    is_alarm = scores > _threshold(scores, false_alarm)
-    alarms = labels[is_alarm].bincount(minlength=len(counts)).cpu().numpy()
-    is_clear = binom.sf(alarms - 1, counts, min(1, 2 * false_alarm)) < _CHANCE / len(counts)
-    is_over = alarms > false_alarm * counts
+    is_alarm = scores > _threshold(scores, groups, false_alarm)
+    weights = effective_counts(scores.cpu().numpy(), groups.cpu().numpy())
+    alarms, passes = (
+        np.bincount(labels.cpu().numpy(), weights * side.cpu().numpy(), len(counts))
+        for side in (is_alarm, ~is_alarm)
+    )
+    # The binomial tail, for counts that need not be whole.
+    is_clear = betainc(alarms, passes + 1, min(1, 2 * false_alarm)) < _CHANCE / len(counts)
+    is_over = alarms > false_alarm * (alarms + passes)
     needy = np.flatnonzero((is_clear | (is_over & is_rare(counts))) & (counts >= LEAST_IMAGES))
     if not len(needy):
         return None
@@ -68,14 +80,16 @@ def fit_class_offsets(
     members = {label: (labels == label) & can_gain for label in needy.tolist()}
     for _ in range(_ROUNDS):
         adjusted = scores - class_offsets(logits)
-        usual = _threshold(adjusted[is_ordinary], false_alarm)
+        usual = _threshold(adjusted[is_ordinary], groups[is_ordinary], false_alarm)
         for label, rows in members.items():
-            excess = _threshold(adjusted[rows], false_alarm) - usual if rows.any() else 0
+            own = _threshold(adjusted[rows], groups[rows], false_alarm) if rows.any() else usual
+            excess = own - usual
             class_offsets.offsets[label] = (class_offsets.offsets[label] + excess / 2).clamp(min=0)
     return class_offsets
 
 
-def _threshold(scores: Tensor, false_alarm: float) -> Tensor:
-    """The conformal one; with too few scores for that, their largest."""
+def _threshold(scores: Tensor, groups: Tensor, false_alarm: float) -> Tensor:
+    """The conformal one for a new group, as the model's is; with too few scores, their largest."""
+    rows = rows_for_a_new_group(scores.cpu().numpy(), groups.cpu().numpy(), false_alarm)
     allowed = max(1, int(false_alarm * (len(scores) + 1)))
-    return scores.topk(min(allowed, len(scores))).values[-1]
+    return scores[rows].topk(min(allowed, len(scores))).values[-1]

@@ -18,6 +18,15 @@ def intraclass_correlation(values: np.ndarray, group: np.ndarray) -> float:
     return (between - within) / (between + (usual_size - 1) * within) if between > within else 0.0
 
 
+def effective_counts(scores: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """What each image counts for: 1 where its group's scores are unrelated, down to its share of
+    the group where they are the same."""
+    from scipy.stats import rankdata
+
+    _, group, sizes = np.unique(group, return_inverse=True, return_counts=True)
+    return 1 / (1 + (sizes[group] - 1) * intraclass_correlation(rankdata(scores), group))
+
+
 def rows_for_a_new_group(scores: np.ndarray, group: np.ndarray, false_alarm: float) -> np.ndarray:
     """As many rows as there are, some repeated, among whose scores an image ranks as it does in
     hierarchical conformal prediction (Lee, Barber and Willett 2023).
@@ -25,10 +34,7 @@ def rows_for_a_new_group(scores: np.ndarray, group: np.ndarray, false_alarm: flo
     There each group counts once. Here it counts more often as far as its scores are unrelated, so
     without groups these are the rows as they stand.
     """
-    from scipy.stats import rankdata
-
-    _, group, sizes = np.unique(group, return_inverse=True, return_counts=True)
-    weights = 1 / (1 + (sizes[group] - 1) * intraclass_correlation(rankdata(scores), group))
+    weights = effective_counts(scores, group)
     count, total = len(scores), weights.sum()
     # The 1 in a p-value's (1 + k) / (n + 1), which stands above all the scores.
     own = max(total / count, min(1, _MOST_WITHHELD * false_alarm * total))

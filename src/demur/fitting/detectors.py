@@ -11,7 +11,7 @@ from torch import nn
 from demur.base.options import TrainOptions
 from demur.calibration import splits
 from demur.calibration.class_offsets import fit_class_offsets
-from demur.calibration.splits import CrossFitSplit, HeldOutSplit, Split, spread_sample
+from demur.calibration.splits import CrossFitSplit, HeldOutSplit, Split, spread_sample, units
 from demur.calibration.temperature import fit_temperature
 from demur.datasets.store import DecodedImages
 from demur.features.outputs import Needs
@@ -80,8 +80,9 @@ def fit_detectors(
     if split.is_exact:
         held_out = extractor.evidence(detectors, split.calibrate)
     labels, rate, fitted = extractor.labels(split.calibrate.labels), options.false_alarm, {}
+    groups = labels.new_tensor(units(split.calibrate))
     for name, evidence in held_out.items():
-        class_offsets = fit_class_offsets(*evidence, labels, temperatures[name], rate)
+        class_offsets = fit_class_offsets(*evidence, labels, groups, temperatures[name], rate)
         calibration = calibration_on(evidence.less(class_offsets), split.calibrate, rate)
         rule = DecisionRule(detectors[name], temperatures[name], calibration, rate, class_offsets)
         fitted[name] = FittedDetector(name, views, rule, evidence, cross_fit)
