@@ -45,8 +45,8 @@ def test_the_rate_holds_for_new_groups_where_counting_every_image_overspends():
     assert plain > 0.055 and 0.03 < corrected < 0.05
 
 
-def test_a_few_groups_still_leave_half_of_the_rate():
+def test_a_few_groups_still_leave_three_quarters_of_the_rate():
     group = np.arange(600) // 200
     scores = group + np.random.default_rng(0).random(600) / 10
     rows = rows_for_a_new_group(scores, group, 0.05)
-    assert np.mean(scores > threshold(scores[rows])) == pytest.approx(0.025, abs=0.003)
+    assert np.mean(scores > threshold(scores[rows])) == pytest.approx(0.0375, abs=0.003)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-_MOST_WITHHELD = 0.5  # of the rate, so that a few groups cannot switch detection off
+# Of the rate. With more, 20 to 80 groups drawn from the training parts of docs/results.md would
+# spend under four fifths of it; with less, more draws would spend over twice the rate.
+_MOST_WITHHELD = 0.25
 
 
 def intraclass_correlation(values: np.ndarray, group: np.ndarray) -> float:
