@@ -11,7 +11,7 @@ from demur import DemurError, Outputs, TestViews
 from demur.base.errors import UnavailableError
 from demur.base.options import TrainOptions
 from demur.calibration.class_offsets import fit_class_offsets
-from demur.calibration.dependence import rows_for_a_new_group
+from demur.calibration.dependence import effective_counts, rows_for_a_new_group
 from demur.datasets.dataset import Dataset
 from demur.datasets.store import decode_all
 from demur.fitting.cross_fit import CrossFit, fit_heads
@@ -115,7 +115,7 @@ def evidence(counts, shifts, seed):
     labels = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
     scores = torch.randn(len(labels), generator=generator) + torch.tensor(shifts)[labels]
     noise = torch.randn(len(labels), len(counts), generator=generator)
-    return scores, 8 * torch.eye(len(counts))[labels] + noise, labels, torch.arange(len(labels))
+    return scores, 8 * torch.eye(len(counts))[labels] + noise, labels, np.arange(len(labels))
 
 
 def test_a_rare_class_keeps_the_rate_on_average():
@@ -138,7 +138,8 @@ def test_a_rare_class_keeps_the_rate_beside_a_large_group_that_scores_high():
         scores[:120], groups[:120] = 2.5 + 0.3 * scores[:120], 0
         class_offsets = fit_class_offsets(scores, logits, labels, groups, 1.0, 0.05)
         adjusted = scores - class_offsets(logits)
-        counted = adjusted[rows_for_a_new_group(adjusted.numpy(), groups.numpy(), 0.05)]
+        weights = effective_counts(adjusted.numpy(), groups)
+        counted = adjusted[rows_for_a_new_group(adjusted.numpy(), weights, 0.05)]
         fresh, fresh_logits, *_ = evidence([0, 500], [0.0, 1.7], 100 + seed)
         rates.append((fresh - class_offsets(fresh_logits) > counted.quantile(0.95)).float().mean())
     assert np.mean(rates) == pytest.approx(0.05, abs=0.02)

@@ -44,7 +44,7 @@ def fit_class_offsets(
     scores: Tensor,
     logits: Tensor,
     labels: Tensor,
-    groups: Tensor,
+    groups: np.ndarray,
     temperature: float,
     false_alarm: float,
 ) -> ClassOffsets | None:
@@ -60,36 +60,34 @@ def fit_class_offsets(
     class_offsets = ClassOffsets(
         torch.zeros_like(handicaps), handicaps, logits.new_tensor(1 / temperature)
     )
-    is_alarm = scores > _threshold(scores, groups, false_alarm)
-    weights = effective_counts(scores.cpu().numpy(), groups.cpu().numpy())
+    values, classes = scores.cpu().numpy(), labels.cpu().numpy()
+    weights = effective_counts(values, groups)
+    is_alarm = values > _threshold(values, weights, false_alarm)
     alarms, passes = (
-        np.bincount(labels.cpu().numpy(), weights * side.cpu().numpy(), len(counts))
-        for side in (is_alarm, ~is_alarm)
+        np.bincount(classes, weights * side, len(counts)) for side in (is_alarm, ~is_alarm)
     )
     # The binomial tail, for counts that need not be whole.
     is_clear = betainc(alarms, passes + 1, min(1, 2 * false_alarm)) < _CHANCE / len(counts)
     is_over = alarms > false_alarm * (alarms + passes)
     needy = np.flatnonzero((is_clear | (is_over & is_rare(counts))) & (counts >= LEAST_IMAGES))
-    if not len(needy):
-        return None
-    is_ordinary = ~torch.isin(labels, labels.new_tensor(needy))
-    if not is_ordinary.any():
+    is_ordinary = ~np.isin(classes, needy)
+    if is_ordinary.all() or not is_ordinary.any():
         return None
     # An image that is plainly taken for another class gains nothing from its own class's offset.
     can_gain = class_offsets.weights(logits).gather(1, labels[:, None])[:, 0] > _LEAST_WEIGHT
-    members = {label: (labels == label) & can_gain for label in needy.tolist()}
+    members = {label: ((labels == label) & can_gain).cpu().numpy() for label in needy.tolist()}
     for _ in range(_ROUNDS):
-        adjusted = scores - class_offsets(logits)
-        usual = _threshold(adjusted[is_ordinary], groups[is_ordinary], false_alarm)
+        adjusted = (scores - class_offsets(logits)).cpu().numpy()
+        usual = _threshold(adjusted[is_ordinary], weights[is_ordinary], false_alarm)
         for label, rows in members.items():
-            own = _threshold(adjusted[rows], groups[rows], false_alarm) if rows.any() else usual
+            own = _threshold(adjusted[rows], weights[rows], false_alarm) if rows.any() else usual
             excess = own - usual
             class_offsets.offsets[label] = (class_offsets.offsets[label] + excess / 2).clamp(min=0)
     return class_offsets
 
 
-def _threshold(scores: Tensor, groups: Tensor, false_alarm: float) -> Tensor:
+def _threshold(scores: np.ndarray, weights: np.ndarray, false_alarm: float) -> float:
     """The conformal one for a new group, as the model's is; with too few scores, their largest."""
-    rows = rows_for_a_new_group(scores.cpu().numpy(), groups.cpu().numpy(), false_alarm)
+    rows = rows_for_a_new_group(scores, weights, false_alarm)
     allowed = max(1, int(false_alarm * (len(scores) + 1)))
-    return scores[rows].topk(min(allowed, len(scores))).values[-1]
+    return float(np.sort(scores[rows])[-min(allowed, len(scores))])

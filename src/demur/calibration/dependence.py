@@ -29,14 +29,13 @@ def effective_counts(scores: np.ndarray, group: np.ndarray) -> np.ndarray:
     return 1 / (1 + (sizes[group] - 1) * intraclass_correlation(rankdata(scores), group))
 
 
-def rows_for_a_new_group(scores: np.ndarray, group: np.ndarray, false_alarm: float) -> np.ndarray:
+def rows_for_a_new_group(scores: np.ndarray, weights: np.ndarray, false_alarm: float) -> np.ndarray:
     """As many rows as there are, some repeated, among whose scores an image ranks as it does in
     hierarchical conformal prediction (Lee, Barber and Willett 2023).
 
-    There each group counts once. Here it counts more often as far as its scores are unrelated, so
-    without groups these are the rows as they stand.
+    There each group counts once. Here `weights` are the `effective_counts`, so without groups these
+    are the rows as they stand.
     """
-    weights = effective_counts(scores, group)
     count, total = len(scores), weights.sum()
     # The 1 in a p-value's (1 + k) / (n + 1), which stands above all the scores.
     own = max(total / count, min(1, _MOST_WITHHELD * false_alarm * total))

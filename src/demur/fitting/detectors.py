@@ -80,7 +80,7 @@ def fit_detectors(
     if split.is_exact:
         held_out = extractor.evidence(detectors, split.calibrate)
     labels, rate, fitted = extractor.labels(split.calibrate.labels), options.false_alarm, {}
-    groups = labels.new_tensor(units(split.calibrate))
+    groups = units(split.calibrate)
     for name, evidence in held_out.items():
         class_offsets = fit_class_offsets(*evidence, labels, groups, temperatures[name], rate)
         calibration = calibration_on(evidence.less(class_offsets), split.calibrate, rate)

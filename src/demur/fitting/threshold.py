@@ -3,7 +3,7 @@
 import numpy as np
 
 from demur.calibration.conformal import Calibration
-from demur.calibration.dependence import rows_for_a_new_group
+from demur.calibration.dependence import effective_counts, rows_for_a_new_group
 from demur.calibration.splits import counted_rows, independent_rows, units
 from demur.datasets.store import DecodedImages
 from demur.model.rule import Evidence
@@ -21,5 +21,6 @@ def calibration_on(
     pools = evidence.logits.argmax(dim=1).cpu().numpy()[rows] * per_class
     for pool in np.unique(pools):
         own = rows[pools == pool]
-        rows[pools == pool] = own[rows_for_a_new_group(scores[own], unit[own], false_alarm)]
+        weights = effective_counts(scores[own], unit[own])
+        rows[pools == pool] = own[rows_for_a_new_group(scores[own], weights, false_alarm)]
     return Evidence(*(column[rows] for column in evidence)).calibration(per_class, confidence)
