@@ -24,11 +24,13 @@ from safetensors.torch import save_file  # noqa: E402
 from support import TINY, chequered, overlapping, write_classes, write_images, write_parts  # noqa: E402
 
 import demur  # noqa: E402
+from demur.base.allocator import collect_cycles_rarely  # noqa: E402
 from demur.cli import main  # noqa: E402
 from demur.features.cache import FeatureCache  # noqa: E402
 from demur.fitting.planning import backbones  # noqa: E402
 from demur.networks.backbones import pretrained  # noqa: E402
 
+collect_cycles_rarely()
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
