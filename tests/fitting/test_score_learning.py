@@ -54,7 +54,7 @@ def test_it_finds_the_readout_that_matters_keeps_the_rate_and_knows_what_it_will
     is_unknown, is_known = (detector(fresh) > threshold).float(), kinds < 24
     assert 0.025 < is_unknown[is_known].mean() < 0.075
     assert is_unknown[~is_known].mean() == pytest.approx(found.caught, abs=0.1)
-    is_right = (detector.logits(fresh).argmax(1) == kinds).float()
+    is_right = (detector.raw_and_logits(fresh)[1].argmax(1) == kinds).float()
     assert 0.9 < is_right[is_known].mean() == pytest.approx(found.accuracy, abs=0.04)
 
 

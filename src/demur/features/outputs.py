@@ -77,6 +77,10 @@ class Outputs:
         return self.passes[self.needs.network, version]
 
     @property
+    def device(self) -> torch.device:
+        return next(iter(self.passes.values())).logits.device
+
+    @property
     def view_logits(self) -> Tensor:
         """Views x images x classes."""
         return torch.stack([self.at(view).logits for view in self.needs.views])

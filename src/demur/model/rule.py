@@ -32,9 +32,9 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(cls, detector: Ensemble, outputs: Outputs) -> "Evidence":
-        logits = detector.logits(outputs)
-        with exact_float32(logits.device):
-            return cls(finite(detector.score(outputs), logits), logits)
+        with exact_float32(outputs.device):
+            raw, logits = detector.raw_and_logits(outputs)
+            return cls(finite(detector.combine(raw), logits), logits)
 
     def less(self, class_offsets: ClassOffsets | None) -> "Evidence":
         if class_offsets is None:

@@ -82,7 +82,7 @@ class Discriminant(nn.Module):
         steps, axes = self._steps(points, classes), self.axes[classes]
         back = -(steps * axes).sum(dim=1)
         axis = back + ((self.start - self.means[classes]) * axes).sum(dim=1)
-        distance = self.residuals(points, classes).square().sum(dim=1)
+        distance = self._whitened(steps, _DISTANCE_RIDGE).square().sum(dim=1)
         span = (steps @ self.basis).square().sum(dim=1)
         squared = steps.square().sum(dim=1) + _LEAST_STEP * self.variance
         bearings = back / squared.sqrt(), distance / squared, span / squared

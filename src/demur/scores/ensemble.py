@@ -135,9 +135,6 @@ class Ensemble(Detector):
     def forward(self, outputs: Outputs) -> Tensor:
         return self.combine(self.raw(outputs))
 
-    def logits(self, outputs: Outputs) -> Tensor:
-        return self._logits(self.read(outputs))
-
     def _logits(self, outputs: Outputs) -> Tensor:
         """(images, classes): the mean over the networks, each in the views of its first term."""
         views: dict[int, tuple[View, ...]] = {}
