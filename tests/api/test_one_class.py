@@ -33,6 +33,13 @@ def test_every_layout_gives_the_same_model(one_class, parts, weights):
         assert scores_of(model.predict(parts / "test")) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "backbone"), [("auto", "dinov2-small"), ("best", "dinov2-with-registers-base")]
+)
+def test_only_best_takes_the_larger_backbone(hub, recipe, backbone):
+    assert demur.train(tiles(20), one_class=True, recipe=recipe).info()["backbones"] == [backbone]
+
+
 def test_evaluate_finds_the_faults_and_their_pixels(
     run, one_class, one_class_file, parts, tmp_path
 ):
@@ -166,8 +173,9 @@ def test_a_rare_variant_is_no_defect(weights, caplog):
 
 def test_a_look_that_many_good_images_have_is_no_defect(weights, caplog):
     both = np.concatenate([tiles(40), tiles(14, 2, (8, 16))])
-    demur.train(both, backbone=weights, one_class=True)
-    assert left_out(caplog).isdisjoint(range(40, 54))
+    model = demur.train(both, backbone=weights, one_class=True)
+    assert len(left_out(caplog)) <= 1  # the fence takes one in a hundred for its grain alone
+    assert np.mean([row.unknown for row in model.predict(tiles(100, 3, (8, 16)))]) <= 0.1
 
 
 def test_a_large_image_is_judged_in_tiles_also_by_its_export(weights, tmp_path, caplog):

@@ -23,11 +23,11 @@ from demur.model.seen import short_keys
 from demur.model.training_features import TrainingFeatures
 from demur.networks.network import Network
 from demur.scores.detector import TestViews
-from demur.scores.patches import PatchDistance
+from demur.scores.patches import PatchDistance, cosines
 
 _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
-# Chosen by the mean of the three sets in docs/results.md, on half of their test images.
-_NEIGHBOURS, _HEIGHTS, _LONELIEST = 3, (1 / 3, 3 / 4), 0.005
+# Chosen by the mean of the development sets that docs/results.md names.
+_NEIGHBOURS, _EXCUSED_SHARE, _HEIGHTS, _LONELIEST = 5, 2 / 3, (1 / 3, 3 / 4), 0.005
 _WORST_IN_TILES = 2  # patches that make the score; a share of so many would dilute a small fault
 _ROWS_AT_ONCE = 1024
 _SPACING_NEIGHBOURS = 10
@@ -177,7 +177,7 @@ class PatchBank:
         (patches, images, neighbours); and the likeness of the best match for each of the bank's."""
         spacings, found = self.detector.spacing.view(1, -1, self.each), []
         for piece in patches.split(_ROWS_AT_ONCE):
-            likeness = (piece @ self.bank.T).unflatten(1, (-1, self.each))
+            likeness = cosines(piece, self.bank).unflatten(1, (-1, self.each))
             nearest = likeness.topk(min(self.detector.neighbours, self.each), dim=2)
             spacing = spacings.expand_as(likeness).gather(2, nearest.indices)
             found.append((nearest.values, spacing, likeness.amax(dim=0, keepdim=True)))
@@ -199,13 +199,14 @@ class PatchBank:
         return ~is_own & (apart.clip(min=0) < _COPIED * usual)
 
     def _spacing(self) -> Tensor:
-        """How far each patch is from the nearest ones of other images."""
+        """A share of how far each patch is from the nearest ones of other images. All of it would
+        also excuse the faults that lie near a good image's dirt."""
         owners = torch.arange(len(self.bank), device=self.bank.device) // self.each
         count = min(_SPACING_NEIGHBOURS, max(1, len(self.bank) - self.each))
 
         def of(rows: Tensor, own: Tensor) -> list[Tensor]:
-            likeness = (rows @ self.bank.T).masked_fill_(own[:, None] == owners, -1)
-            return [1 - likeness.topk(count, dim=1).values.mean(dim=1)]
+            likeness = cosines(rows, self.bank).masked_fill_(own[:, None] == owners, -1)
+            return [_EXCUSED_SHARE * (1 - likeness.topk(count, dim=1).values.mean(dim=1))]
 
         pieces = map(of, self.bank.split(_ROWS_AT_ONCE), owners.split(_ROWS_AT_ONCE))
         return joined(pieces, len(self.bank))[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import conv2d, normalize
 
 from demur.augment.fixed_views import PLAIN
 from demur.base.devices import exact_float32
@@ -19,13 +19,22 @@ _PATCHES_AT_ONCE = 128  # of each image
 _MOST_PIECES = 32  # each is a few nodes of an export
 
 
+def cosines(patches: Tensor, bank: Tensor) -> Tensor:
+    """`patches @ bank.T`. As a convolution, PyTorch computes it twice as fast on AMD's EPYC."""
+    if torch.compiler.is_exporting():  # --int8 would round a convolution's weights
+        return patches @ bank.T
+    column = patches.reshape(1, -1, 1, bank.shape[1]).permute(0, 3, 1, 2)
+    found = conv2d(column, bank[:, :, None, None])
+    return found.permute(0, 2, 3, 1).reshape(*patches.shape[:-1], len(bank))
+
+
 class PatchDistance(Detector):
     """The mean distance of an image's strangest patches. `fitting.patch_bank` makes its bank."""
 
     reason = "a part of it is unlike any part of a good image"
     needs = Needs(patches=True)
     bank: Tensor  # in half precision
-    spacing: Tensor  # each one's distance to its own neighbours
+    spacing: Tensor  # the distance that each one excuses, by how far its own neighbours are
 
     def __init__(self, views: TestViews, neighbours: int = 8, worst: int | None = None) -> None:
         """`worst` patches make the score; without it, a share of them all."""
@@ -37,7 +46,7 @@ class PatchDistance(Detector):
         return {"neighbours": self.neighbours, "worst": self.worst}
 
     def excess(self, likeness: Tensor, spacing: Tensor) -> Tensor:
-        """How much farther each patch is from its nearest in the bank than those are from theirs.
+        """How far each patch is from its nearest in the bank, less their spacing.
 
         Good patches lie thinly where a part varies much, as at its edges. Plain distances would
         rank those above a faint crack in an even surface.
@@ -74,7 +83,7 @@ class PatchDistance(Detector):
             bank, flat = self.bank.float(), own.patches.flatten(1, 2)
             pieces = flat.split(max(_PATCHES_AT_ONCE, -(-flat.shape[1] // _MOST_PIECES)), dim=1)
             with exact_float32(bank.device):
-                found = [self.excess(piece @ bank.T, self.spacing) for piece in pieces]
+                found = [self.excess(cosines(piece, bank), self.spacing) for piece in pieces]
             extra["distances"] = torch.cat(found, dim=1).unflatten(1, own.patches.shape[1:3])
         return extra["distances"]
 

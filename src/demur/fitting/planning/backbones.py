@@ -43,6 +43,8 @@ def find_backbones(
 
 def usual_names(options: TrainOptions, count: int, device: torch.device) -> list[str]:
     """Where the caller has named none."""
+    if options.one_class:
+        return [STRONGEST if options.recipe == "best" else pretrained.DEFAULT]
     affordable = 0 if options.recipe == "fast" else _affordable(options, count, device)
     if affordable < 1:
         return [pretrained.DEFAULT]
@@ -53,8 +55,9 @@ def usual_names(options: TrainOptions, count: int, device: torch.device) -> list
 def lighter_than(
     usual: dict[str, TimmSource], options: TrainOptions
 ) -> list[dict[str, TimmSource]]:
-    """Each of several backbones alone, and the small one, unless the caller has named them."""
-    if options.backbone is not None or pretrained.DEFAULT in usual:
+    """Each of several backbones alone, and the small one, unless the caller has named them.
+    With one class, no trial could choose among them."""
+    if options.backbone is not None or options.one_class or pretrained.DEFAULT in usual:
         return []
     alone = [{name: source} for name, source in usual.items()] if len(usual) > 1 else []
     return [*alone, {pretrained.DEFAULT: _find(pretrained.DEFAULT)}]

@@ -165,7 +165,6 @@ def _frozen(options: TrainOptions, count: int, device: torch.device, why: str) -
         )
     if options.one_class:
         _check_for_patches(options)
-        options = replace(options, recipe="fast")
     sources = backbones.find_backbones(options, count, device)
     if given := options.flags_given(*names_in("schedule"), "log", "tensorboard"):
         warn(f"A frozen backbone does not train, so {', '.join(given)} will have no effect.")
