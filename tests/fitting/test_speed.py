@@ -1,7 +1,7 @@
 """`--speed`, on a made-up clock: a backbone takes as long as its pixels and its width say."""
 
 import pytest
-from support import tinted
+from support import tiles, tinted, write_images
 
 import demur
 from demur import DemurError
@@ -56,7 +56,9 @@ def test_the_summary_says_what_the_speed_cost(hub, clock, monkeypatch, run, phot
 
 
 def test_a_speed_out_of_reach_stops_and_names_the_fastest(hub, clock, tmp_path):
-    with pytest.raises(DemurError, match=f"out of reach.*{SMALL} at 8 pixels, answers about 1600"):
+    with pytest.raises(
+        DemurError, match=f"out of reach.*{SMALL} at 8 x 8 pixels, answers about 1600"
+    ):
         demur.train(DATA, tmp_path / "m.demur", speed=2000, quiet=True)
     assert not (tmp_path / "m.demur").exists()
     assert (SMALL, 16) not in clock  # its area ruled it out
@@ -72,7 +74,7 @@ def test_small_images_are_enlarged_only_as_far_as_pays(hub, clock, monkeypatch, 
 def test_a_named_backbone_and_size_are_kept(hub, clock, monkeypatch):
     trials_give(monkeypatch, lambda name, side: 0.8 + side / 1000)
     assert choice(demur.train(DATA, speed=30, backbone=STRONGEST, quiet=True)) == ([STRONGEST], 24)
-    with pytest.raises(DemurError, match="at 32 pixels, answers about 25"):
+    with pytest.raises(DemurError, match="at 32 x 32 pixels, answers about 25"):
         demur.train(DATA, speed=30, backbone=STRONGEST, size=32, quiet=True)
 
 
@@ -83,7 +85,30 @@ def test_real_timings_and_trials_give_a_model_that_keeps_them(hub, tmp_path):
     assert found["backbones"] == [SMALL] and found["images_a_second"] > 0.01
 
 
-@pytest.mark.parametrize("other", [{"one_class": True}, {"minutes": 1}, {"recipe": "scratch"}])
+@pytest.mark.parametrize(("asked", "size"), [(30, (32, 96)), (50, (24, 80)), (150, (16, 40))])
+def test_one_class_takes_the_largest_size_of_its_own_proportions(hub, clock, asked, size):
+    model = demur.train(tiles(25, shape=(32, 96)), one_class=True, speed=asked, quiet=True)
+    assert model.preprocess.shape[:2] == size
+    assert model.predict(tiles(1, 3, (8, 48), (32, 96)))[0].unknown
+
+
+def test_the_summary_of_one_class_names_the_size_that_was_given_up(hub, clock, run, tmp_path):
+    good = write_images(tmp_path / "good", tiles(25, shape=(32, 96)))
+    code, out, _ = run("train", good, "--one-class", "-o", tmp_path / "m.demur", "--speed", 50)
+    assert code == 0 and "must be larger than at 96 x 32" in " ".join(out.split())
+
+
+def test_one_class_is_timed_with_a_bank_as_large_as_its_own(hub, monkeypatch):
+    timed, make = [], speed.detector_to_time
+    monkeypatch.setattr(
+        speed, "detector_to_time", lambda *given: timed.append(make(*given)) or timed[-1]
+    )
+    model = demur.train(tiles(25), one_class=True, speed=0.01, quiet=True)
+    assert [one.bank.shape for one in timed] == [model.state.detector.terms[0].bank.shape]
+    assert model.info()["speed"]["images_a_second"] > 0.01
+
+
+@pytest.mark.parametrize("other", [{"score": "knn"}, {"minutes": 1}, {"recipe": "scratch"}])
 def test_options_that_set_the_speed_otherwise_are_refused(other):
     with pytest.raises(DemurError, match="speed"):
         demur.train(DATA, speed=10, **other)

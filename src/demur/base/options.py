@@ -202,10 +202,10 @@ class TrainOptions:
                 check_rate(name, getattr(self, name))
         if self.one_class and (given := self.flags_given("max_error", "coverage", "outliers")):
             raise DemurError(f"{given[0]} is for models of several classes, not for --one-class.")
-        if self.speed and (given := self.flags_given("minutes", "score", "one_class")):
+        if self.speed and (given := self.flags_given("minutes", "score")):
             raise DemurError(
-                f"--speed chooses the backbone and size for the learnt score of several classes, "
-                f"so it cannot go with {given[0]}. Set the speed with --backbone and --size."
+                f"--speed chooses the backbone and size for the default score, so it cannot go "
+                f"with {given[0]}. Set the speed with --backbone and --size."
             )
         if self.epochs is not None and self.minutes is not None:
             raise DemurError("Give epochs or minutes, not both: each sets the length of training.")

@@ -118,6 +118,10 @@ def _speed(info: Info) -> Rows:
     if chosen.items() >= usual.items():
         yield "Its cost", "none: this is also the choice at any speed"
         return
+    if "accuracy" not in chosen:
+        size = f"{usual['width']} x {usual['height']}"
+        yield "Its cost", f"a flaw must be larger than at {size}; `demur audit` says how large"
+        return
     cost = f"accuracy {chosen['accuracy']:.0%} against {usual['accuracy']:.0%}"
     if chosen["caught"] is not None and usual["caught"] is not None:
         cost = f"catches {chosen['caught']:.0%} of a new kind against {usual['caught']:.0%}, {cost}"

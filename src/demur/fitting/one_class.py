@@ -77,8 +77,9 @@ class OneClassStrategy:
 
     def _fit(self, inputs: TrainingInputs) -> FitResult:
         options, whole = inputs.options, inputs.cross_fitted_split()
-        network, views = self._network(inputs), TestViews.of(inputs.preprocess.shape[:2])
-        most = most_images(options.false_alarm, network.spec.size)
+        size = inputs.preprocess.shape[:2]
+        network = patch_network(self.plan, size, options.precision, inputs.device)
+        views, most = TestViews.of(size), most_images(options.false_alarm, size)
         sets = [_bounded(images, most) for images in (whole.fit, *whole.held_out)]
         _announce_tiles(network, sum(map(len, sets)))
         memory = FeatureMemory(PatchCache(network, options.cache))
@@ -116,25 +117,24 @@ class OneClassStrategy:
             },
         )
 
-    def _network(self, inputs: TrainingInputs) -> Network:
-        source, precision = self.plan.source, inputs.options.precision
-        assert source is not None
-        size, tiles = inputs.preprocess.shape[:2], None
-        if (
-            max(size) > _LONGEST_WHOLE * source.side
-            or math.prod(size) > _MOST_WHOLE * source.side**2
-        ):
-            tiles = Tiles.covering(size, _TILE_SIDE * source.side, source.patch_side)
-        network = Network.from_timm(source, NetworkSpec("", 1, size, frozen=True, tiles=tiles))
-        if network.pooling:
-            network = network.cut_after(blocks_for_patches(network))
-        else:
-            network = network.variant((), 1)
-        if precision == "int8" or (precision != "float32" and source.suits_eight_bits):
-            network.round_to_eight_bits()
-        network.to(inputs.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        network.set_precision(precision)
-        return network.eval().requires_grad_(False)
+
+def patch_network(
+    plan: Plan, size: tuple[int, int], precision: str, device: torch.device
+) -> Network:
+    source, tiles = plan.source, None
+    assert source is not None
+    if max(size) > _LONGEST_WHOLE * source.side or math.prod(size) > _MOST_WHOLE * source.side**2:
+        tiles = Tiles.covering(size, _TILE_SIDE * source.side, source.patch_side)
+    network = Network.from_timm(source, NetworkSpec("", 1, size, frozen=True, tiles=tiles))
+    if network.pooling:
+        network = network.cut_after(blocks_for_patches(network))
+    else:
+        network = network.variant((), 1)
+    if precision == "int8" or (precision != "float32" and source.suits_eight_bits):
+        network.round_to_eight_bits()
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.set_precision(precision)
+    return network.eval().requires_grad_(False)
 
 
 def evidence_of(detector: PatchDistance, distances: Tensor) -> Evidence:

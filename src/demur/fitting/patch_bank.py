@@ -94,6 +94,16 @@ def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:
     return PatchDistance(views, _NEIGHBOURS, worst)
 
 
+def detector_to_time(network: Network, images: int) -> PatchDistance:
+    """With a random bank, as large as so many images would fill."""
+    memory = FeatureMemory(PatchCache(network, on_disk=False))
+    shape = images * _share_size(memory, images), memory.cache.dtype["patches"].shape[2]
+    bank = normalize(torch.randn(shape, device=network.mean.device))
+    detector = new_detector(memory, TestViews.of(network.spec.size))
+    detector.restore({"bank": bank.half(), "spacing": bank.new_zeros(len(bank))})
+    return detector
+
+
 class PatchBank:
     """A detector's bank: an equal share of the patches of each image with these short `keys`."""
 

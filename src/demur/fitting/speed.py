@@ -1,13 +1,14 @@
 """`--speed`: timing this machine, and trying on the user's images what is fast enough."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from demur.base.devices import exact_float32
 from demur.base.errors import DemurError
@@ -20,12 +21,14 @@ from demur.features import runner
 from demur.features.outputs import Needs
 from demur.fitting.frozen import FrozenStrategy, planned_caches
 from demur.fitting.inputs import TrainingData, decode_inputs
+from demur.fitting.one_class import most_images, patch_network
+from demur.fitting.patch_bank import detector_to_time
 from demur.fitting.planning import backbones, budget
 from demur.fitting.planning.plan import Plan
 from demur.fitting.score_learning import LEAST_GAIN, LearntScore
 from demur.images.decode import Preprocess
 
-_SPARE = 1.1  # for the score and the rows, which are not timed
+_SPARE = 1.1  # for the learnt score and the rows, which are not timed
 _STEP = 0.85  # each side is about this share of the one before
 _SMALLEST_SHARE = 0.25  # of a backbone's usual side
 # These bound the time.
@@ -57,32 +60,34 @@ class Candidate:
     bench: _Bench
 
     def __str__(self) -> str:
-        return f"{self.plan.backbone} at {self.side} pixels"
+        return f"{self.plan.backbone} at {self.preprocess.width} x {self.preprocess.height} pixels"
 
     @property
     def side(self) -> int:
-        return self.preprocess.height
+        """Of a square of the same area."""
+        return math.isqrt(self.preprocess.height * self.preprocess.width)
+
+    def _work(self) -> tuple[Callable[[Tensor], object], int]:
+        """What a batch of images goes through, and how many it holds."""
+        options, count = replace(self.bench.options, cache=False), len(self.bench.data.images)
+        caches = planned_caches(self.plan, options, self.side, count, self.bench.device).values()
+        networks, bf16 = [one.network for one in caches], any(one.bf16 for one in caches)
+        needs = Needs.union([Needs(network=index) for index in range(len(networks))])
+        work = partial(runner.run, networks, needs=needs, bf16=bf16)
+        return work, runner.batch_size_for(networks, needs)
 
     @cached_property
     def rate(self) -> float:
-        """Images a second, from the user's own files to the features."""
-        data, options, device = self.bench.data, self.bench.options, self.bench.device
-        caches = planned_caches(
-            self.plan, replace(options, cache=False), self.side, len(data.images), device
-        )
-        networks = [one.network for one in caches.values()]
-        bf16 = any(one.bf16 for one in caches.values())
-        files = sample_of(data.images, _TIMED_IMAGES)
+        """Images a second, from the user's own files."""
+        files, device = sample_of(self.bench.data.images, _TIMED_IMAGES), self.bench.device
 
         def read() -> list[np.ndarray]:
             return [one.pixels for one in decoded_batches([files], self.preprocess, 2)]
 
-        needs = Needs.union([Needs(network=index) for index in range(len(networks))])
-        pixels = torch.zeros(runner.batch_size_for(networks, needs), *self.preprocess.shape).byte()
         with torch.no_grad(), exact_float32(device):
-            passing = budget.seconds_per_call(
-                lambda: runner.run(networks, pixels, needs, bf16), device
-            )
+            work, batch_size = self._work()
+            pixels = torch.zeros(batch_size, *self.preprocess.shape).byte()
+            passing = budget.seconds_per_call(lambda: work(pixels), device)
         reading = budget.seconds_per_call(read, torch.device("cpu"))
         return 1 / (_SPARE * (reading / len(files) + passing / len(pixels)))
 
@@ -100,17 +105,45 @@ class Candidate:
         return self.learnt.accuracy if self.learnt.auroc is None else self.learnt.auroc
 
     def smaller(self) -> Iterator["Candidate"]:
-        """By falling side, each a whole number of patches."""
+        """By falling size, in its own proportions and in whole patches."""
         step = math.lcm(*(source.patch_side for source in self.plan.sources.values()))
         assert self.plan.source is not None
-        least = _SMALLEST_SHARE * self.plan.source.side if self.bench.options.size is None else None
-        side = self.side
-        while least and (side := step * min(round(side * _STEP / step), side // step - 1)) >= least:
-            yield replace(self, preprocess=replace(self.preprocess, height=side, width=side))
+        least, size = _SMALLEST_SHARE * self.plan.source.side, np.array(self.preprocess.shape[:2])
+        longest = int(size.max())
+        while self.bench.options.size is None and longest >= 2 * step:
+            longest = step * min(round(longest * _STEP / step), longest // step - 1)
+            height, width = (
+                step * max(1, round(one / step)) for one in size * longest / size.max()
+            )
+            if height * width >= least**2:
+                yield replace(self, preprocess=replace(self.preprocess, height=height, width=width))
 
     def figures(self) -> dict[str, Any]:
         tried = {"backbones": list(self.plan.sources), "side": self.side}
         return tried | {"accuracy": self.learnt.accuracy, "caught": self.learnt.caught}
+
+
+class CandidateForOneClass(Candidate):
+    """Good images cannot show what it catches, but a fault shows better in more pixels."""
+
+    def _work(self) -> tuple[Callable[[Tensor], object], int]:
+        options, size = self.bench.options, self.preprocess.shape[:2]
+        network = patch_network(self.plan, size, options.precision, self.bench.device)
+        count = min(len(self.bench.data.images), most_images(options.false_alarm, size))
+        detector = detector_to_time(network, count)
+
+        def work(pixels: Tensor) -> Tensor:
+            return detector.score(runner.run([network], pixels, detector.needs))
+
+        return work, runner.batch_size_for([network], detector.needs)
+
+    @property
+    def merit(self) -> float:
+        return self.side
+
+    def figures(self) -> dict[str, Any]:
+        size = {"height": self.preprocess.height, "width": self.preprocess.width}
+        return {"backbones": list(self.plan.sources), **size}
 
 
 def for_speed(
@@ -124,7 +157,7 @@ def for_speed(
     assert options.speed is not None
     bench = _Bench(data, options, device)
     say(f"Timing this machine, for {options.speed:g} images a second.")
-    unhurried = Candidate(usual, preprocess, bench)
+    unhurried = (CandidateForOneClass if options.one_class else Candidate)(usual, preprocess, bench)
     others = []
     for sources in backbones.lighter_than(usual.sources, options):
         plan = replace(usual, backbone=" and ".join(sources), sources=sources)
