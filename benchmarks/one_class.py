@@ -1,7 +1,7 @@
 """One-class training on DATA in the MVTec layout, beside anomalib.
 
 `--anomalib` names the Python of an environment that has it. The halves split each test folder by
-file number: demur's settings were chosen on the lower one. `--strays` also trains with 5% of
+file number: the lower one took part in choosing demur's settings. `--strays` also trains with 5% of
 faulty images among the good ones. They come from the lower half, so compare the upper.
 """
 
@@ -19,13 +19,14 @@ from PIL import Image
 
 import demur
 from demur.base.allocator import keep_freed_memory
+from demur.base.options import parse_assignments
 from demur.base.text import natural_key
 from demur.metrics.detection import auroc, tnr_at_tpr95
 
 
-def with_demur(good, paths):
+def with_demur(good, paths, options):
     start = time.perf_counter()
-    model = demur.train((good, ["good"] * len(good)), one_class=True, device="cpu")
+    model = demur.train((good, ["good"] * len(good)), one_class=True, device="cpu", **options)
     seconds, start = time.perf_counter() - start, time.perf_counter()
     rows = model.predict(paths)
     rate = len(paths) / (time.perf_counter() - start)
@@ -64,6 +65,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--anomalib")
     parser.add_argument("--methods", nargs="+", default=["SuperADD", "PatchCore"])
+    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE")
     parser.add_argument("--strays", action="store_true")
     parser.add_argument(
         "--growth", action="store_true", help="only train, also on ten times as many"
@@ -80,11 +82,12 @@ def main():
         is_upper += [index >= len(files) // 2 for index in range(len(files))]
     is_good, is_upper = np.array([path.parent.name == "good" for path in paths]), np.array(is_upper)
     good = sorted((arguments.data / "train/good").iterdir())
-    found, rows = {"demur": with_demur(good, paths)}, []
+    options = parse_assignments(arguments.set)
+    found, rows = {"demur": with_demur(good, paths, options)}, []
     if arguments.strays:
         lower, random = np.flatnonzero(~is_good & ~is_upper), np.random.default_rng(0)
         faulty = [paths[row] for row in random.choice(lower, round(len(good) / 19), False)]
-        found["demur, with strays"] = with_demur(good + faulty, paths)
+        found["demur, with strays"] = with_demur(good + faulty, paths, options)
     for method in arguments.methods if arguments.anomalib else ():
         found[method] = with_anomalib(arguments.anomalib, method, good, paths)
     for name, one in found.items():

@@ -80,12 +80,16 @@ def test_heat_maps_are_written_without_replacing_a_file(
     assert code == 2 and "Train with --heat-maps" in err
 
 
-def test_near_copies_do_not_lower_the_threshold(weights):
+@pytest.mark.parametrize("near_copies", [True, False])
+def test_near_copies_vouch_for_each_other_only_if_their_search_is_off(weights, near_copies):
     shots = tiles(30).repeat(3, 0) + np.random.default_rng(0).integers(
         0, 3, (90, 32, 32, 3), np.uint8
     )
-    model = demur.train(shots, backbone=weights, one_class=True)
-    assert np.mean([row.unknown for row in model.predict(tiles(100, seed=7))]) <= 0.15
+    model = demur.train(shots, backbone=weights, one_class=True, near_copies=near_copies)
+    rows = model.predict(tiles(100, seed=7))
+    usual = np.median([row.p_value for row in rows])
+    assert usual > 0.35 if near_copies else usual < 0.2
+    assert not near_copies or np.mean([row.unknown for row in rows]) <= 0.15
 
 
 def test_it_works_from_20_images_and_extracts_only_those_that_are_added(weights, extracted):

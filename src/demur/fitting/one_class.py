@@ -58,8 +58,9 @@ class OneClassResult(FitResult):
     ) -> Verdicts[np.ndarray]:
         if rows is None:
             return self.judge(images)
+        held, near_copies = self.split.calibrate, self.inputs.options.near_copies
         with exact_float32(self.inputs.device):
-            scored = self.bank.score_versions(images, self.split.calibrate, rows)
+            scored = self.bank.score_versions(images, held, rows, near_copies)
         return self.fitted.rule.decide(evidence_of(self.bank.detector, scored.distances))
 
 
@@ -83,7 +84,7 @@ class OneClassStrategy:
         sets = [_bounded(images, most) for images in (whole.fit, *whole.held_out)]
         _announce_tiles(network, sum(map(len, sets)))
         memory = FeatureMemory(PatchCache(network, options.cache))
-        bank, scored, strays = without_strays(memory, sets, views)
+        bank, scored, strays = without_strays(memory, sets, views, options.near_copies)
         kept, patches = list(scored), bank.detector
         fit, held = kept[0], kept[-1]
         distances = scored[held].distances
@@ -180,9 +181,11 @@ def with_heat_maps(result: FitResult) -> FitResult:
     memory = FeatureMemory(PatchCache(network, options.cache and network.spec.frozen))
     with torch.no_grad(), exact_float32(result.inputs.device):
         bank = PatchBank.of(memory, fit, result.fitted.views)
-        scored = bank.score(fit if result.is_approximate else held)
+        scored = bank.score(fit if result.is_approximate else held, options.near_copies)
         heat = HeatMaps.scaled(bank.detector, scored.distances, options.false_alarm)
         if not result.keeps_features:
             return replace(result, heat=heat)
-        vectors = (scored if result.is_approximate else bank.score(fit)).vectors()
+        vectors = (
+            scored if result.is_approximate else bank.score(fit, options.near_copies)
+        ).vectors()
     return replace(result, heat=heat, patches=table_of(fit, fit.labels, vectors))

@@ -130,16 +130,18 @@ class PatchBank:
         detector.restore({"bank": detector.bank[rows], "spacing": detector.spacing[rows]})
         return cls(memory, keys, detector)
 
-    def score(self, images: DecodedImages) -> Scored:
-        """The bank's own images are scored without their own patches and their near copies'."""
-        return self._scored(_patches(self.memory, images), images, np.arange(len(images)))
+    def score(self, images: DecodedImages, near_copies: bool) -> Scored:
+        """The bank's own images are scored without their own patches; with `near_copies`, also
+        without those of their copies."""
+        rows = np.arange(len(images))
+        return self._scored(_patches(self.memory, images), images, rows, near_copies)
 
     def score_versions(
-        self, versions: DecodedImages, images: DecodedImages, rows: np.ndarray
+        self, versions: DecodedImages, images: DecodedImages, rows: np.ndarray, near_copies: bool
     ) -> Scored:
         """Altered versions of the images at `rows`, each scored as its original is."""
         passing = FeatureMemory(PatchCache(self.memory.cache.network, on_disk=False))
-        return self._scored(_patches(passing, versions), images, rows)
+        return self._scored(_patches(passing, versions), images, rows, near_copies)
 
     def score_kept(
         self, table: TrainingFeatures, count: int, usual: float, without: Sequence[int] = ()
@@ -155,7 +157,9 @@ class PatchBank:
             distances[row].view(-1)[: len(worst)] = self._excess(likeness, spacing, is_barred)
         return distances
 
-    def _scored(self, patches: Iterator[Tensor], images: DecodedImages, rows: np.ndarray) -> Scored:
+    def _scored(
+        self, patches: Iterator[Tensor], images: DecodedImages, rows: np.ndarray, near_copies: bool
+    ) -> Scored:
         keys, unit, places = short_keys(images.keys), units(images), math.prod(self.grid)
         kept = min(max(_LEAST_KEPT, _KEPT_TIMES * self.detector.worst_count(places)), places)
         are_in_bank = np.isin(keys, self.keys).all()
@@ -167,7 +171,7 @@ class PatchBank:
                     is_own = is_copy = np.zeros(len(self.keys), bool)
                     if are_in_bank:
                         is_own = np.isin(self.keys, keys[unit == unit[row]])
-                        is_copy = self._copies(is_own, matches)
+                        is_copy = self._copies(is_own, matches) & near_copies
                     copies = np.full((1, _USUAL_RANK), -1)
                     copies[0, : is_copy.sum()] = self.keys[is_copy]
                     distances = self._excess(likeness, spacing, is_own | is_copy)

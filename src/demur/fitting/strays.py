@@ -23,12 +23,12 @@ _MOST_NAMED = 20
 
 
 def without_strays(
-    memory: FeatureMemory, sets: Sequence[DecodedImages], views: TestViews
+    memory: FeatureMemory, sets: Sequence[DecodedImages], views: TestViews, near_copies: bool
 ) -> tuple[PatchBank, dict[DecodedImages, Scored], list[DecodedImages]]:
     """A bank of the first set, how each set scores against it, and the images that both lack."""
 
     bank = PatchBank.of(memory, sets[0], views)
-    scored = {images: bank.score(images) for images in sets}
+    scored = {images: bank.score(images, near_copies) for images in sets}
     # A defect's patches lie alone in the bank, and their wide spacing excuses all near them.
     loneliest = bank.detector.spacing.view(len(sets[0]), -1).amax(dim=1)
     suspects = loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices

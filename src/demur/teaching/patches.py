@@ -125,7 +125,7 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
     )
     tables, distances = [old], []
     if added:
-        scored = bank.score(added)
+        scored = bank.score(added, state.options.near_copies)
         tables.append(table_of(added, added.labels, scored.vectors(), number=lesson.number))
         distances.append(scored.distances)
     table = TrainingFeatures.joined(tables)
