@@ -61,7 +61,13 @@ def test_a_speed_out_of_reach_stops_and_names_the_fastest(hub, clock, tmp_path):
     ):
         demur.train(DATA, tmp_path / "m.demur", speed=2000, quiet=True)
     assert not (tmp_path / "m.demur").exists()
-    assert (SMALL, 16) not in clock  # its area ruled it out
+    assert (SMALL, 32) not in clock  # a smaller size was already too slow
+
+
+def test_no_size_is_passed_over_where_time_falls_faster_than_the_area(hub, monkeypatch):
+    monkeypatch.setattr(speed.Candidate, "rate", property(lambda one: (32 / one.side) ** 4))
+    trials_give(monkeypatch, lambda name, side: side / 50)
+    assert choice(demur.train(DATA, speed=3, recipe="fast", quiet=True)) == ([SMALL], 24)
 
 
 @pytest.mark.parametrize(("pays", "side"), [(True, 32), (False, 16)])
@@ -104,7 +110,7 @@ def test_one_class_is_timed_with_a_bank_as_large_as_its_own(hub, monkeypatch):
         speed, "detector_to_time", lambda *given: timed.append(make(*given)) or timed[-1]
     )
     model = demur.train(tiles(25), one_class=True, speed=0.01, quiet=True)
-    assert [one.bank.shape for one in timed] == [model.state.detector.terms[0].bank.shape]
+    assert timed[-1].bank.shape == model.state.detector.terms[0].bank.shape
     assert model.info()["speed"]["images_a_second"] > 0.01
 
 

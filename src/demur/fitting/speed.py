@@ -1,6 +1,7 @@
 """`--speed`: timing this machine, and trying on the user's images what is fast enough."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -182,14 +183,9 @@ def for_speed(
 
 
 def _largest_that_reaches(speed: float, largest: Candidate) -> Candidate:
-    """Or else the smallest. Time falls no faster than the area, which rules some sides out."""
-    timed, smaller = largest, list(largest.smaller())
-    for one in smaller:
-        if timed.rate >= speed:
-            break
-        if timed.rate * (timed.side / one.side) ** 2 >= speed or one is smaller[-1]:
-            timed = one
-    return timed
+    """Or else the smallest."""
+    sizes = [largest, *largest.smaller()]
+    return sizes[bisect_left(sizes, True, hi=len(sizes) - 1, key=lambda one: one.rate >= speed)]
 
 
 def _enlarged_as_far_as_pays(best: Candidate) -> Candidate:
