@@ -7,7 +7,6 @@ from PIL import Image, ImageDraw, ImageFilter
 
 import demur
 from demur.runtime.heat import laid_over
-from demur.runtime.predictor import predicted_images
 
 SIDE = 224
 random = np.random.default_rng(0)
@@ -31,10 +30,9 @@ def washer(fault=None):
 def main():
     model = demur.train([washer() for _ in range(60)], one_class=True)
     tested, sheet = [washer(), washer("crack"), washer("stain")], Image.new("RGB", (3 * SIDE, SIDE))
-    for place, answer in enumerate(predicted_images(model, tested, model._decider(heat_maps=True))):
-        print(answer.row)
+    for place, heat_map in enumerate(model.heat_maps(tested)):
         shown = model.preprocess.whole(tested[place])
-        sheet.paste(laid_over(answer.heat_map, shown), (place * SIDE, 0))
+        sheet.paste(laid_over(heat_map, shown), (place * SIDE, 0))
     sheet.save(Path(__file__).parents[1] / "docs" / "heat-map.jpg", quality=88)
 
 
