@@ -24,7 +24,8 @@ def cosines(patches: Tensor, bank: Tensor) -> Tensor:
     if torch.compiler.is_exporting():  # --int8 would round a convolution's weights
         return patches @ bank.T
     column = patches.reshape(1, -1, 1, bank.shape[1]).permute(0, 3, 1, 2)
-    found = conv2d(column, bank[:, :, None, None])
+    with exact_float32(bank.device):
+        found = conv2d(column, bank[:, :, None, None])
     return found.permute(0, 2, 3, 1).reshape(*patches.shape[:-1], len(bank))
 
 
@@ -82,8 +83,7 @@ class PatchDistance(Detector):
         if "distances" not in extra:
             bank, flat = self.bank.float(), own.patches.flatten(1, 2)
             pieces = flat.split(max(_PATCHES_AT_ONCE, -(-flat.shape[1] // _MOST_PIECES)), dim=1)
-            with exact_float32(bank.device):
-                found = [self.excess(cosines(piece, bank), self.spacing) for piece in pieces]
+            found = [self.excess(cosines(piece, bank), self.spacing) for piece in pieces]
             extra["distances"] = torch.cat(found, dim=1).unflatten(1, own.patches.shape[1:3])
         return extra["distances"]
 
