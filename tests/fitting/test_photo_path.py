@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import chequered, scores_of, tinted
+from support import chequered, overlapping, scores_of, tinted, write_images
 from torch.nn.functional import normalize
 
 import demur
@@ -246,6 +246,21 @@ def test_the_default_predicts_as_it_was_calibrated_after_saving_and_exporting(hu
     assert scores_of(model.predict(fresh)) == pytest.approx(expected, rel=0.01, abs=0.05)
     assert alarms(model, fresh[40:]) == 1
     assert model.export(tmp_path / "m.onnx", fresh)["ties_that_differ"] == 0
+
+
+def test_the_forecast_is_for_the_models_own_threshold_also_after_teaching(hub, tmp_path):
+    """Two of the four classes are the same, so they are caught only as often as known images."""
+    images, labels = overlapping(40)
+    for label in range(4):
+        write_images(tmp_path / "train" / str(label), images[labels == label])
+        write_images(tmp_path / "val" / str(label), chequered(15, seed=label))
+    usual = demur.train(tmp_path / "train", false_alarm=0.4, quiet=True)
+    lenient = demur.train(tmp_path, false_alarm=0.4, quiet=True)
+    taught = demur.teach(lenient, overlapping(4, seed=5))
+    assert usual.info()["expected_caught"] == pytest.approx((1 + 0.4) / 2, abs=0.08)
+    for model in (lenient, taught):
+        assert alarms(model, overlapping(40, seed=1)[0]) < 0.05
+        assert model.info()["expected_caught"] == pytest.approx(1 / 2, abs=0.08)
 
 
 def test_a_left_out_class_takes_no_part_in_what_is_learnt(hub):

@@ -8,7 +8,7 @@ from demur.augment.fixed_views import PLAIN
 from demur.fitting.cross_fit import CrossFit
 from demur.fitting.score_learning import (
     _USUAL_WEIGHTS,
-    _forecast,
+    _cross_validated,
     _hedged_weights,
     learn_score,
     term_weights,
@@ -36,7 +36,7 @@ def images(count, classes, seed, informative=(1,)):
 
 def learnt(outputs, labels, may_drop=True):
     folds = np.arange(len(labels)) // (int(labels.max()) + 1) % 5
-    return learn_score(outputs, labels, folds, READOUTS, 0.05, may_drop), folds
+    return learn_score(outputs, labels, folds, READOUTS, may_drop), folds
 
 
 def test_it_finds_the_readout_that_matters_keeps_the_rate_and_knows_what_it_will_catch():
@@ -53,7 +53,7 @@ def test_it_finds_the_readout_that_matters_keeps_the_rate_and_knows_what_it_will
     detector, fresh = cross_fit.final.detectors["learnt"], fresh.with_head(*heads)
     is_unknown, is_known = (detector(fresh) > threshold).float(), kinds < 24
     assert 0.025 < is_unknown[is_known].mean() < 0.075
-    assert is_unknown[~is_known].mean() == pytest.approx(found.caught, abs=0.1)
+    assert is_unknown[~is_known].mean() == pytest.approx(found.caught(0.05), abs=0.1)
     is_right = (detector.raw_and_logits(fresh)[1].argmax(1) == kinds).float()
     assert 0.9 < is_right[is_known].mean() == pytest.approx(found.accuracy, abs=0.04)
 
@@ -85,8 +85,13 @@ def test_the_forecast_does_not_count_a_kind_that_only_its_own_weights_would_catc
     weights = term_weights(sides, np.zeros(4), 1e-3)
     threshold = np.quantile(sides[0][0] @ weights, 0.95)
     assert np.mean(sides[0][1] @ weights > threshold) > 0.5
-    area, caught = _forecast(sides, np.full(4, 1e-3), 1e-3, 0.05)
-    assert area < 0.8 and caught < 0.3
+    area, known_above = _cross_validated(sides, sides, np.full(4, 1e-3), 1e-3)
+    assert area < 0.8 and np.mean(np.array(known_above) <= 0.05) < 0.3
+
+
+def test_classes_that_are_all_alike_are_forecast_to_be_caught_at_the_false_alarm_rate():
+    found = [learnt(*images(90, 6, seed, informative=()), may_drop=False)[0] for seed in range(16)]
+    assert np.mean([one.caught(0.05) for one in found]) == pytest.approx(0.05, abs=0.025)
 
 
 def test_a_term_that_told_no_class_from_another_keeps_two_fifths_of_its_usual_share():
@@ -104,7 +109,7 @@ def test_a_backbone_is_kept_only_where_it_pays(informative):
 
 def test_two_classes_get_the_usual_weights_and_no_forecast():
     found = learnt(*images(100, 2, seed=0))[0]
-    assert found.caught is None
+    assert found.caught(0.05) is None
     weights = [term.weight for term in found.spec.terms]
     assert weights == pytest.approx([weight / 4 for weight in _USUAL_WEIGHTS.values()] * 4)
     assert np.argmax([readout.vote for readout in found.spec.readouts]) == 3

@@ -1,5 +1,6 @@
 """`--speed`, on a made-up clock: a backbone takes as long as its pixels and its width say."""
 
+import numpy as np
 import pytest
 from support import tiles, tinted, write_images
 
@@ -31,7 +32,7 @@ def clock(monkeypatch):
 def trials_give(monkeypatch, area):
     def learnt(candidate):
         found = area(candidate.plan.backbone, candidate.side)
-        return LearntScore(None, 0.9, found, found - 0.3)
+        return LearntScore(None, 0.9, found, [np.arange(100) >= round(100 * (found - 0.3))])
 
     monkeypatch.setattr(speed.Candidate, "learnt", property(learnt))
 

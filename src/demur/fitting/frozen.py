@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -67,7 +66,6 @@ class FrozenStrategy:
             extractor.labels(inputs.images.labels),
             splits.folds(inputs.images, self.options.folds, self.options.seed),
             readouts,
-            self.options.false_alarm,
             may_drop_backbones=self.options.backbone is None,
         )
 
@@ -77,10 +75,10 @@ class FrozenStrategy:
         inputs = self._grouped(inputs, extractor)
         learnt = self._learn(inputs, extractor)
         kept, spec = learnt.spec.on_its_own_networks()
-        expected = {"expected_caught": learnt.caught, "expected_auroc": learnt.auroc}
         names = [names[index] for index in kept]
         extractor, split = self._extractor(names, inputs), inputs.cross_fitted_split()
-        return self._result(inputs, extractor, split, spec, backbones=names, **expected)
+        result = self._result(inputs, extractor, split, spec, names)
+        return replace(result, description=result.description | learnt.forecast(result.out_of_fold))
 
     def _named(self, inputs: TrainingInputs) -> FitResult:
         names, score = list(self.memories), str(self.options.score)
@@ -91,7 +89,7 @@ class FrozenStrategy:
         inputs = self._grouped(inputs, extractor)
         split = inputs.cross_fitted_split() if detector.can_cross_fit else inputs.held_out_split()
         fit_network_heads(extractor, split.fit)
-        return self._result(inputs, extractor, split, detector.spec, backbones=names)
+        return self._result(inputs, extractor, split, detector.spec, names)
 
     def _grouped(self, inputs: TrainingInputs, extractor: Extractor) -> TrainingInputs:
         inputs.cross_fitted_split()  # refuses too few images before any is extracted
@@ -103,12 +101,11 @@ class FrozenStrategy:
         extractor: Extractor,
         split: Split,
         spec: ScoreSpec,
-        **record: Any,
+        names: list[str],
     ) -> FitResult:
         fitted = fit_detectors(extractor, [spec], self.views, split, self.options, inputs.outliers)
-        return FitResult(
-            inputs, extractor, split, fitted[spec.name], self.plan.as_record() | record
-        )
+        record = self.plan.as_record() | {"backbones": names}
+        return FitResult(inputs, extractor, split, fitted[spec.name], record)
 
     def _extractor(self, names: Sequence[str], inputs: TrainingInputs) -> Extractor:
         memories = [self.memories[name] for name in names]

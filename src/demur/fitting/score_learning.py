@@ -12,6 +12,7 @@ from demur.base.progress import progress
 from demur.calibration.splits import spread_sample
 from demur.features.outputs import Outputs
 from demur.metrics.detection import auroc
+from demur.runtime.verdicts import Verdicts
 from demur.scores.discriminant import MEASURES, Discriminant
 from demur.scores.readouts import MEASURE, Readouts, spans_of, voted
 from demur.scores.scales import NormalRank
@@ -52,12 +53,24 @@ class Trial(NamedTuple):
         return self._replace(discriminants=discriminants, vectors=vectors)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LearntScore:
     spec: ScoreSpec
     accuracy: float
-    auroc: float | None  # None where no class could be left out
-    caught: float | None
+    auroc: float | None = None  # None where no class could be left out
+    # For each trial's new images, the share of known ones that score at least as high.
+    known_above: Sequence[np.ndarray] = ()
+
+    def caught(self, refused: float) -> float | None:
+        """Of a new kind, by a threshold that refuses this share of the known images."""
+        shares = [np.mean(above <= refused) for above in self.known_above]
+        return float(np.mean(shares)) if shares else None
+
+    def forecast(self, out_of_fold: Verdicts[np.ndarray]) -> dict[str, float | None]:
+        """For the record of the model that judges its training images so. With few groups, its
+        threshold refuses fewer of them than the false-alarm rate."""
+        caught = self.caught(float(out_of_fold.unknown.mean()))
+        return {"expected_caught": caught, "expected_auroc": self.auroc}
 
 
 def learn_score(
@@ -65,7 +78,6 @@ def learn_score(
     labels: Tensor,
     folds: np.ndarray,
     readouts: Sequence[ReadoutSpec],
-    false_alarm: float,
     may_drop_backbones: bool,
 ) -> LearntScore:
     """No image is used up: the few weights that this learns are all that it keeps."""
@@ -75,7 +87,7 @@ def learn_score(
 
     def using(kept: list[int]) -> LearntScore:
         own = [trial.of_readouts(kept) for trial in trials]
-        return _learnt(own, [readouts[index] for index in kept], len(rows), false_alarm)
+        return _learnt(own, [readouts[index] for index in kept], len(rows))
 
     together = using(list(range(len(readouts))))
     networks = sorted({readout.network for readout in readouts})
@@ -127,25 +139,24 @@ def _trials(
     return trials
 
 
-def _learnt(
-    trials: list[Trial], readouts: list[ReadoutSpec], images: int, false_alarm: float
-) -> LearntScore:
+def _learnt(trials: list[Trial], readouts: list[ReadoutSpec], images: int) -> LearntScore:
     votes = _votes(trials, len(readouts))
-    right, sides = [], []
+    right, measured = [], []
     for discriminants, vectors, labels, is_known in trials:
         logits, chosen = voted(discriminants, vectors, votes)
         right += (logits.argmax(dim=1) == labels)[is_known].tolist()
         if not is_known.all() and is_known.sum() > 1:
-            ranks = _ranks(chosen.flatten(1), is_known)
-            sides.append((ranks[is_known].numpy(), ranks[~is_known].numpy()))
+            measured.append((chosen[is_known].flatten(1), chosen[~is_known].flatten(1)))
     usual = np.tile([_USUAL_WEIGHTS[name] for name in MEASURES], len(readouts)) / len(readouts)
-    weights, found_auroc, caught = usual, None, None
-    if sides:
+    weights, found_auroc, known_above = usual, None, list[np.ndarray]()
+    if measured:
         # Each class is one example of an unknown kind, and a trial needs two others.
         classes = len(trials[0].discriminants[0].means)
         ridge = _RIDGE_FOR_CLASSES / (classes - 2) + 1 / images
+        sides = [_ranked([one])[0] for one in measured]
         weights = _hedged_weights(sides, usual, ridge)
-        found_auroc, caught = _forecast(sides, usual, ridge, false_alarm)
+        found_auroc, known_above = _cross_validated(sides, _ranked(measured), usual, ridge)
+        del known_above[classes:]  # with fewer classes than folds, some are left out twice
     terms = [
         ScoreTerm(MEASURE, float(weight), "rank", parameters={"readout": index, "measure": name})
         for index, own in enumerate(weights.reshape(len(readouts), -1))
@@ -153,29 +164,34 @@ def _learnt(
     ]
     voting = [replace(one, vote=vote) for one, vote in zip(readouts, votes.tolist(), strict=True)]
     spec = ScoreSpec(LEARNT, tuple(terms), readouts=tuple(voting))
-    return LearntScore(spec, float(np.mean(right or [0])), found_auroc, caught)
+    return LearntScore(spec, float(np.mean(right or [0])), found_auroc, known_above)
 
 
-def _forecast(
-    sides: list[Sides], usual: np.ndarray, ridge: float, false_alarm: float
-) -> tuple[float, float]:
-    """The trials' mean AUROC and share caught, each by the weights that the others set."""
-    all_known, figures = np.concatenate([known for known, _ in sides]), []
+def _cross_validated(
+    sides: list[Sides], pooled: list[Sides], usual: np.ndarray, ridge: float
+) -> tuple[float, list[np.ndarray]]:
+    """Each trial by the weights that the others set. The tail is taken from ranks `pooled` over
+    the trials, as the model's are: a trial's own few known images cannot rank high among
+    themselves, so too many new ones would stand above them."""
+    areas, known_scores, new_scores = [], [], []
     for number, (known, new) in enumerate(sides):
         others = sides[:number] + sides[number + 1 :]
         weights = _hedged_weights(others, usual, ridge) if others else usual
-        scores, threshold = new @ weights, np.quantile(all_known @ weights, 1 - false_alarm)
-        figures.append((auroc(known @ weights, scores), np.mean(scores > threshold)))
-    area, caught = np.mean(figures, axis=0).tolist()
-    return area, caught
+        areas.append(auroc(known @ weights, new @ weights))
+        known_scores.append(pooled[number][0] @ weights)
+        new_scores.append(pooled[number][1] @ weights)
+    all_known = np.concatenate(known_scores)
+    return float(np.mean(areas)), [(all_known >= new[:, None]).mean(axis=1) for new in new_scores]
 
 
-def _ranks(values: Tensor, is_known: Tensor) -> Tensor:
-    scale, columns = NormalRank(), []
-    for column in values.unbind(dim=1):
-        scale.fit(column[is_known])
-        columns.append(scale(column))
-    return torch.stack(columns, dim=1).nan_to_num().clamp(*_RANKS)
+def _ranked(measured: Sequence[tuple[Tensor, Tensor]]) -> list[Sides]:
+    """Trials' known and new measures, as ranks among all of these known ones."""
+    sides, scale, columns = [side for pair in measured for side in pair], NormalRank(), []
+    for known, every in zip(torch.cat(sides[::2]).T, torch.cat(sides).T, strict=True):
+        scale.fit(known)
+        columns.append(scale(every))
+    ranks = torch.stack(columns, dim=1).nan_to_num().clamp(*_RANKS).split(list(map(len, sides)))
+    return [(ranks[at].numpy(), ranks[at + 1].numpy()) for at in range(0, len(ranks), 2)]
 
 
 def _hedged_weights(sides: Sequence[Sides], usual: np.ndarray, ridge: float) -> np.ndarray:

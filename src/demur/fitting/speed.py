@@ -121,7 +121,8 @@ class Candidate:
 
     def figures(self) -> dict[str, Any]:
         tried = {"backbones": list(self.plan.sources), "side": self.side}
-        return tried | {"accuracy": self.learnt.accuracy, "caught": self.learnt.caught}
+        caught = self.learnt.caught(self.bench.options.false_alarm)
+        return tried | {"accuracy": self.learnt.accuracy, "caught": caught}
 
 
 class CandidateForOneClass(Candidate):

@@ -54,6 +54,14 @@ class FitResult:
         """The verdicts on `split.calibrate`."""
         return self.fitted.rule.decide(self.fitted.held_out)
 
+    @cached_property
+    def out_of_fold(self) -> Verdicts[np.ndarray]:
+        """The verdicts on `split.fit`, each by the fold model that left it out."""
+        if self.is_approximate:
+            return self.held_out
+        assert self.fitted.cross_fit is not None
+        return self.fitted.rule.decide(self.fitted.cross_fit.tune(self.fitted.score))
+
     @property
     def is_approximate(self) -> bool:
         return not self.split.is_exact
@@ -88,13 +96,11 @@ class FitResult:
         return Model(replace(state, training_features=self._training_features(state)))
 
     def _training_features(self, state: ModelState) -> TrainingFeatures | None:
-        cross_fit, fit, outliers = self.fitted.cross_fit, self.split.fit, self.inputs.outliers
-        if cross_fit is None or not self.keeps_features:
+        if not self.keeps_features:
             return None
-        keep, verdicts = partial(kept_features, state, self.extractor), self.held_out
-        if self.split.is_exact:
-            verdicts = self.fitted.rule.decide(cross_fit.tune(self.fitted.score))
-        tables = [keep(fit, fit.labels, verdicts=verdicts)]
+        fit, outliers = self.split.fit, self.inputs.outliers
+        keep = partial(kept_features, state, self.extractor)
+        tables = [keep(fit, fit.labels, verdicts=self.out_of_fold)]
         tables += [keep(held, held.labels, HELD_OUT) for held in self.split.held_out]
         tables += [keep(outliers, np.full(len(outliers), OUTLIER))] if outliers else []
         return bounded(state, *tables)

@@ -27,7 +27,7 @@ from demur.fitting.kept_features import Vectors, judged, sample_rows, table_of, 
 from demur.fitting.near_copies import grouped_by_looks
 from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
-from demur.fitting.score_learning import learn_score
+from demur.fitting.score_learning import LearntScore, learn_score
 from demur.fitting.strategy import FitResult
 from demur.fitting.threshold import calibration_on
 from demur.model.rule import DecisionRule, Evidence
@@ -36,7 +36,6 @@ from demur.model.state import ModelState
 from demur.model.training_features import FITTED, UNLABELLED, TrainingFeatures
 from demur.networks.network import Network
 from demur.scores.readouts import Readouts
-from demur.scores.spec import ScoreSpec
 from demur.teaching.examples import examples_after
 from demur.teaching.lesson import Lesson
 
@@ -75,7 +74,8 @@ def taught_classes(lesson: Lesson, extractor: Extractor) -> ModelState:
     inputs = TrainingInputs(
         options, device, state.preprocess, fit, None, outliers or None, None, started
     )
-    score, expected = _score(state, kept, inputs)
+    learnt = _learnt_again(state, kept, inputs)
+    score = state.score if learnt is None else learnt.spec
     split = CrossFitSplit(fit)
     (fitted,) = fit_detectors(kept, [score], state.views, split, options, inputs.outliers).values()
     _put_places_back(state.detector.readouts, fitted.rule.detector.readouts)
@@ -83,8 +83,10 @@ def taught_classes(lesson: Lesson, extractor: Extractor) -> ModelState:
     held, evidence = _calibration_set(table, known, kept, fitted, state)
     rule = calibrated_as(state, fitted.rule, evidence, held)
     rule = _promises(state).added_to(rule, rule.decide(evidence), held)
-    after = judged(table, fit.rows, rule.decide(fitted.held_out))
-    result = FitResult(inputs, kept, split, replace(fitted, rule=rule), state.record | expected)
+    out_of_fold = rule.decide(fitted.held_out)
+    after = judged(table, fit.rows, out_of_fold)
+    record = state.record | ({} if learnt is None else learnt.forecast(out_of_fold))
+    result = FitResult(inputs, kept, split, replace(fitted, rule=rule), record)
     if not (table.roles == UNLABELLED).any() and not table.is_fitted[held.rows].all():
         fitted = replace(fitted, rule=rule, held_out=evidence)
         result = replace(result, split=CrossFitSplit(fit, held), fitted=fitted)
@@ -171,23 +173,21 @@ def _new_rows(
     return tables
 
 
-def _score(
+def _learnt_again(
     state: ModelState, extractor: Extractor, inputs: TrainingInputs
-) -> tuple[ScoreSpec | str, dict[str, Any]]:
-    """And what the record says of it."""
+) -> LearntScore | None:
+    """None for a named score, which reads the networks' heads: those are fitted instead."""
     images, options, readouts = inputs.images, inputs.options, state.detector.readouts
     if readouts is None:
         fit_network_heads(extractor, images)
-        return state.score, {}
-    learnt = learn_score(
+        return None
+    return learn_score(
         extractor.remembered(images, readouts.needs),
         extractor.labels(images.labels),
         splits.folds(images, options.folds, options.seed),
         state.detector.spec.readouts,
-        options.false_alarm,
         may_drop_backbones=False,
     )
-    return learnt.spec, {"expected_caught": learnt.caught, "expected_auroc": learnt.auroc}
 
 
 def _put_places_back(old: Readouts | None, new: Readouts | None) -> None:
