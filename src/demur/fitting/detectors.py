@@ -37,6 +37,7 @@ class FittedDetector:
     rule: DecisionRule
     held_out: Evidence  # on split.calibrate
     cross_fit: CrossFit | None
+    out_of_fold: Evidence | None = None  # on split.fit, where it was cross-fitted
 
 
 def corrected(spec: ScoreSpec, options: TrainOptions, has_outliers: bool) -> ScoreSpec:
@@ -66,26 +67,25 @@ def fit_detectors(
     """A name stands for its preset."""
     count = frozen_count(extractor.networks)
     specs = [preset(one, count) if isinstance(one, str) else one for one in scores]
-    cross_fit, held_out = None, {}
+    cross_fit, out_of_fold = None, {}
     if isinstance(split, CrossFitSplit):
         specs = [corrected(spec, options, outliers is not None) for spec in specs]
         cross_fit = cross_fit_on(extractor, specs, views, split.fit, options, outliers)
         detectors = cross_fit.final.detectors
-        held_out = {name: cross_fit.tune(name) for name in detectors}
-        temperatures = {name: cross_fit.temperature(held_out[name].logits) for name in detectors}
+        out_of_fold = {name: cross_fit.tune(name) for name in detectors}
+        temperatures = {name: cross_fit.temperature(out_of_fold[name].logits) for name in detectors}
     else:
         detectors = {spec.name: build(spec, views) for spec in specs}
         _fit(extractor, [detector for detector in detectors.values() if detector.fits], split)
         temperatures = _tune(extractor, detectors, split)
-    if split.is_exact:
-        held_out = extractor.evidence(detectors, split.calibrate)
+    held_out = extractor.evidence(detectors, split.calibrate) if split.is_exact else out_of_fold
     labels, rate, fitted = extractor.labels(split.calibrate.labels), options.false_alarm, {}
     groups = units(split.calibrate)
     for name, evidence in held_out.items():
         class_offsets = fit_class_offsets(*evidence, labels, groups, temperatures[name], rate)
         calibration = calibration_on(evidence.less(class_offsets), split.calibrate, rate)
         rule = DecisionRule(detectors[name], temperatures[name], calibration, rate, class_offsets)
-        fitted[name] = FittedDetector(name, views, rule, evidence, cross_fit)
+        fitted[name] = FittedDetector(name, views, rule, evidence, cross_fit, out_of_fold.get(name))
     return fitted
 
 

@@ -54,13 +54,11 @@ class FitResult:
         """The verdicts on `split.calibrate`."""
         return self.fitted.rule.decide(self.fitted.held_out)
 
-    @cached_property
+    @property
     def out_of_fold(self) -> Verdicts[np.ndarray]:
         """The verdicts on `split.fit`, each by the fold model that left it out."""
-        if self.is_approximate:
-            return self.held_out
-        assert self.fitted.cross_fit is not None
-        return self.fitted.rule.decide(self.fitted.cross_fit.tune(self.fitted.score))
+        assert self.fitted.out_of_fold is not None
+        return self.fitted.rule.decide(self.fitted.out_of_fold)
 
     @property
     def is_approximate(self) -> bool:
