@@ -174,6 +174,16 @@ def test_strays_that_are_good_can_be_taught(weights, caplog):
     assert sum(row.unknown for row in demur.teach(model, spotted).predict(new)) <= 3
 
 
+def test_a_defect_that_stays_among_the_good_images_vouches_only_if_it_is_taught(
+    weights, monkeypatch
+):
+    monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)
+    good, spotted = tiles(60), tiles(1, 2, (8, 16))
+    options = {"backbone": weights, "one_class": True}
+    assert demur.train(np.concatenate([good, spotted]), **options).predict(spotted)[0].unknown
+    assert not demur.teach(demur.train(good, **options), spotted).predict(spotted)[0].unknown
+
+
 def test_a_rare_variant_is_no_defect(weights, caplog):
     def darker(count, seed):
         return tiles(count, seed) // 2

@@ -7,7 +7,7 @@ from PIL import Image
 from support import chequered, encoded, overlapping, scores_of, tiles, tinted, write_images
 
 import demur
-from demur.fitting import kept_features
+from demur.fitting import kept_features, patch_votes
 from demur.model.seen import OUTLIER
 
 NAMES = np.array(["blue", "green", "red", "yellow", "violet"])
@@ -237,18 +237,31 @@ def test_the_command_gives_no_accuracy_for_one_class(run, one_class_file, tmp_pa
     assert code == 0 and "Called unknown" in out and "Named rightly" not in out
 
 
-def test_a_one_class_model_learns_more_good_images(
-    one_class_file, parts, weights, tmp_path, monkeypatch
+def test_but_for_their_trust_taught_good_images_set_the_threshold_as_training_does(
+    one_class_file, weights, monkeypatch
 ):
+    monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)
+    monkeypatch.setattr("demur.fitting.patch_votes.TAUGHT", patch_votes.SUSPECT)
+    upright = tiles(60, seed=7).transpose(0, 2, 1, 3)[:30]
+    whole = demur.train(
+        np.concatenate([tiles(40), upright]), backbone=weights, one_class=True, quiet=True
+    )
+    taught = demur.teach(one_class_file, upright)
+    assert taught.threshold == pytest.approx(whole.threshold, rel=0.05)
+
+
+def test_taught_good_images_keep_the_false_alarm_rate(weights):
+    options, new = {"backbone": weights, "one_class": True, "cache": False}, tiles(100, seed=99)
+    models = (demur.train(tiles(20, seed), **options) for seed in range(8))
+    taught = (demur.teach(model, tiles(20, 50 + seed)) for seed, model in enumerate(models))
+    assert np.mean([refused(model, new) for model in taught]) < 0.08
+
+
+def test_a_one_class_model_learns_more_good_images(one_class_file, parts, tmp_path):
     model, upright = demur.load(one_class_file), tiles(60, seed=7).transpose(0, 2, 1, 3)
     assert refused(model, upright[30:]) == 1
     taught = reloaded(demur.teach(model, upright[:30]), tmp_path)
     assert refused(taught, upright[30:]) < 0.25 and refused(taught, tiles(10, 8, (8, 16))) == 1
-    monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)  # `teach` leaves none out either
-    whole = demur.train(
-        np.concatenate([tiles(40), upright[:30]]), backbone=weights, one_class=True, quiet=True
-    )
-    assert taught.threshold == pytest.approx(whole.threshold, rel=0.05)
     assert taught.info()["calibration_images"] == 70 - taught.info()["strays"]
     with pytest.raises(demur.DemurError, match="good images alone, not from"):
         demur.teach(model, parts / "test")

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
-from demur.fitting.patch_bank import spread_patches, without_loneliest
+from demur.fitting.patch_bank import spread_patches
 
 
 def surface(seed):
@@ -25,15 +25,3 @@ def test_a_smaller_share_starts_a_larger_one_and_no_patch_comes_twice(seed, coun
     whole = spread_patches(patches, 200, seed)
     assert sorted(whole) == list(range(200))
     assert spread_patches(patches, count, seed) == whole[:count]
-
-
-def test_the_loneliest_patches_give_way_to_their_own_images_most_usual_one():
-    spacing = torch.linspace(0.1, 0.2, 400).view(4, 100)
-    spacing[1, 30], spacing[3, 5], spacing[3, 60] = 0.9, 0.8, 0.01
-    expected = torch.arange(400)
-    expected[130], expected[305] = 100, 360
-    assert without_loneliest(spacing).tolist() == expected.tolist()
-
-
-def test_patches_that_lie_equally_close_all_stay():
-    assert without_loneliest(torch.zeros(4, 100)).tolist() == list(range(400))

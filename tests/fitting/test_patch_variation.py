@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from torch.nn.functional import normalize
 
-from demur.fitting.patch_variation import Variation, spacing_of
+from demur.fitting.patch_variation import Variation, apart_from_others
 from demur.scores import detector
 from demur.scores.patches import PatchDistance, whitened
 
@@ -49,10 +49,11 @@ def test_near_copies_leave_the_metric_as_it_is():
     assert as_other_parts[20, 20] < 0.3 and alone[20, 20] > 0.9
 
 
-def test_spacing_is_the_distance_to_the_ten_nearest_in_other_images():
-    bank = good_patches(8 * EACH, 0)
-    expected = np.sort(apart_from_other_images(bank))[:, :10].mean(axis=1)
-    assert spacing_of(bank, EACH).numpy() == pytest.approx(expected, abs=1e-6)
+@pytest.mark.parametrize(("images", "count"), [(4, 3), (15, 10)])
+def test_spacing_is_to_the_best_match_in_each_of_the_ten_nearest_other_images(images, count):
+    bank = good_patches(images * EACH, 0)
+    expected = np.sort(apart_from_other_images(bank).reshape(-1, images, EACH).min(axis=2))
+    assert apart_from_others(bank, EACH).numpy() == pytest.approx(expected[:, :count], abs=1e-6)
 
 
 def test_a_faint_fault_stands_out_from_strong_but_usual_variation():

@@ -13,40 +13,53 @@ from demur.scores.patches import PatchDistance, whitened
 VIEWS = detector.TestViews.of((32, 32))
 
 
-def detector_of(plain, metric, spacing):
-    patches = PatchDistance(VIEWS, neighbours=3)
-    patches.restore({"metric": metric, "bank": whitened(plain, metric), "spacing": spacing})
+def detector_of(plain, metric, spacing, votes=(1, 4, 4, 8, 1, 1, 4, 4, 1, 4)):
+    patches, bank = PatchDistance(VIEWS, neighbours=6, void=2), whitened(plain, metric)
+    patches.restore(
+        {"metric": metric, "bank": bank, "spacing": spacing, "votes": torch.tensor(votes)}
+    )
     return patches
 
 
 @given(st.integers(0, 1000))
-def test_each_block_finds_its_own_neighbours_and_counts_by_its_own_scale(seed):
+def test_each_block_finds_its_own_nearest_images_and_counts_by_its_own_scale(seed):
     random = np.random.default_rng(seed)
     bank, patches, metric = (random.normal(size=one) for one in ((60, 16), (6, 16), (2, 8, 8)))
-    spacing = random.random((2, 60)) * [[0.1], [0.4]]
-    by_block = []
+    spacing, votes = random.random((2, 60)) * [[0.1], [0.4]], random.choice([1, 4, 8], 10)
+    by_block = np.zeros((2, 6))
     for block, columns in enumerate((slice(8), slice(8, 16))):
         apart = cdist(*(one[:, columns] @ metric[block].T for one in (patches, bank)), "cosine")
-        nearest = np.argsort(apart)[:, :3]
-        by_block.append(np.take_along_axis(apart - spacing[block], nearest, 1).mean(axis=1))
+        for patch, own in enumerate(apart):
+            rows = sorted(own.reshape(10, 6).argmin(axis=1) + range(0, 60, 6), key=own.item)
+            ballots = [row for row in rows for _ in range(votes[row // 6])]
+            by_block[block, patch] = (own - spacing[block])[ballots[2:8]].mean()
     expected = np.average(by_block, axis=0, weights=1 / spacing.std(axis=1))
 
     bank, metric, spacing, patches = (
         torch.tensor(one).float() for one in (bank, metric, spacing, patches)
     )
-    found = detector_of(bank, metric, spacing).distances_of(patches.view(1, 2, 3, 16))
+    found = detector_of(bank, metric, spacing, votes).distances_of(patches.view(1, 2, 3, 16))
     assert found.flatten().numpy() == pytest.approx(expected, abs=1e-5)
 
 
-def test_a_large_batch_is_searched_in_bounded_pieces_and_scores_as_its_images_do_alone(monkeypatch):
+@pytest.mark.parametrize(
+    ("votes", "distance"), [([1], 1), ([1, 1], 1), ([1] * 5, 1 / 2), ([4], 2 / 3), ([8], 0)]
+)
+def test_a_look_is_excused_as_far_as_the_images_that_have_it_have_votes(votes, distance):
+    usual, rare = torch.eye(2)
+    bank = torch.stack([*[usual] * 2 * 3, *[rare] * 3 * len(votes)])
+    patches = detector_of(bank, None, torch.zeros(1, len(bank)), [4, 4, *votes])
+    assert patches.distances_of(rare.view(1, 1, 1, 2)).item() == pytest.approx(distance)
+
+
+def test_a_large_batch_is_searched_in_bounded_pieces_and_scores_as_its_images_do_alone():
     random = torch.manual_seed(0)
     bank, images = (torch.randn(one, generator=random) for one in ((60, 16), (128, 5, 5, 16)))
     patches = detector_of(bank, torch.eye(8).repeat(2, 1, 1), torch.rand(2, 60, generator=random))
     alone = torch.cat([patches.distances_of(one) for one in images.split(1)])
-    searched, nearest = [], patches.nearest
-    monkeypatch.setattr(patches, "nearest", lambda one: searched.append(one) or nearest(one))
     assert patches.distances_of(images).numpy() == pytest.approx(alone.numpy(), abs=1e-5)
-    assert max(one.shape[1:3].numel() for one in searched) <= ROWS_AT_ONCE
+    pieces = patches.nearest(images.flatten(1, 2))
+    assert max(one.cosines.shape[1:3].numel() for one in pieces) <= ROWS_AT_ONCE
 
 
 def test_blocks_whose_patches_all_lie_equally_close_count_alike():
@@ -57,7 +70,7 @@ def test_blocks_whose_patches_all_lie_equally_close_count_alike():
 def test_a_detector_keeps_its_searches_until_it_gets_another_bank():
     first, other = normalize(torch.randn(2, 1, 50, 64, generator=torch.manual_seed(0)), dim=3)
     patches = PatchDistance(VIEWS, neighbours=1)
-    patches.restore({"bank": first})
+    patches.restore({"bank": first, "votes": torch.ones(50)})
     assert patches.searches() is patches.searches()
     patches.restore({"bank": other})
-    assert patches.nearest(other).rows.flatten().tolist() == list(range(50))
+    assert next(patches.nearest(other)).images.flatten().tolist() == list(range(50))

@@ -18,25 +18,21 @@ from demur.calibration.splits import units
 from demur.datasets.store import DecodedImages
 from demur.features import runner
 from demur.features.cache import FeatureCache
+from demur.fitting import patch_votes
 from demur.fitting.features import FeatureMemory
 from demur.fitting.kept_features import table_of
-from demur.fitting.patch_variation import (
-    MOST_COPIES,
-    Variation,
-    copies_among,
-    spacing_of,
-)
+from demur.fitting.patch_variation import MOST_COPIES, Variation, apart_from_others, copies_among
 from demur.model.reference import sketch
 from demur.model.seen import short_keys
 from demur.model.training_features import TrainingFeatures
 from demur.networks.network import Network
 from demur.scores.detector import TestViews
-from demur.scores.patch_search import ROWS_AT_ONCE, in_eight_bits
+from demur.scores.patch_search import in_eight_bits
 from demur.scores.patches import PatchDistance, whitened
 
 _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
 # docs/results.md says how these were chosen.
-_NEIGHBOURS, _HEIGHTS, _LONELIEST = 3, (1 / 2, 5 / 6), 0.005
+_HEIGHTS = 1 / 2, 5 / 6
 _WORST_IN_TILES = 2  # patches that make the score; a share of so many would dilute a small fault
 _KEPT_TIMES, _LEAST_KEPT = 3, 8  # of the worst; some to spare, as another bank ranks them anew
 
@@ -92,18 +88,10 @@ def spread_patches(patches: Tensor, count: int, seed: int) -> list[int]:
     return taken
 
 
-def without_loneliest(spacing: Tensor) -> Tensor:
-    """The bank's rows, from their (images, patches) spacing. The loneliest may be a stray's fault,
-    and would vouch for its like, so each gives its place to its image's most usual patch."""
-    rows = torch.arange(spacing.numel(), device=spacing.device).view_as(spacing)
-    most_usual = rows.gather(1, spacing.argmin(dim=1, keepdim=True))
-    return rows.where(spacing <= spacing.quantile(1 - _LONELIEST), most_usual).flatten()
-
-
 def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:
     """Still without a bank."""
     worst = None if memory.cache.network.spec.tiles is None else _WORST_IN_TILES
-    return PatchDistance(views, _NEIGHBOURS, worst)
+    return PatchDistance(views, patch_votes.COUNTED, worst, patch_votes.VOID)
 
 
 def detector_to_time(network: Network, images: int) -> PatchDistance:
@@ -113,7 +101,8 @@ def detector_to_time(network: Network, images: int) -> PatchDistance:
     bank = _by_block(memory, torch.randn(shape, device=network.mean.device)).half()
     detector = new_detector(memory, TestViews.of(network.spec.size))
     metric = torch.ones_like(bank[:, 0]).diag_embed()
-    detector.restore({"metric": metric, "bank": bank, "spacing": bank[:, :, 0].float()})
+    spacing, votes = bank[:, :, 0].float(), bank.new_full((images,), patch_votes.USUAL)
+    detector.restore({"metric": metric, "bank": bank, "spacing": spacing, "votes": votes})
     return detector
 
 
@@ -133,7 +122,7 @@ class PatchBank:
         self.memory, self.keys, self.detector = memory, keys, detector
         self.near_copies, self.variations = near_copies, variations
         self.grid = memory.cache.dtype["patches"].shape[:2]
-        self.each, self.device = detector.bank.shape[1] // len(keys), detector.bank.device
+        self.device = detector.bank.device
         self._without_fold: dict[int, PatchDistance] = {}
 
     @classmethod
@@ -150,8 +139,9 @@ class PatchBank:
         variations = [Variation(one, table.groups, near_copies) for one in _by_block(memory, plain)]
         metric = torch.stack([one.metric() for one in variations]).half()
         bank = whitened(plain, metric)
-        spacing = torch.stack([spacing_of(block, each) for block in bank])
-        empty.restore({"metric": metric, "bank": bank.half(), "spacing": spacing})
+        apart = torch.stack([apart_from_others(block, each) for block in bank])
+        empty.restore({"metric": metric, "bank": bank.half(), "spacing": apart.mean(dim=2)})
+        empty.restore({"votes": patch_votes.of_images(empty.over_blocks(apart), table.rounds > 0)})
         return cls(memory, table.keys, empty, near_copies, variations)
 
     @classmethod
@@ -160,11 +150,7 @@ class PatchBank:
     ) -> "PatchBank":
         detector, shares = new_detector(memory, views), shares_of(memory, images, len(images))
         table = table_of(images, images.labels, {})
-        filled = cls.filled(memory, shares, table, detector, near_copies)
-        for bank, spacing in zip(detector.bank, detector.spacing, strict=True):
-            rows = without_loneliest(spacing.view(len(images), -1))
-            bank[:], spacing[:] = bank[rows], spacing[rows]
-        return filled
+        return cls.filled(memory, shares, table, detector, near_copies)
 
     def score(self, images: DecodedImages) -> Scored:
         """The bank's own images are scored without their own group's patches."""
@@ -221,8 +207,8 @@ class PatchBank:
         return Scored(*joined(each(), len(rows)))
 
     def _own(self, keys: np.ndarray) -> np.ndarray:
-        is_own = np.isin(self.keys, keys)
-        if np.sum(~is_own) * self.each < self.detector.neighbours:
+        is_own, votes = np.isin(self.keys, keys), self.detector.votes.cpu().numpy()
+        if votes[~is_own].sum() < self.detector.void + self.detector.neighbours:
             raise DemurError("The images are nearly all copies of one, or in one group.")
         return is_own
 
@@ -239,21 +225,21 @@ class PatchBank:
             metric = torch.stack([one.metric(without_fold=fold) for one in self.variations])
             views = TestViews.of(self.memory.cache.network.spec.size)
             other = self._without_fold[fold] = PatchDistance(views, **self.detector.settings)
-            bank, spacing = whitened(self._plain, metric).half(), self.detector.spacing
-            other.restore({"metric": metric, "bank": bank, "spacing": spacing})
+            changed = {"metric": metric, "bank": whitened(self._plain, metric).half()}
+            other.restore(self.detector.state_dict() | changed)
         return self._without_fold[fold]
 
     def _search(self, patches: Tensor, key: int, is_barred: np.ndarray) -> _Found:
         """Among the bank's images that are not barred."""
         detector = self._unshaped_by(key)
-        barred = torch.from_numpy(np.flatnonzero(is_barred.repeat(self.each))).to(self.device)
-        found = []
-        for piece in whitened(patches, detector.metric).split(ROWS_AT_ONCE, dim=1):
-            nearest = detector.nearest(piece, barred)
-            found.append((*detector.distances_to(nearest), nearest.matches()[:, None]))
-        plain, distances, matches = (torch.cat(one, dim=1) for one in zip(*found, strict=True))
-        matches = matches.amax(dim=1).unflatten(1, (-1, self.each))
-        return _Found(*map(detector.over_blocks, (plain, distances, matches)))
+        barred = torch.from_numpy(np.flatnonzero(is_barred)).to(self.device)
+        plain, distances, matches = [], [], []
+        for piece in detector.nearest(patches[None], barred):
+            plain.append(detector.voted(1 - piece.cosines, piece))
+            distances.append(detector.distances_to(piece))
+            matches.append(piece.matches())
+        by_patch = (torch.cat(one, dim=2)[:, 0] for one in (plain, distances))
+        return _Found(*map(detector.over_blocks, (*by_patch, torch.cat(matches, 1).amax(dim=1))))
 
 
 def _by_block(memory: FeatureMemory, patches: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from demur.base.concat import joined
 from demur.scores.patch_search import ROWS_AT_ONCE, cosines
 
 MOST_COPIES, _COPIED = 12, 0.7  # a near copy is within this share of that neighbour's distance
-_SPACING_NEIGHBOURS, _FOLDS = 10, 5
+_SPACING_IMAGES, _FOLDS = 10, 5
 
 
 class Variation:
@@ -38,11 +38,11 @@ class Variation:
         return torch.linalg.solve_triangular(factor, identity, upper=False)
 
 
-def spacing_of(bank: Tensor, each: int) -> Tensor:
-    """How far each patch is from the nearest ones of other images."""
-    count = min(_SPACING_NEIGHBOURS, max(1, len(bank) - each))
-    nearest = (one.flatten(1).topk(count, dim=1) for one, _ in _likeness_to_others(bank, each))
-    return 1 - joined(nearest, len(bank))[0].mean(dim=1)
+def apart_from_others(bank: Tensor, each: int) -> Tensor:
+    """(patches, images): how far each patch is from the nearest other images, the nearest first."""
+    count = min(_SPACING_IMAGES, max(1, len(bank) // each - 1))
+    nearest = (one.amax(dim=2).topk(count, dim=1) for one, _ in _likeness_to_others(bank, each))
+    return 1 - joined(nearest, len(bank))[0]
 
 
 def copies_among(matches: Tensor, is_own: np.ndarray) -> np.ndarray:

@@ -29,17 +29,20 @@ def upgraded_model(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
     if header["format_version"] < 3:
         tensors, header = _with_score_spec(tensors, {**_ADDED_IN_VERSION_2, **header})
         tensors, header = _laid_out_as_version_3(tensors, header)
-    return _with_block_axes(tensors, header), header
+    return _with_whole_banks(tensors, header), header
 
 
-def _with_block_axes(tensors: Tensors, header: Header) -> Tensors:
-    """A patch bank without that axis is searched as one block."""
+def _with_whole_banks(tensors: Tensors, header: Header) -> Tensors:
+    """A patch bank without an axis of blocks is one block. Without votes, each patch has one."""
     detectors = enumerate(term["detector"] for term in header["score"]["terms"])
     terms = [f"detector.terms.{index}" for index, name in detectors if name == "patch-distance"]
     for owner in ("patch_banks.0", *terms):
-        if f"{owner}.bank" in tensors and tensors[f"{owner}.bank"].ndim == 2:
+        if (bank := tensors.get(f"{owner}.bank")) is None:
+            continue
+        if bank.ndim == 2:
             names = (name for name in tensors if name.startswith(f"{owner}."))
             tensors = tensors | {name: tensors[name][None] for name in names}
+        tensors = {f"{owner}.votes": torch.ones(bank.shape[-2])} | tensors
     return tensors
 
 

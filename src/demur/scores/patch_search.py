@@ -1,6 +1,6 @@
-"""The nearest of a bank's patches, in one block. All are unit vectors."""
+"""The nearest patch in each of a bank's nearest images, in one block. All are unit vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,8 +10,7 @@ from torch.nn.functional import conv2d, embedding
 from demur.base.devices import exact_float32
 
 ROWS_AT_ONCE = 1024  # each has a product with every patch of the bank
-_SHORT_LIST_TIMES = 4  # the patches that are wanted
-_TEETH = 32
+_SPARE_IMAGES, _LISTED_OF_EACH = 4, 2  # in a short list
 
 
 def cosines(patches: Tensor, bank: Tensor) -> Tensor:
@@ -31,22 +30,36 @@ def in_eight_bits(patches: Tensor) -> Tensor:
 
 
 class Nearest(NamedTuple):
-    cosines: Tensor  # (..., count)
-    rows: Tensor  # of the bank
-    matches: Callable[[], Tensor]  # (..., bank): the highest cosine over the patches, to 0.001
+    cosines: Tensor  # (..., count), the highest first
+    images: Tensor  # of the bank
+    places: Tensor  # among that image's patches
+    matches: Callable[[], Tensor]  # for each of the bank's, its highest cosine, to 0.001
+
+    @classmethod
+    def stacked(cls, blocks: Sequence["Nearest"]) -> "Nearest":
+        return cls(
+            torch.stack([one.cosines for one in blocks]),
+            torch.stack([one.images for one in blocks]),
+            torch.stack([one.places for one in blocks]),
+            lambda: torch.stack([one.matches() for one in blocks]),
+        )
 
 
 class PatchSearch:
+    """Of a bank of (images, patches, features)."""
+
     def __init__(self, bank: Tensor) -> None:
-        self.bank = bank.float()
+        self.bank, self.shape = bank.flatten(0, 1).float(), bank.shape[:2]
 
     def nearest(self, patches: Tensor, count: int, barred: Tensor | None = None) -> Nearest:
-        """The `barred` rows count as opposite to every patch."""
-        products = cosines(patches, self.bank)
+        """The `barred` images count as opposite to every patch."""
+        products = cosines(patches, self.bank).unflatten(-1, self.shape)
         if barred is not None:
-            products.index_fill_(-1, barred, -1)
-        best = products.topk(min(count, len(self.bank)), dim=-1)
-        return Nearest(best.values, best.indices, lambda: products.amax(dim=-2))
+            products.index_fill_(-2, barred, -1)
+        in_each = products.max(dim=-1)
+        best = in_each.values.topk(min(count, self.shape[0]), dim=-1)
+        places = in_each.indices.gather(-1, best.indices)
+        return Nearest(best.values, best.indices, places, lambda: products.amax(dim=-3))
 
 
 class EightBitSearch(PatchSearch):
@@ -57,41 +70,41 @@ class EightBitSearch(PatchSearch):
     """
 
     def __init__(self, bank: Tensor) -> None:
-        self.bank, self.rounded = bank, in_eight_bits(bank.float())
+        self.bank, self.shape = bank.flatten(0, 1), bank.shape[:2]
+        self.rounded = in_eight_bits(self.bank.float())
         self.steps = _steps(self.rounded)
 
     def nearest(self, patches: Tensor, count: int, barred: Tensor | None = None) -> Nearest:
         rounded = in_eight_bits(patches)
         products = torch._int_mm(rounded.flatten(0, -2), self.rounded.T).float().mul_(self.steps)
-        products = products.unflatten(0, patches.shape[:-1])  # a patch's own step changes no rank
+        products = products.view(*patches.shape[:-1], *self.shape)  # its own step changes no rank
         if barred is not None:
-            products.index_fill_(-1, barred, -torch.inf)
-        rows = columns_of_largest(products, _SHORT_LIST_TIMES * count)
-        exact = (embedding(rows, self.bank).float() @ patches[..., None])[..., 0]
-        exact.masked_fill_(products.gather(-1, rows).isinf(), -1)
-        best = exact.topk(min(count, len(self.bank)), dim=-1)
+            products.index_fill_(-2, barred, -torch.inf)
+        roughly, images, places = _short_list(products, count + _SPARE_IMAGES)
+        listed = embedding((images[..., None] * self.shape[1] + places).flatten(-2), self.bank)
+        exact = (listed.float() @ patches[..., None]).view_as(places)
+        in_each = exact.masked_fill_(roughly.isinf(), -1).max(dim=-1, keepdim=True)
+        best = in_each.values[..., 0].topk(min(count, self.shape[0]), dim=-1)
+        places = places.gather(-1, in_each.indices)[..., 0].gather(-1, best.indices)
 
         def matches() -> Tensor:
-            return (products * _steps(rounded)[..., None]).amax(dim=-2).clamp(min=-1)
+            return (products * _steps(rounded)[..., None, None]).amax(dim=-3).clamp(min=-1)
 
-        return Nearest(best.values, rows.gather(-1, best.indices), matches)
+        return Nearest(best.values, images.gather(-1, best.indices), places, matches)
+
+
+def _short_list(products: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The highest products in the `count` images with the highest; those images; their places."""
+    *outer, size, each = products.shape
+    images = products.amax(dim=-1).topk(min(count, size), dim=-1).indices
+    firsts = size * torch.arange(images.shape[:-1].numel()).view(*outer, 1)
+    theirs = embedding(firsts + images, products.view(-1, each))  # far quicker than `gather`
+    highest = theirs.topk(min(_LISTED_OF_EACH, each), dim=-1)
+    return highest.values, images, highest.indices
 
 
 def _steps(rounded: Tensor) -> Tensor:
     return 1 / rounded.float().norm(dim=-1).clamp(min=1)
-
-
-def columns_of_largest(values: Tensor, count: int) -> Tensor:
-    """As `topk` along the last axis, in half the time: they lie in the combs of columns that have
-    the largest maxima, or in the few columns that are left over."""
-    combs = values.shape[-1] // _TEETH
-    maxima = values[..., : _TEETH * combs].unflatten(-1, (_TEETH, combs)).amax(dim=-2)
-    best = maxima.topk(min(count, combs), dim=-1).indices
-    columns = (best[..., None] + combs * torch.arange(_TEETH)).flatten(-2)
-    left_over = torch.arange(_TEETH * combs, values.shape[-1]).expand(*values.shape[:-1], -1)
-    columns = torch.cat([columns, left_over], dim=-1)
-    largest = values.gather(-1, columns).topk(min(count, values.shape[-1]), dim=-1)
-    return columns.gather(-1, largest.indices)
 
 
 def quickest_search(bank: Tensor) -> PatchSearch:

@@ -2,7 +2,7 @@
 al. 2025, and PatchCore, Roth et al. 2022)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -36,21 +36,25 @@ class PatchDistance(Detector):
 
     reason = "a part of it is unlike any part of a good image"
     needs = Needs(patches=True)
-    # Each has the blocks as its first axis.
+    # These three have the blocks as their first axis.
     metric: Tensor | None  # shrinks the directions in which good patches vary; older files lack it
     bank: Tensor  # whitened by it; both are in half precision
     spacing: Tensor  # how far each one's own neighbours are
+    votes: Tensor  # of each image, for all blocks. The images have equal shares of the bank.
 
-    def __init__(self, views: TestViews, neighbours: int = 8, worst: int | None = None) -> None:
-        """`worst` patches make the score; without it, a share of them all."""
+    def __init__(
+        self, views: TestViews, neighbours: int = 8, worst: int | None = None, void: int = 0
+    ) -> None:
+        """Of the nearest images' votes, the first `void` do not count, and the next `neighbours`
+        do. `worst` patches make the score; without it, a share of them all."""
         super().__init__(views)
-        self.neighbours, self.worst = neighbours, worst
+        self.neighbours, self.worst, self.void = neighbours, worst, void
         self.register_buffer("metric", None)
         self._searched: tuple[Tensor, list[PatchSearch]] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"neighbours": self.neighbours, "worst": self.worst}
+        return {"neighbours": self.neighbours, "worst": self.worst, "void": self.void}
 
     def plain_bank(self) -> Tensor:
         """As the backbone gave it, with the blocks side by side."""
@@ -61,32 +65,45 @@ class PatchDistance(Detector):
 
     def searches(self) -> list[PatchSearch]:
         """Kept until the bank is replaced or moved: they take longer to make than to use."""
+        blocks = self.by_image(self.bank)
         if torch.compiler.is_exporting():
-            return [PatchSearch(block) for block in self.bank]
+            return [PatchSearch(block) for block in blocks]
         if self._searched is None or self._searched[0] is not self.bank:
-            self._searched = self.bank, [quickest_search(block) for block in self.bank]
+            self._searched = self.bank, [quickest_search(block) for block in blocks]
         return self._searched[1]
 
-    def nearest(self, patches: Tensor, barred: Tensor | None = None) -> Nearest:
-        """In each block, for patches that are `whitened`."""
-        blocks = zip(self.searches(), patches, strict=True)
-        found = [search.nearest(own, self.neighbours, barred) for search, own in blocks]
-        return Nearest(
-            torch.stack([one.cosines for one in found]),
-            torch.stack([one.rows for one in found]),
-            lambda: torch.stack([one.matches() for one in found]),
-        )
+    def by_image(self, rows: Tensor) -> Tensor:
+        """(blocks, images, patches, ...), from a value for each of the bank's patches."""
+        return rows.unflatten(1, (len(self.votes), -1))
 
-    def distances_to(self, nearest: Nearest) -> tuple[Tensor, Tensor]:
-        """In each block, how far a patch is from its nearest; and the same less their spacing.
+    def nearest(self, patches: Tensor, barred: Tensor | None = None) -> Iterator[Nearest]:
+        """For (N, patches, features) in each block, a piece of every image at a time."""
+        if torch.compiler.is_exporting():  # the batch may have any size
+            step = max(_LEAST_PIECE, math.ceil(patches.shape[1] / _MOST_PIECES))
+        else:
+            step = math.ceil(ROWS_AT_ONCE / len(patches))
+        for piece in whitened(patches, self.metric).split(step, dim=2):
+            blocks = zip(self.searches(), piece, strict=True)
+            count = self.void + self.neighbours
+            yield Nearest.stacked([search.nearest(own, count, barred) for search, own in blocks])
+
+    def voted(self, values: Tensor, nearest: Nearest) -> Tensor:
+        """The mean of a value for each of the `nearest`, by the votes that count. As the first are
+        void, a faulty part among the good ones cannot vouch for its like alone."""
+        votes = self.votes[nearest.images].float()
+        cast = votes.cumsum(dim=-1) - self.void
+        counted = cast.clamp(0, self.neighbours) - (cast - votes).clamp(0, self.neighbours)
+        return (values * counted).sum(dim=-1) / counted.sum(dim=-1)
+
+    def distances_to(self, nearest: Nearest) -> Tensor:
+        """In each block, how far a patch is from its nearest, less their spacing.
 
         Good patches lie thinly where a part varies much, as at its edges. Plain distances would
         rank those above a faint crack in an even surface.
         """
-        plain = 1 - nearest.cosines.mean(dim=-1)
-        blocks = zip(self.spacing, nearest.rows, strict=True)
-        spacing = torch.stack([own[rows] for own, rows in blocks])
-        return plain, plain - spacing.mean(dim=-1)
+        blocks = zip(self.by_image(self.spacing), nearest.images, nearest.places, strict=True)
+        spacing = torch.stack([own[images, places] for own, images, places in blocks])
+        return self.voted(1 - nearest.cosines - spacing, nearest)
 
     def over_blocks(self, distances: Tensor) -> Tensor:
         """Their mean over the first axis, in which each block counts by its own scale."""
@@ -115,12 +132,7 @@ class PatchDistance(Detector):
 
     def distances_of(self, patches: Tensor) -> Tensor:
         """(N, rows, columns)."""
-        flat = whitened(patches.flatten(1, 2), self.metric)
-        if torch.compiler.is_exporting():  # the batch may have any size
-            step = max(_LEAST_PIECE, math.ceil(flat.shape[2] / _MOST_PIECES))
-        else:
-            step = math.ceil(ROWS_AT_ONCE / len(patches))
-        found = [self.distances_to(self.nearest(one))[1] for one in flat.split(step, dim=2)]
+        found = [self.distances_to(piece) for piece in self.nearest(patches.flatten(1, 2))]
         return self.over_blocks(torch.cat(found, dim=2)).unflatten(1, patches.shape[1:3])
 
     def distances(self, outputs: Outputs) -> Tensor:

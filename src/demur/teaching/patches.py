@@ -119,7 +119,8 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
     held = replace(old, vectors={}).rows(old.is_fitted)
     kept = [share_of[key] for key in held.keys]
     if added:
-        held = TrainingFeatures.joined([held, table_of(added, added.labels, {})])
+        new = table_of(added, added.labels, {}, number=lesson.number)
+        held = TrainingFeatures.joined([held, new])
         kept += shares_of(memory, added, len(held))
     empty = PatchDistance(state.views, **state.heat.patches.settings)
     bank = PatchBank.filled(memory, kept, held, empty, state.options.near_copies)

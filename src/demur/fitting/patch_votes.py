@@ -1,0 +1,23 @@
+"""How far each of a bank's images may vouch for a patch. docs/results.md says how the numbers
+were chosen."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+VOID, COUNTED = 2, 6  # of the votes that a patch's nearest images cast, in this order
+SUSPECT, USUAL, TAUGHT = 1, 4, VOID + COUNTED  # an image's votes
+_LONELIEST_SHARE, _COMPANIONS = 0.2, 3
+
+
+def of_images(apart: Tensor, is_taught: np.ndarray) -> Tensor:
+    """From how far each of their patches is `apart` from the nearest other images.
+
+    Those with the loneliest patches may show a fault, so it takes several of them to vouch for a
+    patch. Of one that was taught, the user has said that it does not, so it vouches alone.
+    """
+    loneliness = apart[:, :_COMPANIONS].mean(dim=1).view(len(is_taught), -1).amax(dim=1)
+    loneliest = loneliness.topk(int(_LONELIEST_SHARE * len(loneliness))).indices
+    votes = torch.full_like(loneliness, USUAL)
+    votes[loneliest] = votes.new_tensor(np.where(is_taught, TAUGHT, SUSPECT))[loneliest]
+    return votes
