@@ -1,5 +1,6 @@
 """`--minutes`: fitting the network and the schedule to this machine, by timing it."""
 
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,9 +26,10 @@ _CPU_PROBE_PIXELS = 64 * 32 * 32
 
 
 def seconds_per_call(work: Callable[[], object], device: torch.device) -> float:
-    warm_up, repeats = (5, 10) if device.type == "cuda" else (1, 2)
+    """The median of three timings after a warm-up, so that one hiccup cannot change a choice."""
+    calls = 5 if device.type == "cuda" else 1
 
-    def timed(calls: int) -> float:
+    def timed() -> float:
         start = time.perf_counter()
         for _ in range(calls):
             work()
@@ -35,8 +37,8 @@ def seconds_per_call(work: Callable[[], object], device: torch.device) -> float:
             torch.cuda.synchronize(device)
         return (time.perf_counter() - start) / calls
 
-    timed(warm_up)
-    return max(distributed.gathered(timed(repeats)))
+    timed()
+    return max(distributed.gathered(statistics.median(timed() for _ in range(3))))
 
 
 def seconds_per_image(source: TimmSource, side: int, device: torch.device) -> float:
