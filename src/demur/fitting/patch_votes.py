@@ -8,6 +8,7 @@ from torch import Tensor
 VOID, COUNTED = 2, 6  # of the votes that a patch's nearest images cast, in this order
 SUSPECT, USUAL, TAUGHT = 1, 4, VOID + COUNTED  # an image's votes
 _LONELIEST_SHARE, _COMPANIONS = 0.2, 3
+_LEAST_UNSUSPECTED = 50  # among fewer images, many a good look is in one alone
 
 
 def of_images(apart: Tensor, is_taught: np.ndarray) -> Tensor:
@@ -19,5 +20,6 @@ def of_images(apart: Tensor, is_taught: np.ndarray) -> Tensor:
     loneliness = apart[:, :_COMPANIONS].mean(dim=1).view(len(is_taught), -1).amax(dim=1)
     loneliest = loneliness.topk(int(_LONELIEST_SHARE * len(loneliness))).indices
     votes = torch.full_like(loneliness, USUAL)
-    votes[loneliest] = votes.new_tensor(np.where(is_taught, TAUGHT, SUSPECT))[loneliest]
+    votes[loneliest[: max(0, len(votes) - _LEAST_UNSUSPECTED)]] = SUSPECT
+    votes[loneliest[loneliest.new_tensor(is_taught, dtype=torch.bool)[loneliest]]] = TAUGHT
     return votes
