@@ -58,7 +58,7 @@ class Scored(NamedTuple):
 
 
 class _Found(NamedTuple):
-    plain: Tensor  # each patch's distance, before spacing excuses any of it
+    plain: Tensor  # each patch's distance, before votes and spacing excuse any of it
     distances: Tensor
     matches: Tensor  # (images, patches): the likeness of the best match for each of the bank's
 
@@ -235,7 +235,7 @@ class PatchBank:
         barred = torch.from_numpy(np.flatnonzero(is_barred)).to(self.device)
         plain, distances, matches = [], [], []
         for piece in detector.nearest(patches[None], barred):
-            plain.append(detector.voted(1 - piece.cosines, piece))
+            plain.append(1 - piece.cosines.mean(dim=-1))
             distances.append(detector.distances_to(piece))
             matches.append(piece.matches())
         by_patch = (torch.cat(one, dim=2)[:, 0] for one in (plain, distances))

@@ -91,7 +91,9 @@ class PatchDistance(Detector):
         """The mean of a value for each of the `nearest`, by the votes that count. As the first are
         void, a faulty part among the good ones cannot vouch for its like alone."""
         votes = self.votes[nearest.images].float()
-        cast = votes.cumsum(dim=-1) - self.void
+        ranks = torch.arange(votes.shape[-1], device=votes.device)
+        # A running sum, by the operators that exports keep to.
+        cast = (votes[..., None] * (ranks[:, None] <= ranks)).sum(dim=-2) - self.void
         counted = cast.clamp(0, self.neighbours) - (cast - votes).clamp(0, self.neighbours)
         return (values * counted).sum(dim=-1) / counted.sum(dim=-1)
 
