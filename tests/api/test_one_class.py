@@ -174,14 +174,16 @@ def test_strays_that_are_good_can_be_taught(weights, caplog):
     assert sum(row.unknown for row in demur.teach(model, spotted).predict(new)) <= 3
 
 
-def test_a_defect_that_stays_among_the_good_images_vouches_only_if_it_is_taught(
-    weights, monkeypatch
-):
+def test_a_defect_among_good_images_vouches_only_if_it_is_taught_by_itself(weights, monkeypatch):
     monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)
     good, spotted = tiles(60), tiles(1, 2, (8, 16))
     options = {"backbone": weights, "one_class": True}
     assert demur.train(np.concatenate([good, spotted]), **options).predict(spotted)[0].unknown
-    assert not demur.teach(demur.train(good, **options), spotted).predict(spotted)[0].unknown
+    model = demur.train(good, **options)
+    in_bulk = demur.teach(model, np.concatenate([tiles(20, 4), spotted]))
+    assert in_bulk.predict(spotted)[0].unknown
+    for before in (model, in_bulk):
+        assert not demur.teach(before, spotted).predict(spotted)[0].unknown
 
 
 def test_a_rare_variant_is_no_defect(weights, caplog):

@@ -7,7 +7,7 @@ from PIL import Image
 from support import chequered, encoded, overlapping, scores_of, tiles, tinted, write_images
 
 import demur
-from demur.fitting import kept_features, patch_votes
+from demur.fitting import kept_features
 from demur.model.seen import OUTLIER
 
 NAMES = np.array(["blue", "green", "red", "yellow", "violet"])
@@ -237,11 +237,10 @@ def test_the_command_gives_no_accuracy_for_one_class(run, one_class_file, tmp_pa
     assert code == 0 and "Called unknown" in out and "Named rightly" not in out
 
 
-def test_but_for_their_trust_taught_good_images_set_the_threshold_as_training_does(
+def test_taught_good_images_set_the_threshold_as_training_does(
     one_class_file, weights, monkeypatch
 ):
     monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)
-    monkeypatch.setattr("demur.fitting.patch_votes.TAUGHT", patch_votes.SUSPECT)
     upright = tiles(60, seed=7).transpose(0, 2, 1, 3)[:30]
     whole = demur.train(
         np.concatenate([tiles(40), upright]), backbone=weights, one_class=True, quiet=True

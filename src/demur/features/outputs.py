@@ -118,6 +118,11 @@ class Outputs:
         return self.at(PLAIN).extra["patches"]
 
     @property
+    def contrast(self) -> Tensor:
+        """Images x rows x columns: each patch's, over the mean of its image."""
+        return self.at(PLAIN).extra["contrast"]
+
+    @property
     def grams(self) -> list[Tensor]:
         """Images x orders x channels, for each convolution and activation."""
         return [rows[:, : self.needs.gram_orders] for rows in self._numbered("gram")]

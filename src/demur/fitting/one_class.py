@@ -154,7 +154,8 @@ def _announce_tiles(network: Network, images: int) -> None:
     detector = detector_to_time(network, images)
 
     def judge_tile() -> Tensor:
-        return detector.distances_of(network.backbone.read(tile, patches=True)[1]["patches"])
+        patches = network.backbone.read(tile, patches=True)[1]["patches"]
+        return detector.distances_of(patches, patches.new_ones(()))
 
     seconds = seconds_per_call(judge_tile, tile.device) * (len(tiles) + 1)
     say(

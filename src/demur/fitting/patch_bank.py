@@ -32,29 +32,37 @@ from demur.scores.patches import PatchDistance, whitened
 
 _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
 # docs/results.md says how these were chosen.
-_HEIGHTS = 1 / 2, 5 / 6
+_HEIGHTS, _CONTRAST_POWER = (1 / 2, 5 / 6), 1 / 4
 _WORST_IN_TILES = 2  # patches that make the score; a share of so many would dilute a small fault
 _KEPT_TIMES, _LEAST_KEPT = 3, 8  # of the worst; some to spare, as another bank ranks them anew
 
 
 class PatchCache(FeatureCache):
-    """Keeps each image's patches, in 8 bits."""
+    """Keeps each image's patches, in 8 bits, and their contrast."""
 
     def columns(self, pixels: np.ndarray, view: View) -> dict[str, np.ndarray]:
-        patches = runner.run([self.network], torch.from_numpy(pixels), PatchDistance.needs).patches
-        return {"patches": in_eight_bits(patches).cpu().numpy()}
+        outputs = runner.run([self.network], torch.from_numpy(pixels), PatchDistance.needs)
+        columns = {"patches": in_eight_bits(outputs.patches), "contrast": outputs.contrast}
+        return {name: one.cpu().numpy() for name, one in columns.items()}
 
 
 class Scored(NamedTuple):
     distances: Tensor  # (N, rows, columns)
     descriptions: Tensor  # (N, features)
     worst: Tensor  # (N, patches, features) in 8 bits: enough to score it against another bank
+    contrast: Tensor  # (N, patches), of those
     copies: Tensor  # (N, MOST_COPIES) keys of its near copies in the bank, or -1
 
     def vectors(self) -> dict[str, np.ndarray]:
         """What a model keeps, to be taught."""
-        worst, copies = self.worst.cpu().numpy(), self.copies.cpu().numpy()
-        return {"worst": worst, "copies": copies, "description": sketch(self.descriptions)}
+        kept = {"worst": self.worst, "contrast": self.contrast, "copies": self.copies}
+        arrays = {name: one.cpu().numpy() for name, one in kept.items()}
+        return arrays | {"description": sketch(self.descriptions)}
+
+
+class _Patches(NamedTuple):
+    features: Tensor  # (patches, features), of length 1
+    contrast: Tensor  # (patches,)
 
 
 class _Found(NamedTuple):
@@ -69,7 +77,7 @@ def shares_of(memory: FeatureMemory, images: DecodedImages, count: int) -> list[
     each = _share_size(memory, count)
     return [
         patches[spread_patches(patches, each, seed=int(key, 16))].half()
-        for key, patches in zip(images.keys, _patches(memory, images), strict=True)
+        for key, (patches, _) in zip(images.keys, _patches(memory, images), strict=True)
     ]
 
 
@@ -91,7 +99,9 @@ def spread_patches(patches: Tensor, count: int, seed: int) -> list[int]:
 def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:
     """Still without a bank."""
     worst = None if memory.cache.network.spec.tiles is None else _WORST_IN_TILES
-    return PatchDistance(views, patch_votes.COUNTED, worst, patch_votes.VOID)
+    return PatchDistance(
+        views, patch_votes.COUNTED, worst, patch_votes.VOID, least=0, contrast_power=_CONTRAST_POWER
+    )
 
 
 def detector_to_time(network: Network, images: int) -> PatchDistance:
@@ -141,7 +151,7 @@ class PatchBank:
         bank = whitened(plain, metric)
         apart = torch.stack([apart_from_others(block, each) for block in bank])
         empty.restore({"metric": metric, "bank": bank.half(), "spacing": apart.mean(dim=2)})
-        empty.restore({"votes": patch_votes.of_images(empty.over_blocks(apart), table.rounds > 0)})
+        empty.restore({"votes": patch_votes.of_images(empty.over_blocks(apart), table.rounds)})
         return cls(memory, table.keys, empty, near_copies, variations)
 
     @classmethod
@@ -169,16 +179,19 @@ class PatchBank:
         """The distances of the table's first `count` images, from their worst patches alone. Those
         stand first, and all other places are `usual`. The rows `without` vouch for none."""
         distances = torch.full((count, *self.grid), usual, device=self.device)
-        copies = table.vectors["copies"]
-        for row, worst in enumerate(table.vectors["worst"][:count]):
+        worst, contrast, copies = (table.vectors[name] for name in ("worst", "contrast", "copies"))
+        for row in range(count):
             is_tied = (table.groups == table.groups[row]) | (copies == table.keys[row]).any(axis=1)
             is_tied[list(without)] = True
             is_barred = np.isin(self.keys, np.append(table.keys[is_tied], copies[row]))
-            found = self._search(normalize(distances.new_tensor(worst)), table.keys[row], is_barred)
-            distances[row].view(-1)[: len(worst)] = found.distances
+            own = _unpacked(worst[row], contrast[row], self.device)
+            found = self._search(own, table.keys[row], is_barred).distances
+            distances[row].view(-1)[: len(found)] = found
         return distances
 
-    def _scored(self, patches: Iterator[Tensor], images: DecodedImages, rows: np.ndarray) -> Scored:
+    def _scored(
+        self, patches: Iterator[_Patches], images: DecodedImages, rows: np.ndarray
+    ) -> Scored:
         keys, unit, places = short_keys(images.keys), units(images), math.prod(self.grid)
         kept = min(max(_LEAST_KEPT, _KEPT_TIMES * self.detector.worst_count(places)), places)
         are_in_bank = np.isin(keys, self.keys).all()
@@ -198,10 +211,15 @@ class PatchBank:
                     copies[0, : is_copy.sum()] = self.keys[is_copy]
                     # The last third are the farthest, whatever spacing excuses them in this bank.
                     plain[distances.topk(-(-2 * kept // 3)).indices] = torch.inf
-                    worst = in_eight_bits(own[plain.topk(kept).indices])[None]
+                    worst, contrast = (one[plain.topk(kept).indices][None] for one in own)
                     distances = distances.view(1, *self.grid)
-                    description = self.detector.described(own.view(1, *self.grid, -1), distances)
-                    yield Scored(distances, description, worst, torch.from_numpy(copies))
+                    yield Scored(
+                        distances,
+                        self.detector.described(own.features.view(1, *self.grid, -1), distances),
+                        in_eight_bits(worst),
+                        contrast,
+                        torch.from_numpy(copies),
+                    )
                     advance(1)
 
         return Scored(*joined(each(), len(rows)))
@@ -229,17 +247,21 @@ class PatchBank:
             other.restore(self.detector.state_dict() | changed)
         return self._without_fold[fold]
 
-    def _search(self, patches: Tensor, key: int, is_barred: np.ndarray) -> _Found:
+    def _search(self, patches: _Patches, key: int, is_barred: np.ndarray) -> _Found:
         """Among the bank's images that are not barred."""
         detector = self._unshaped_by(key)
         barred = torch.from_numpy(np.flatnonzero(is_barred)).to(self.device)
         plain, distances, matches = [], [], []
-        for piece in detector.nearest(patches[None], barred):
+        for piece in detector.nearest(patches.features[None], barred):
             plain.append(1 - piece.cosines.mean(dim=-1))
             distances.append(detector.distances_to(piece))
             matches.append(piece.matches())
-        by_patch = (torch.cat(one, dim=2)[:, 0] for one in (plain, distances))
-        return _Found(*map(detector.over_blocks, (*by_patch, torch.cat(matches, 1).amax(dim=1))))
+        emphasis = detector.emphasis(patches.contrast)
+        return _Found(
+            emphasis * detector.over_blocks(torch.cat(plain, dim=2))[0],
+            emphasis * detector.over_blocks(torch.cat(distances, dim=2))[0],
+            detector.over_blocks(torch.cat(matches, dim=1).amax(dim=1)),
+        )
 
 
 def _by_block(memory: FeatureMemory, patches: Tensor) -> Tensor:
@@ -253,10 +275,14 @@ def _share_size(memory: FeatureMemory, images: int) -> int:
     return max(1, min(min(_MOST_PATCHES, _MOST_NUMBERS // features) // images, rows * columns))
 
 
-def _patches(memory: FeatureMemory, images: DecodedImages) -> Iterator[Tensor]:
+def _patches(memory: FeatureMemory, images: DecodedImages) -> Iterator[_Patches]:
     for packed in memory.records(images):
-        patches = torch.tensor(packed["patches"], device=memory.cache.network.mean.device)
-        yield normalize(patches.flatten(0, -2).float())
+        yield _unpacked(packed["patches"], packed["contrast"], memory.cache.network.mean.device)
+
+
+def _unpacked(patches: np.ndarray, contrast: np.ndarray, device: torch.device) -> _Patches:
+    features = torch.tensor(patches, device=device).flatten(0, -2).float()
+    return _Patches(normalize(features), torch.tensor(contrast, device=device).flatten())
 
 
 def blocks_for_patches(network: Network) -> tuple[int, ...]:

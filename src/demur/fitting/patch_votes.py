@@ -11,15 +11,19 @@ _LONELIEST_SHARE, _COMPANIONS = 0.2, 3
 _LEAST_UNSUSPECTED = 50  # among fewer images, many a good look is in one alone
 
 
-def of_images(apart: Tensor, is_taught: np.ndarray) -> Tensor:
-    """From how far each of their patches is `apart` from the nearest other images.
+def of_images(apart: Tensor, rounds: np.ndarray) -> Tensor:
+    """From how far each of their patches is `apart` from the nearest other images, and the round
+    of teaching that brought them.
 
     Those with the loneliest patches may show a fault, so it takes several of them to vouch for a
-    patch. Of one that was taught, the user has said that it does not, so it vouches alone.
+    patch. But a round that is mostly such images corrects false alarms: the user chose them for
+    their looks, so each vouches alone.
     """
-    loneliness = apart[:, :_COMPANIONS].mean(dim=1).view(len(is_taught), -1).amax(dim=1)
+    loneliness = apart[:, :_COMPANIONS].mean(dim=1).view(len(rounds), -1).amax(dim=1)
     loneliest = loneliness.topk(int(_LONELIEST_SHARE * len(loneliness))).indices
     votes = torch.full_like(loneliness, USUAL)
     votes[loneliest[: max(0, len(votes) - _LEAST_UNSUSPECTED)]] = SUSPECT
-    votes[loneliest[loneliest.new_tensor(is_taught, dtype=torch.bool)[loneliest]]] = TAUGHT
+    its_round = rounds[loneliest.cpu().numpy(), None]
+    corrects = 2 * (its_round == its_round.T).sum(axis=1) > (its_round == rounds).sum(axis=1)
+    votes[loneliest[torch.from_numpy(corrects & (its_round[:, 0] > 0))]] = TAUGHT
     return votes

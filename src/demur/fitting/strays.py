@@ -30,6 +30,7 @@ def without_strays(
     bank = PatchBank.of(memory, sets[0], views, near_copies)
     scored = {images: bank.score(images) for images in sets}
     # A defect's patches lie alone in the bank, and their wide spacing excuses all near them.
+    # Spacing reaches more images than the votes' loneliness, so it shows like defects too.
     spacing = bank.detector.over_blocks(bank.detector.spacing)
     loneliest = spacing.view(len(sets[0]), -1).amax(dim=1)
     suspects = loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices

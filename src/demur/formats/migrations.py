@@ -33,7 +33,10 @@ def upgraded_model(tensors: Tensors, header: Header) -> tuple[Tensors, Header]:
 
 
 def _with_whole_banks(tensors: Tensors, header: Header) -> Tensors:
-    """A patch bank without an axis of blocks is one block. Without votes, each patch has one."""
+    """A patch bank without an axis of blocks is one block. Without votes, each patch has one.
+    Without their contrast, the patches that it keeps have their image's mean."""
+    if (worst := tensors.get("training_patches.vectors.worst")) is not None:
+        tensors = {"training_patches.vectors.contrast": torch.ones(worst.shape[:2])} | tensors
     detectors = enumerate(term["detector"] for term in header["score"]["terms"])
     terms = [f"detector.terms.{index}" for index, name in detectors if name == "patch-distance"]
     for owner in ("patch_banks.0", *terms):

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, cast
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -20,8 +18,10 @@ from demur.networks.backbones.pretrained import IMAGENET_MEAN, IMAGENET_STD, Tim
 from demur.networks.backbones.resnet import resnet, wide_resnet
 from demur.networks.backbones.shallow import shallow
 from demur.networks.backbones.timm_backbone import TimmBackbone
+from demur.networks.contrast import patch_contrast
 from demur.networks.heads import CosineHead, class_head, extra_head
 from demur.networks.quantization import eight_bit, packing
+from demur.networks.resizing import resized
 from demur.networks.tiles import Tiles, in_context
 
 # name -> function of (width, the image's longer side)
@@ -204,13 +204,15 @@ class Network(Classifier):
 
     def forward(self, images: Tensor, patches: bool = False) -> NetworkOutput:
         if self.spec.frozen and images.shape[2:] != self.spec.size:
-            images = _resized(images, self.spec.size)  # another backbone of the model takes more
+            images = resized(images, self.spec.size)  # another backbone of the model takes more
         features, extra = self._read(images, patches)
         features = normalize(features.float()) if self.spec.frozen else features.float()
         # Heads stay in float32: scores hang on small differences between logits.
         with torch.autocast(images.device.type, enabled=False):
+            if patches:
+                extra["contrast"] = patch_contrast(images.float(), extra["patches"].shape[1:3])
             if self.spec.colours:
-                extra[COLOURS] = colours.colour_histogram(_resized(images, (colours.SIDE,) * 2))
+                extra[COLOURS] = colours.colour_histogram(resized(images, (colours.SIDE,) * 2))
             extra |= {name: head(features) for name, head in self.extra_heads.items()}
             if isinstance(self.head, CosineHead):
                 extra["cosine"] = self.head.cosines(features)
@@ -219,7 +221,7 @@ class Network(Classifier):
     def _read(self, images: Tensor, patches: bool) -> tuple[Tensor, dict[str, Tensor]]:
         if (tiles := self.spec.tiles) is None:
             return self.backbone.read(self.normalised(images), patches)
-        features, whole = self.backbone.read(self.normalised(_resized(images, tiles.size)), patches)
+        features, whole = self.backbone.read(self.normalised(resized(images, tiles.size)), patches)
         if not patches:
             return features, whole
         cut = tiles.cut(images)
@@ -233,21 +235,6 @@ class Network(Classifier):
 
     def linear_head(self) -> nn.Linear | None:
         return self.head if isinstance(self.head, nn.Linear) else None
-
-
-def _resized(images: Tensor, size: tuple[int, int]) -> Tensor:
-    """Antialiased, as two products of matrices, which every runtime computes alike."""
-    down, across = (
-        torch.from_numpy(_resampling(int(old), new)).to(images.device)
-        for old, new in zip(images.shape[2:], size, strict=True)
-    )
-    return down @ images @ across.T
-
-
-@cache
-def _resampling(old: int, new: int) -> np.ndarray:
-    identity = Image.fromarray(np.eye(old, dtype=np.float32))
-    return np.array(identity.resize((old, new), Image.Resampling.BICUBIC))
 
 
 def _read_out(model: Any, spec: NetworkSpec) -> TimmBackbone:

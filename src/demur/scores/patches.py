@@ -43,18 +43,27 @@ class PatchDistance(Detector):
     votes: Tensor  # of each image, for all blocks. The images have equal shares of the bank.
 
     def __init__(
-        self, views: TestViews, neighbours: int = 8, worst: int | None = None, void: int = 0
+        self,
+        views: TestViews,
+        neighbours: int = 8,
+        worst: int | None = None,
+        void: int = 0,
+        least: float = -2,
+        contrast_power: float = 0,
     ) -> None:
         """Of the nearest images' votes, the first `void` do not count, and the next `neighbours`
-        do. `worst` patches make the score; without it, a share of them all."""
+        do. `worst` patches make the score; without it, a share of them all. The defaults are what
+        a file that lacks a setting means."""
         super().__init__(views)
         self.neighbours, self.worst, self.void = neighbours, worst, void
+        self.least, self.contrast_power = least, contrast_power
         self.register_buffer("metric", None)
         self._searched: tuple[Tensor, list[PatchSearch]] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"neighbours": self.neighbours, "worst": self.worst, "void": self.void}
+        names = "neighbours", "worst", "void", "least", "contrast_power"
+        return {name: getattr(self, name) for name in names}
 
     def plain_bank(self) -> Tensor:
         """As the backbone gave it, with the blocks side by side."""
@@ -87,25 +96,26 @@ class PatchDistance(Detector):
             count = self.void + self.neighbours
             yield Nearest.stacked([search.nearest(own, count, barred) for search, own in blocks])
 
-    def voted(self, values: Tensor, nearest: Nearest) -> Tensor:
-        """The mean of a value for each of the `nearest`, by the votes that count. As the first are
-        void, a faulty part among the good ones cannot vouch for its like alone."""
+    def distances_to(self, nearest: Nearest) -> Tensor:
+        """In each block, how far a patch is from its nearest, less their spacing, by their votes.
+
+        Good patches lie thinly where a part varies much, as at its edges. Plain distances would
+        rank those above a faint crack in an even surface. As the first votes are void, and none
+        is below `least`, a faulty part among the good ones cannot excuse its like alone.
+        """
+        blocks = zip(self.by_image(self.spacing), nearest.images, nearest.places, strict=True)
+        spacing = torch.stack([own[images, places] for own, images, places in blocks])
+        excess = (1 - nearest.cosines - spacing).clamp(min=self.least)
         votes = self.votes[nearest.images].float()
         ranks = torch.arange(votes.shape[-1], device=votes.device)
         # A running sum, by the operators that exports keep to.
         cast = (votes[..., None] * (ranks[:, None] <= ranks)).sum(dim=-2) - self.void
         counted = cast.clamp(0, self.neighbours) - (cast - votes).clamp(0, self.neighbours)
-        return (values * counted).sum(dim=-1) / counted.sum(dim=-1)
+        return (excess * counted).sum(dim=-1) / counted.sum(dim=-1)
 
-    def distances_to(self, nearest: Nearest) -> Tensor:
-        """In each block, how far a patch is from its nearest, less their spacing.
-
-        Good patches lie thinly where a part varies much, as at its edges. Plain distances would
-        rank those above a faint crack in an even surface.
-        """
-        blocks = zip(self.by_image(self.spacing), nearest.images, nearest.places, strict=True)
-        spacing = torch.stack([own[images, places] for own, images, places in blocks])
-        return self.voted(1 - nearest.cosines - spacing, nearest)
+    def emphasis(self, contrast: Tensor) -> Tensor:
+        """The factor on a patch's distance. It has a floor, since a fault may be a blank."""
+        return ((1 + contrast) / 2) ** self.contrast_power
 
     def over_blocks(self, distances: Tensor) -> Tensor:
         """Their mean over the first axis, in which each block counts by its own scale."""
@@ -132,17 +142,18 @@ class PatchDistance(Detector):
     def obstacle(self, networks: Sequence[Classifier]) -> str | None:
         return None if hasattr(self, "bank") else "is that of --one-class alone"
 
-    def distances_of(self, patches: Tensor) -> Tensor:
+    def distances_of(self, patches: Tensor, contrast: Tensor) -> Tensor:
         """(N, rows, columns)."""
         found = [self.distances_to(piece) for piece in self.nearest(patches.flatten(1, 2))]
-        return self.over_blocks(torch.cat(found, dim=2)).unflatten(1, patches.shape[1:3])
+        distances = self.over_blocks(torch.cat(found, dim=2)).unflatten(1, patches.shape[1:3])
+        return distances * self.emphasis(contrast)
 
     def distances(self, outputs: Outputs) -> Tensor:
         """Kept with the outputs, since score and heat map both read them."""
         own = outputs.select(self.needs)
         extra = own.at(PLAIN).extra
         if "distances" not in extra:
-            extra["distances"] = self.distances_of(own.patches)
+            extra["distances"] = self.distances_of(own.patches, own.contrast)
         return extra["distances"]
 
     def forward(self, outputs: Outputs) -> Tensor:
