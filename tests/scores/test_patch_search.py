@@ -49,8 +49,10 @@ def test_eight_bits_find_the_nearest_in_a_bank_of_dense_clusters():
     centres = torch.randn(4, 24, generator=random)
     patches = normalize(centres.repeat(1000, 1) + 0.1 * torch.randn(4000, 24, generator=random))
     apart = cdist(patches[:200], patches[200:], "cosine").reshape(200, 38, 100).min(axis=2)
-    found = EightBitSearch(patches[200:].view(38, 100, 24)).nearest(patches[:200], 8).cosines[:, :3]
-    assert 1 - found.numpy() == pytest.approx(np.sort(apart)[:, :3], abs=1e-6)
+    found = EightBitSearch(patches[200:].view(38, 100, 24)).nearest(patches[:200], 8).cosines
+    error = abs(1 - found.numpy() - np.sort(apart)[:, :8])
+    assert error[:, :3].max() < 1e-6
+    assert error.max() < 2e-4  # a further rank may go to an image that is all but as near
 
 
 @both_searches

@@ -76,8 +76,9 @@ class EightBitSearch(PatchSearch):
 
     def nearest(self, patches: Tensor, count: int, barred: Tensor | None = None) -> Nearest:
         rounded = in_eight_bits(patches)
+        # A patch's own step changes no rank, so only `matches` applies it.
         products = torch._int_mm(rounded.flatten(0, -2), self.rounded.T).float().mul_(self.steps)
-        products = products.view(*patches.shape[:-1], *self.shape)  # its own step changes no rank
+        products = products.view(*patches.shape[:-1], *self.shape)
         if barred is not None:
             products.index_fill_(-2, barred, -torch.inf)
         roughly, images, places = _short_list(products, count + _SPARE_IMAGES)
