@@ -211,13 +211,13 @@ class PatchBank:
                     copies[0, : is_copy.sum()] = self.keys[is_copy]
                     # The last third are the farthest, whatever spacing excuses them in this bank.
                     plain[distances.topk(-(-2 * kept // 3)).indices] = torch.inf
-                    worst, contrast = (one[plain.topk(kept).indices][None] for one in own)
+                    worst = plain.topk(kept).indices[None]
                     distances = distances.view(1, *self.grid)
                     yield Scored(
                         distances,
                         self.detector.described(own.features.view(1, *self.grid, -1), distances),
-                        in_eight_bits(worst),
-                        contrast,
+                        in_eight_bits(own.features[worst]),
+                        own.contrast[worst],
                         torch.from_numpy(copies),
                     )
                     advance(1)
