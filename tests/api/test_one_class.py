@@ -195,6 +195,33 @@ def test_a_rare_variant_is_no_defect(weights, caplog):
     assert np.mean([row.unknown for row in model.predict(darker(50, 2))]) <= 0.1
 
 
+@pytest.mark.parametrize("is_taught", [False, True])
+def test_a_rare_variant_does_not_set_the_threshold(weights, is_taught):
+    usual, darker = tiles(90), tiles(8, 1) // 2
+    options = {"backbone": weights, "one_class": True}
+    if is_taught:
+        model = demur.teach(demur.train(usual, **options), darker)
+    else:
+        model = demur.train(np.concatenate([usual, darker]), **options)
+    spotted = tiles(5, 3, (8, 16))
+    assert all(row.unknown for row in model.predict(spotted))
+    assert all(heat.max() > 1 for heat in model.heat_maps(spotted))
+    assert np.mean([row.unknown for row in model.predict(tiles(100, 4))]) <= 0.1
+
+
+def test_images_that_pass_for_shots_of_a_few_parts_are_reported(weights, caplog):
+    def variants(count, seed, crack_at=None):
+        return np.concatenate([tiles(count, seed + n, crack_at) // 2 + 20 * n for n in range(6)])
+
+    options = {"backbone": weights, "one_class": True}
+    demur.train(variants(8, 0), **options)
+    assert "48 images look like shots of only" in caplog.text
+    caplog.clear()
+    model = demur.train(variants(8, 0), near_copies=False, **options)
+    assert "shots of only" not in caplog.text
+    assert all(row.unknown for row in model.predict(variants(2, 10, (8, 16))))
+
+
 def test_a_look_that_many_good_images_have_is_no_defect(weights, caplog):
     both = np.concatenate([tiles(40), tiles(14, 2, (8, 16))])
     model = demur.train(both, backbone=weights, one_class=True)

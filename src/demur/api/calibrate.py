@@ -15,7 +15,7 @@ from demur.base.options import check_rate
 from demur.base.text import listing
 from demur.calibration.abstention import USUAL_CONFIDENCE
 from demur.calibration.conformal import images_needed
-from demur.calibration.splits import counted_rows, independent_rows
+from demur.calibration.splits import counted_rows, independent_rows, units
 from demur.calibration.temperature import fit_temperature
 from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import DecodedImages, decode_all
@@ -123,7 +123,8 @@ def calibrate(
         held_out=held_out_of(images, verdicts, lambda some: descriptions[some]),
     )
     if state.heat is not None and distances is not None:
-        changed = replace(changed, heat=HeatMaps.scaled(state.heat.patches, distances, rate))
+        heat = HeatMaps.scaled(state.heat.patches, distances, units(images), rate)
+        changed = replace(changed, heat=heat)
     calibrated = Model(with_calibration_images(changed, extractor, images, guesses))
     calibrated.bf16 = model.bf16
     return calibrated

@@ -18,6 +18,7 @@ from demur.fitting.features import Extractor, FeatureMemory
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.kept_features import judged, table_of
 from demur.fitting.near_copies import with_near_copies_grouped
+from demur.fitting.parts import by_part, parts_of
 from demur.fitting.patch_bank import PatchBank, PatchCache, blocks_for_patches, detector_to_time
 from demur.fitting.planning.budget import seconds_per_call
 from demur.fitting.planning.plan import Plan
@@ -91,13 +92,14 @@ class OneClassStrategy:
         spec = ScoreSpec(SCORE, (replace(term, parameters=patches.settings),))
         left = replace(inputs, images=fit, validation=None if held is fit else held)
         split = left.cross_fitted_split()
-        calibration = calibration_on(evidence, split.calibrate, options.false_alarm)
-        detector = Ensemble(spec, [patches], views)
-        rule = DecisionRule(detector, 1.0, calibration, options.false_alarm, None)
         tables = [
             table_of(images, images.labels, found.vectors(), FITTED if images is fit else HELD_OUT)
             for images, found in scored.items()
         ]
+        parts = by_part(tables[-1], held.dataset.classes, options.false_alarm)
+        calibration = calibration_on(evidence, parts, options.false_alarm)
+        detector = Ensemble(spec, [patches], views)
+        rule = DecisionRule(detector, 1.0, calibration, options.false_alarm, None)
         own = rule.decide(evidence_of(patches, scored[fit].distances))
         return OneClassResult(
             inputs,
@@ -105,7 +107,7 @@ class OneClassStrategy:
             split,
             FittedDetector(SCORE, views, rule, evidence, None),
             {**self.plan.as_record(), "backbones": [self.plan.backbone], "strays": len(strays)},
-            HeatMaps.scaled(patches, distances, options.false_alarm),
+            HeatMaps.scaled(patches, distances, parts_of(tables[-1]), options.false_alarm),
             judged(TrainingFeatures.joined(tables), np.arange(len(fit)), own),
             strays,
             bank=bank,
@@ -184,9 +186,13 @@ def with_heat_maps(result: FitResult) -> FitResult:
     memory = FeatureMemory(PatchCache(network, options.cache and network.spec.frozen))
     with torch.no_grad(), exact_float32(result.inputs.device):
         bank = PatchBank.of(memory, fit, result.fitted.views, options.near_copies)
-        scored = bank.score(fit if result.is_approximate else held)
-        heat = HeatMaps.scaled(bank.detector, scored.distances, options.false_alarm)
+        known = fit if result.is_approximate else held
+        scored = bank.score(known)
+        table = table_of(known, known.labels, scored.vectors())
+        parts = parts_of(table)
+        heat = HeatMaps.scaled(bank.detector, scored.distances, parts, options.false_alarm)
         if not result.keeps_features:
             return replace(result, heat=heat)
-        vectors = (scored if result.is_approximate else bank.score(fit)).vectors()
-    return replace(result, heat=heat, patches=table_of(fit, fit.labels, vectors))
+        if known is not fit:
+            table = table_of(fit, fit.labels, bank.score(fit).vectors())
+    return replace(result, heat=heat, patches=table)

@@ -13,9 +13,10 @@ from demur.base.messages import warn
 from demur.base.text import counted, listing
 from demur.datasets.store import DecodedImages
 from demur.fitting.features import FeatureMemory
-from demur.fitting.kept_features import judged, table_of, without_pixels
+from demur.fitting.kept_features import judged, table_of
 from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.one_class import MOST_FOR_HEAT, evidence_of, most_images
+from demur.fitting.parts import by_part, parts_of
 from demur.fitting.patch_bank import PatchBank, PatchCache, shares_of
 from demur.model.heat import HeatMaps
 from demur.model.reference import HeldOut
@@ -53,7 +54,7 @@ def taught_one_class(lesson: Lesson) -> ModelState:
         calibrating_rows(table, state).nonzero()[0],
         evidence_of(heat.patches, distances),
     )
-    held = without_pixels(table, lesson.classes).subset(rows)
+    held = by_part(table.rows(rows), lesson.classes, state.false_alarm)
     rule = state.rule.changed(detector=Ensemble(state.detector.spec, [heat.patches], state.views))
     rule = calibrated_as(state, rule, Evidence(*(column[rows] for column in evidence)), held)
     verdicts, described = rule.decide(evidence), table.vectors["description"]
@@ -132,5 +133,5 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
     table = TrainingFeatures.joined(tables)
     every = torch.cat([bank.score_kept(table, len(old), state.heat.usual), *distances])
     rows = calibrating_rows(table, state).nonzero()[0]
-    heat = HeatMaps.scaled(bank.detector, every[rows], state.false_alarm)
+    heat = HeatMaps.scaled(bank.detector, every[rows], parts_of(table)[rows], state.false_alarm)
     return _Refilled(table, every, heat, added)
