@@ -237,15 +237,12 @@ def test_the_command_gives_no_accuracy_for_one_class(run, one_class_file, tmp_pa
     assert code == 0 and "Called unknown" in out and "Named rightly" not in out
 
 
-def test_taught_good_images_set_the_threshold_as_training_does(
-    one_class_file, weights, monkeypatch
-):
-    monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)
+def test_taught_good_images_set_the_threshold_as_training_does(weights, monkeypatch):
+    monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)  # so that both hold the same images
     upright = tiles(60, seed=7).transpose(0, 2, 1, 3)[:30]
-    whole = demur.train(
-        np.concatenate([tiles(40), upright]), backbone=weights, one_class=True, quiet=True
-    )
-    taught = demur.teach(one_class_file, upright)
+    options = {"backbone": weights, "one_class": True, "quiet": True}
+    whole = demur.train(np.concatenate([tiles(40), upright]), **options)
+    taught = demur.teach(demur.train(tiles(40), **options), upright)
     assert taught.threshold == pytest.approx(whole.threshold, rel=0.05)
 
 

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import save_file
 from support import chequered, in_process, scores_of, tinted
 from torch import nn
+from torch.nn.functional import normalize
 
 import demur
 from demur.networks.backbones import stored_vit
@@ -42,6 +43,29 @@ def test_the_engine_computes_what_torch_does(architecture, arguments, readout):
     assert eight_bit.can_run(model)
     assert 0 < (rounded - exact).norm() < 0.15 * (exact - exact.mean(0)).norm()
     assert torch.allclose(backbone(images[3:4]), rounded[3], atol=1e-5)
+
+
+@torch.no_grad()
+def test_the_first_blocks_patches_hold_the_later_attention_in_torch_and_in_the_engine():
+    model = timm.create_model("vit_small_patch14_reg4_dinov2", num_classes=0, **SMALL).eval()
+    for name, parameter in model.blocks.named_parameters():
+        parameter.normal_(0.7 * ("gamma" in name or "norm" in name), 0.15)
+    images, added = torch.randn(6, 3, 32, 32), []
+    hooks = [
+        one.ls1.register_forward_hook(lambda *seen: added.append(seen[2])) for one in model.blocks
+    ]
+    blocks = model.get_intermediate_layers(images, [1, 4], norm=True)
+    for hook in hooks:
+        hook.remove()
+    early, late, attention = (normalize(one, dim=2) for one in (*blocks, sum(added[2:])[:, 5:]))
+    expected = torch.cat([normalize(early + 0.7 * attention, dim=2), late], dim=2) / 2**0.5
+
+    backbone = TimmBackbone(model, ("patches:-1",), (1, 4), patch_attention=0.7)
+    exact = backbone.read(images, patches=True)[1]["patches"]
+    assert torch.allclose(exact.flatten(1, 2), expected, atol=1e-5)
+    backbone.use_eight_bits(True)
+    rounded = backbone.read(images, patches=True)[1]["patches"]
+    assert 0 < (rounded - exact).norm() < 0.15 * (exact - exact.mean(0)).norm()
 
 
 def test_a_block_that_the_engine_does_not_compute_is_refused():

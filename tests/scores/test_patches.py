@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
+from scipy.stats import hmean, pmean
 from torch.nn.functional import normalize
 
 from demur.scores import detector
@@ -14,7 +15,9 @@ VIEWS, EVEN = detector.TestViews.of((32, 32)), torch.ones(())
 
 
 def detector_of(plain, metric, spacing, votes=(1, 4, 4, 8, 1, 1, 4, 4, 1, 4)):
-    patches = PatchDistance(VIEWS, neighbours=6, void=2, least=0, contrast_power=0.25)
+    patches = PatchDistance(
+        VIEWS, neighbours=6, void=2, least=0, contrast_power=0.25, block_power=2
+    )
     bank = whitened(plain, metric)
     patches.restore(
         {"metric": metric, "bank": bank, "spacing": spacing, "votes": torch.tensor(votes)}
@@ -34,7 +37,8 @@ def test_each_block_finds_its_own_nearest_images_and_counts_by_its_own_scale(see
             rows = sorted(own.reshape(10, 6).argmin(axis=1) + range(0, 60, 6), key=own.item)
             ballots = [row for row in rows for _ in range(votes[row // 6])]
             by_block[block, patch] = (own - spacing[block]).clip(0)[ballots[2:8]].mean()
-    expected = np.average(by_block, axis=0, weights=1 / spacing.std(axis=1))
+    scale = spacing.std(axis=1)
+    expected = pmean(by_block / scale[:, None], 2) * hmean(scale)
 
     bank, metric, spacing, patches = (
         torch.tensor(one).float() for one in (bank, metric, spacing, patches)

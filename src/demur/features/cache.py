@@ -49,7 +49,7 @@ class FeatureCache:
             spec = network.spec
             arithmetic = bf16, network.runs_in_eight_bits and block_graph.REVISION
             how = spec.backbone, spec.arguments, spec.size, spec.mean, spec.std, spec.readout
-            places = spec.patch_blocks, spec.cell_side, self.dtype
+            places = spec.patch_blocks, spec.patch_attention, spec.cell_side, self.dtype
             self.identity = repr((how, places, arithmetic)) + digest(network.backbone.state_dict())
 
     @cached_property

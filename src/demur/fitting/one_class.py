@@ -42,6 +42,7 @@ MOST_IMAGES, _MOST_PIXELS = 1000, 300e6  # their patches are held in memory
 MOST_FOR_HEAT = 400
 # As multiples of the backbone's usual side and area.
 _TILE_SIDE, _LONGEST_WHOLE, _MOST_WHOLE = 2, 8, 6
+_ATTENTION = 0.7  # docs/results.md says how it was chosen
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -128,7 +129,7 @@ def patch_network(
         tiles = Tiles.covering(size, _TILE_SIDE * source.side, source.patch_side)
     network = Network.from_timm(source, NetworkSpec("", 1, size, frozen=True, tiles=tiles))
     if network.pooling:
-        network = network.cut_after(blocks_for_patches(network))
+        network = network.cut_after(blocks_for_patches(network), _ATTENTION)
     else:
         network = network.variant((), 1)
     if precision == "int8" or (precision != "float32" and source.suits_eight_bits):

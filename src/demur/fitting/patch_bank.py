@@ -32,7 +32,8 @@ from demur.scores.patches import PatchDistance, whitened
 
 _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
 # docs/results.md says how these were chosen.
-_HEIGHTS, _CONTRAST_POWER = (1 / 2, 5 / 6), 1 / 4
+_HEIGHTS = 1 / 2, 5 / 6
+_SETTINGS = {"least": 0, "contrast_power": 1 / 4, "block_power": 2}
 _WORST_IN_TILES = 2  # patches that make the score; a share of so many would dilute a small fault
 _KEPT_TIMES, _LEAST_KEPT = 3, 8  # of the worst; some to spare, as another bank ranks them anew
 
@@ -99,9 +100,7 @@ def spread_patches(patches: Tensor, count: int, seed: int) -> list[int]:
 def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:
     """Still without a bank."""
     worst = None if memory.cache.network.spec.tiles is None else _WORST_IN_TILES
-    return PatchDistance(
-        views, patch_votes.COUNTED, worst, patch_votes.VOID, least=0, contrast_power=_CONTRAST_POWER
-    )
+    return PatchDistance(views, patch_votes.COUNTED, worst, patch_votes.VOID, **_SETTINGS)
 
 
 def detector_to_time(network: Network, images: int) -> PatchDistance:
@@ -255,10 +254,9 @@ class PatchBank:
             plain.append(1 - piece.cosines.mean(dim=-1))
             distances.append(detector.distances_to(piece))
             matches.append(piece.matches())
-        emphasis = detector.emphasis(patches.contrast)
         return _Found(
-            emphasis * detector.over_blocks(torch.cat(plain, dim=2))[0],
-            emphasis * detector.over_blocks(torch.cat(distances, dim=2))[0],
+            detector.combined(torch.cat(plain, dim=2)[:, 0], patches.contrast),
+            detector.combined(torch.cat(distances, dim=2)[:, 0], patches.contrast),
             detector.over_blocks(torch.cat(matches, dim=1).amax(dim=1)),
         )
 

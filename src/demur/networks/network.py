@@ -67,7 +67,8 @@ class NetworkSpec:
     wrapped: bool = False  # trained elsewhere; `backbone` is "" unless timm can build it
     layer: str | None = None  # where a wrapped network's features are
     patch_blocks: tuple[int, ...] = ()  # of a transformer with a readout: where its patches are
-    cell_blocks: tuple[int, ...] = ()  # the same, for its cells
+    patch_attention: float = 0  # in the first block's patches: the weight of the later attention
+    cell_blocks: tuple[int, ...] = ()  # where its cells are
     cell_side: int = 1  # patches
     colours: bool = False  # it also gives each image's colour histogram
     tiles: Tiles | None = None  # in which the backbone sees the image, if not whole
@@ -194,12 +195,16 @@ class Network(Classifier):
         variant.to(self.mean.device).set_precision("int8" if self.runs_in_eight_bits else "float32")
         return variant.eval().requires_grad_(False)
 
-    def cut_after(self, patch_blocks: tuple[int, ...]) -> "Network":
-        """A transformer that gives these blocks' patches, and loses the blocks after them."""
+    def cut_after(self, patch_blocks: tuple[int, ...], attention: float) -> "Network":
+        """A transformer that gives these blocks' patches, and loses the blocks after them. Only
+        plain blocks give their `attention`."""
         model, depth = cast(TimmBackbone, self.backbone).model, max(patch_blocks) + 1
         model.blocks = model.blocks[:depth]
         arguments = {**self.spec.arguments, "depth": depth}
-        self.spec = replace(self.spec, arguments=arguments, patch_blocks=patch_blocks)
+        attention = attention if eight_bit.can_run(model) else 0
+        self.spec = replace(
+            self.spec, arguments=arguments, patch_blocks=patch_blocks, patch_attention=attention
+        )
         return self.variant(("patches:-1",), self.spec.classes)
 
     def forward(self, images: Tensor, patches: bool = False) -> NetworkOutput:
@@ -239,7 +244,9 @@ class Network(Classifier):
 
 def _read_out(model: Any, spec: NetworkSpec) -> TimmBackbone:
     cells = dict(zip(spec.cell_names, spec.cell_blocks, strict=True))
-    return TimmBackbone(model, spec.readout, spec.patch_blocks, cells, spec.cell_side)
+    return TimmBackbone(
+        model, spec.readout, spec.patch_blocks, cells, spec.cell_side, spec.patch_attention
+    )
 
 
 def _random_backbone(spec: NetworkSpec) -> Backbone:

@@ -50,19 +50,20 @@ class PatchDistance(Detector):
         void: int = 0,
         least: float = -2,
         contrast_power: float = 0,
+        block_power: float = 1,
     ) -> None:
         """Of the nearest images' votes, the first `void` do not count, and the next `neighbours`
         do. `worst` patches make the score; without it, a share of them all. The defaults are what
         a file that lacks a setting means."""
         super().__init__(views)
         self.neighbours, self.worst, self.void = neighbours, worst, void
-        self.least, self.contrast_power = least, contrast_power
+        self.least, self.contrast_power, self.block_power = least, contrast_power, block_power
         self.register_buffer("metric", None)
         self._searched: tuple[Tensor, list[PatchSearch]] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
-        names = "neighbours", "worst", "void", "least", "contrast_power"
+        names = "neighbours", "worst", "void", "least", "contrast_power", "block_power"
         return {name: getattr(self, name) for name in names}
 
     def plain_bank(self) -> Tensor:
@@ -113,14 +114,17 @@ class PatchDistance(Detector):
         counted = cast.clamp(0, self.neighbours) - (cast - votes).clamp(0, self.neighbours)
         return (excess * counted).sum(dim=-1) / counted.sum(dim=-1)
 
-    def emphasis(self, contrast: Tensor) -> Tensor:
-        """The factor on a patch's distance. It has a floor, since a fault may be a blank."""
-        return ((1 + contrast) / 2) ** self.contrast_power
+    def combined(self, distances: Tensor, contrast: Tensor) -> Tensor:
+        """Each patch's distance, from those in each block. A power above 1 favours a fault that
+        one block sees alone. The factor for contrast has a floor, since a fault may be a blank."""
+        emphasis = ((1 + contrast) / 2) ** self.contrast_power
+        return emphasis * self.over_blocks(distances, self.block_power)
 
-    def over_blocks(self, distances: Tensor) -> Tensor:
-        """Their mean over the first axis, in which each block counts by its own scale."""
+    def over_blocks(self, distances: Tensor, power: float = 1) -> Tensor:
+        """Their power mean over the first axis, in which each block counts by its own scale."""
         weights = 1 / self.spacing.std(dim=1, correction=0).clamp(min=1e-6)
-        return (distances.movedim(0, -1) * (weights / weights.sum())).sum(dim=-1)
+        scaled = distances.movedim(0, -1) * (weights / weights.mean())
+        return (scaled**power).mean(dim=-1) ** (1 / power)
 
     def worst_count(self, patches: int) -> int:
         return self.worst or max(1, round(WORST_SHARE * patches))
@@ -145,8 +149,7 @@ class PatchDistance(Detector):
     def distances_of(self, patches: Tensor, contrast: Tensor) -> Tensor:
         """(N, rows, columns)."""
         found = [self.distances_to(piece) for piece in self.nearest(patches.flatten(1, 2))]
-        distances = self.over_blocks(torch.cat(found, dim=2)).unflatten(1, patches.shape[1:3])
-        return distances * self.emphasis(contrast)
+        return self.combined(torch.cat(found, dim=2).unflatten(2, patches.shape[1:3]), contrast)
 
     def distances(self, outputs: Outputs) -> Tensor:
         """Kept with the outputs, since score and heat map both read them."""

@@ -10,6 +10,7 @@ from torch.nn.functional import avg_pool2d, normalize
 from demur.base.errors import DemurError
 from demur.networks.backbones.backbone import Backbone
 from demur.networks.quantization import eight_bit, packing
+from demur.networks.quantization.eight_bit import ATTENTION
 
 # Arguments come from model files, so none may name a file to open or ask for a download.
 ARGUMENTS = frozenset(
@@ -47,8 +48,9 @@ class TimmBackbone(Backbone):
     """`readout` lists what a vision transformer gives instead of its usual features, such as
     `class:-1` (the last block's class token), `patches:-5` (a block's mean patch token) or
     `pooled:-1` (what its own attention pooling makes of a block). With a readout, its patches
-    are those of `patch_blocks`, side by side. `cells` names blocks whose patches it also
-    gives, averaged over squares of `cell_side`."""
+    are those of `patch_blocks`, side by side. To the first one's it adds what attention adds
+    from there to the last, at a length of `patch_attention`. `cells` names blocks whose patches it
+    also gives, averaged over squares of `cell_side`."""
 
     def __init__(
         self,
@@ -57,11 +59,13 @@ class TimmBackbone(Backbone):
         patch_blocks: Sequence[int] = (),
         cells: Mapping[str, int] | None = None,
         cell_side: int = 1,
+        patch_attention: float = 0,
     ) -> None:
         super().__init__()
         self.model, self.readout, self.patch_blocks = model, tuple(readout), tuple(patch_blocks)
         self.cells = {name: block % len(model.blocks) for name, block in (cells or {}).items()}
-        self.cell_side = cell_side
+        self.cell_side, self.patch_attention = cell_side, patch_attention
+        self._summed = range(patch_blocks[0] + 1, patch_blocks[-1] + 1) if patch_attention else ()
         pooled = getattr(model, "head_hidden_size", None) or model.num_features
         self.num_features = model.num_features * len(readout) if readout else pooled
         self.engine: eight_bit.EightBitBlocks | None = None
@@ -78,8 +82,8 @@ class TimmBackbone(Backbone):
         if not enabled:
             packing.unpack(self.model)
         if enabled != (self.engine is not None):
-            blocks = self._blocks_read
-            engine = eight_bit.EightBitBlocks(self.model, list(blocks), self._is_last_class_only)
+            blocks, class_only = list(self._blocks_read), self._is_last_class_only
+            engine = eight_bit.EightBitBlocks(self.model, blocks, class_only, self._summed)
             self.engine = engine if enabled else None
 
     @property
@@ -113,8 +117,11 @@ class TimmBackbone(Backbone):
 
         extra = {name: self._cells(grid(block)) for name, block in self.cells.items()}
         if patches:
-            units = torch.cat([normalize(grid(block), dim=3) for block in self.patch_blocks], dim=3)
-            extra["patches"] = units / len(self.patch_blocks) ** 0.5
+            units = [normalize(grid(block), dim=3) for block in self.patch_blocks]
+            if self._summed:
+                added = normalize(self.as_grid(tokens[ATTENTION], self.model).float(), dim=3)
+                units[0] = normalize(units[0] + self.patch_attention * added, dim=3)
+            extra["patches"] = torch.cat(units, dim=3) / len(units) ** 0.5
         return self._features(tokens), extra
 
     def _cells(self, grid: Tensor) -> Tensor:
@@ -146,8 +153,8 @@ class TimmBackbone(Backbone):
 
     def _tokens(self, images: Tensor, first: int) -> dict[int, Tensor]:
         """What each block from `first` on gives. The last one's MLP sees only what is read."""
-        *earlier, last = self.model.blocks
-        first = min(first, len(earlier) - 1)
+        last = len(self.model.blocks) - 1
+        first = min(first, last - 1)
         (found,) = self.model.forward_intermediates(
             images,
             indices=[first],
@@ -158,10 +165,15 @@ class TimmBackbone(Backbone):
         )
         patches, prefix = found if isinstance(found, tuple) else (found, None)
         tokens = {first: patches if prefix is None else torch.cat([prefix, patches], dim=1)}
-        for index in range(first + 1, len(earlier)):
-            tokens[index] = earlier[index](tokens[index - 1])
-        before = tokens[len(earlier) - 1]
-        if not self._is_last_class_only or type(last).__name__ != "Block":
-            return {**tokens, len(earlier): last(before)}
-        attended = (before + last.ls1(last.attn(last.norm1(before))))[:, :1]
-        return {**tokens, len(earlier): attended + last.ls2(last.mlp(last.norm2(attended)))}
+        for index in range(first + 1, last + 1):
+            block, before = self.model.blocks[index], tokens[index - 1]
+            is_cut = index == last and self._is_last_class_only and type(block).__name__ == "Block"
+            if not is_cut and index not in self._summed:
+                tokens[index] = block(before)
+                continue
+            added = block.ls1(block.attn(block.norm1(before)))
+            if index in self._summed:
+                tokens[ATTENTION] = tokens.get(ATTENTION, 0) + added
+            attended = (before + added)[:, :1] if is_cut else before + added
+            tokens[index] = attended + block.ls2(block.mlp(block.norm2(attended)))
+        return tokens

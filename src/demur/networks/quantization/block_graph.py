@@ -1,7 +1,7 @@
 """A vision transformer's blocks as ONNX nodes that multiply in 8 bits."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -56,22 +56,29 @@ class BlockGraph(Nodes):
         self.mixing = mixing
 
     def blocks(
-        self, tokens: str, blocks: Any, wanted: Sequence[int], class_only: bool
+        self,
+        tokens: str,
+        blocks: Any,
+        wanted: Sequence[int],
+        class_only: bool,
+        summed: Sequence[int] = (),
     ) -> list[str]:
-        outputs = []
+        outputs, changes = [], []
         for index, block in enumerate(blocks[: wanted[-1] + 1]):
-            tokens = self.block(tokens, block, class_only and index == wanted[-1])
+            tokens, change = self.block(tokens, block, class_only and index == wanted[-1])
             outputs += [tokens] * (index in wanted)
-        return outputs
+            changes += [change] * (index in summed)
+        return [*outputs, reduce(partial(self.node, "Add"), changes)] if summed else outputs
 
-    def block(self, tokens: str, block: Any, class_only: bool) -> str:
+    def block(self, tokens: str, block: Any, class_only: bool) -> tuple[str, str]:
+        """The tokens after it, and what its attention added to them."""
         normed = self.norm(tokens, block.norm1)
         query, key, value = self.three_linear(normed, *self.reading(block.norm1, block.attn.qkv))
         if class_only:
             tokens, query = self.first_token(tokens), self.first_token(query)
         attended = self.attention(query, key, value, block.attn.num_heads)
-        change = self.projection(attended, *self.writing(block.attn.proj, block.ls1))
-        tokens = self.node("Add", tokens, change)
+        by_attention = self.projection(attended, *self.writing(block.attn.proj, block.ls1))
+        tokens = self.node("Add", tokens, by_attention)
 
         first = self.reading(block.norm2, block.mlp.fc1)
         hidden = self.linear(self.norm(tokens, block.norm2), *first)
@@ -79,7 +86,7 @@ class BlockGraph(Nodes):
         hidden = self.node("Gelu", hidden, approximate=form)
         second = self.writing(block.mlp.fc2, block.ls2)
         change = self.linear_by_token(hidden, *second, zero_level=_hidden_zero(*first))
-        return self.node("Add", tokens, change)
+        return self.node("Add", tokens, change), by_attention
 
     def three_linear(self, values: str, weight: Tensor, bias: Tensor) -> list[str]:
         levels, step, zero = self.node_of_several("DynamicQuantizeLinear", values, results=3)
@@ -142,7 +149,7 @@ class PortableGraph(BlockGraph):
         super().__init__(mixing, prefix)
         self.head_size = 0
 
-    def block(self, tokens: str, block: Any, class_only: bool) -> str:
+    def block(self, tokens: str, block: Any, class_only: bool) -> tuple[str, str]:
         self.head_size = block.attn.head_dim
         return super().block(tokens, block, class_only)
 

@@ -26,6 +26,7 @@ from demur.networks.quantization.block_graph import (
 from demur.networks.quantization.wire_format import serialised
 from demur.runtime.onnx_runtime import import_onnxruntime
 
+ATTENTION = -1  # stands among the numbers of blocks, for a sum of what their attention adds
 _MIXED_CHANNELS = 128
 _PLAIN_LAYERS = frozenset(
     {"Block", "Attention", "Mlp", "Linear", "LayerNorm", "LayerScale", "GELU", "GELUTanh"}
@@ -68,10 +69,14 @@ def is_suspended() -> bool:
 
 class EightBitBlocks:
     """Tokens in, the tokens after each block of `wanted` out. With `class_only`, the last of
-    these holds the class token alone, which spares most of that block's work."""
+    these holds the class token alone, which spares most of that block's work. With blocks to be
+    `summed`, it also gives their `ATTENTION`."""
 
-    def __init__(self, model: Any, wanted: Sequence[int], class_only: bool) -> None:
+    def __init__(
+        self, model: Any, wanted: Sequence[int], class_only: bool, summed: Sequence[int] = ()
+    ) -> None:
         self.model, self.wanted, self.class_only = model, sorted(wanted), class_only
+        self.summed, self.outputs = summed, self.wanted + [ATTENTION] * bool(summed)
         self.mixing = mixing_of(math.gcd(model.embed_dim, _MIXED_CHANNELS))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,7 +86,7 @@ class EightBitBlocks:
     def session(self) -> Any:
         onnxruntime = import_onnxruntime()
         graph = BlockGraph(self.mixing)
-        outputs = graph.blocks("tokens", self.model.blocks, self.wanted, self.class_only)
+        outputs = self.added_to(graph, "tokens")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         model, matrices = serialised(graph, "tokens", outputs, OPSETS)
@@ -89,8 +94,11 @@ class EightBitBlocks:
         options.add_external_initializers(list(matrices), values)
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
+    def added_to(self, graph: BlockGraph, tokens: str) -> list[str]:
+        return graph.blocks(tokens, self.model.blocks, self.wanted, self.class_only, self.summed)
+
     def __call__(self, tokens: Tensor) -> dict[int, Tensor]:
-        by_block = zip(self.wanted, self.run(mixed(tokens, self.mixing)), strict=True)
+        by_block = zip(self.outputs, self.run(mixed(tokens, self.mixing)), strict=True)
         return {index: mixed(found, self.mixing.T) for index, found in by_block}
 
     def run(self, tokens: Tensor) -> Sequence[Tensor]:
@@ -110,11 +118,11 @@ class ExportedBlocks(EightBitBlocks):
     DOMAIN = "demur"
 
     def __init__(self, engine: EightBitBlocks, name: str) -> None:
-        super().__init__(engine.model, engine.wanted, engine.class_only)
+        super().__init__(engine.model, engine.wanted, engine.class_only, engine.summed)
         self.name = name
 
     def run(self, tokens: Tensor) -> Sequence[Tensor]:
-        shapes = [tuple(tokens.shape) for _ in self.wanted]
+        shapes = [tuple(tokens.shape) for _ in self.outputs]
         if self.class_only:
             shapes[-1] = (tokens.shape[0], 1, tokens.shape[2])
         types = [torch.float32] * len(shapes)
@@ -124,7 +132,7 @@ class ExportedBlocks(EightBitBlocks):
 
     def nodes_for(self, source: str, results: Sequence[str]) -> PortableGraph:
         graph = PortableGraph(self.mixing, prefix=f"{self.name}.")
-        found = graph.blocks(source, self.model.blocks, self.wanted, self.class_only)
+        found = self.added_to(graph, source)
         for value, name in zip(found, results, strict=True):
             graph.node("Identity", value, result=name)
         return graph
