@@ -174,17 +174,6 @@ def test_strays_that_are_good_can_be_taught(weights, caplog):
     assert sum(row.unknown for row in demur.teach(model, spotted).predict(new)) <= 3
 
 
-def test_defects_among_taught_images_are_left_out_and_named(weights, caplog):
-    model = demur.train(tiles(25), backbone=weights, one_class=True)
-    caplog.clear()
-    spotted = [tiles(1, seed, (8 * seed, 16)) for seed in range(4)]
-    taught = demur.teach(model, np.concatenate([tiles(45, 5), *spotted]))
-    assert left_out(caplog) >= {45, 46, 47, 48} and len(left_out(caplog)) <= 5
-    assert taught.info()["taught"]["images"] == 49 - len(left_out(caplog))
-    assert taught.info()["strays"] == model.info()["strays"] + len(left_out(caplog))
-    assert all(row.unknown for row in taught.predict(tiles(5, 6, (8, 16))))
-
-
 def test_a_defect_among_good_images_vouches_only_if_it_is_taught_by_itself(weights, monkeypatch):
     monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)
     good, spotted = tiles(60), tiles(1, 2, (8, 16))

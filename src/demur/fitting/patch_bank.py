@@ -176,12 +176,13 @@ class PatchBank:
         self, table: TrainingFeatures, count: int, usual: float, without: Sequence[int] = ()
     ) -> Tensor:
         """The distances of the table's first `count` images, from their worst patches alone. Those
-        stand first, and all other places are `usual`. The keys `without` vouch for none."""
+        stand first, and all other places are `usual`. The rows `without` vouch for none."""
         distances = torch.full((count, *self.grid), usual, device=self.device)
         worst, contrast, copies = (table.vectors[name] for name in ("worst", "contrast", "copies"))
         for row in range(count):
             is_tied = (table.groups == table.groups[row]) | (copies == table.keys[row]).any(axis=1)
-            is_barred = np.isin(self.keys, [*table.keys[is_tied], *copies[row], *without])
+            is_tied[list(without)] = True
+            is_barred = np.isin(self.keys, np.append(table.keys[is_tied], copies[row]))
             own = _unpacked(worst[row], contrast[row], self.device)
             found = self._search(own, table.keys[row], is_barred).distances
             distances[row].view(-1)[: len(found)] = found

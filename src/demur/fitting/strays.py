@@ -29,7 +29,16 @@ def without_strays(
 
     bank = PatchBank.of(memory, sets[0], views, near_copies)
     scored = {images: bank.score(images) for images in sets}
-    is_stray = strays_among(bank, scored)
+    # A defect's patches lie alone in the bank, and their wide spacing excuses all near them.
+    # Spacing reaches more images than the votes' loneliness, so it shows like defects too.
+    spacing = bank.detector.over_blocks(bank.detector.spacing)
+    loneliest = spacing.view(len(sets[0]), -1).amax(dim=1)
+    suspects = loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices
+    among_the_rest = _again(bank, scored, suspects.tolist())
+    looks = torch.cat([one.descriptions for one in scored.values()]).chunk(2, dim=1)[0]
+    is_stray = are_strays(
+        bank.detector.worst_mean(among_the_rest).cpu().numpy(), looks.cpu().numpy()
+    )
     if not is_stray.any():
         return bank, scored, []
 
@@ -38,30 +47,14 @@ def without_strays(
         strays += map(images.subset, np.argwhere(own))
         rest = np.flatnonzero(~own)
         kept[images.subset(rest)] = Scored(*(column[rest] for column in scored[images]))
-    name_strays(strays)
-    bank = PatchBank.of(memory, next(iter(kept)), views, near_copies)
-    anew = zip(kept.items(), _again(bank, kept).split(list(map(len, kept))), strict=True)
-    return bank, {images: one._replace(distances=new) for (images, one), new in anew}, strays
-
-
-def strays_among(bank: PatchBank, scored: dict[DecodedImages, Scored]) -> np.ndarray:
-    """A mask of all the sets' images."""
-    # A defect's patches lie alone in the bank, and their wide spacing excuses all near them.
-    # Spacing reaches more images than the votes' loneliness, so it shows like defects too.
-    spacing = bank.detector.over_blocks(bank.detector.spacing)
-    loneliest = spacing.view(len(bank.keys), -1).amax(dim=1)
-    suspects = loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices
-    among_the_rest = _again(bank, scored, bank.keys[suspects.cpu().numpy()].tolist())
-    looks = torch.cat([one.descriptions for one in scored.values()]).chunk(2, dim=1)[0]
-    return are_strays(bank.detector.worst_mean(among_the_rest).cpu().numpy(), looks.cpu().numpy())
-
-
-def name_strays(strays: Sequence[DecodedImages]) -> None:
     warn(
         f"Left out {counted(len(strays), 'image')} far unlike the other good ones: "
         f"{listing([one.dataset.path(0) for one in strays], _MOST_NAMED)}. If they are good, "
-        "give them to `demur teach` by themselves."
+        "give them to `demur teach`."
     )
+    bank = PatchBank.of(memory, next(iter(kept)), views, near_copies)
+    anew = zip(kept.items(), _again(bank, kept).split(list(map(len, kept))), strict=True)
+    return bank, {images: one._replace(distances=new) for (images, one), new in anew}, strays
 
 
 def are_strays(scores: np.ndarray, looks: np.ndarray) -> np.ndarray:
@@ -70,8 +63,6 @@ def are_strays(scores: np.ndarray, looks: np.ndarray) -> np.ndarray:
     middle, high = np.quantile(scores, [0.5, 1 - 1.5 * _MOST_SHARE])
     highest = np.argsort(-scores, kind="stable")[: int(_MOST_SHARE * len(scores))]
     is_highest = np.isin(np.arange(len(scores)), highest)
-    if not is_highest.any():
-        return is_highest
     to_its_like = nearest(looks, looks, _LEAST_VARIANT).distances[:, -1]
     is_variant = to_its_like < nearest(looks, looks[~is_highest], 1).distances[:, 0] / 2
     return is_highest & ~is_variant & (scores > high + _FENCE * (high - middle))

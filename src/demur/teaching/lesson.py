@@ -70,11 +70,6 @@ class Lesson:
     def number(self) -> int:
         return int(self.state.record.get("taught", {}).get("rounds", 0)) + 1
 
-    def without(self, keys: np.ndarray) -> "Lesson":
-        """Without these of its known images."""
-        known = self.known and self.known.subset(np.flatnonzero(~np.isin(self.known.keys, keys)))
-        return replace(self, known=known, traces=Traces.of(known, self.outliers))
-
     def stays(self, keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Which of the model's images are neither forgotten nor taught again."""
         return (self.renumbered[labels] != _GONE) & ~np.isin(keys, self.replaced)

@@ -12,14 +12,12 @@ from demur.base.errors import DemurError
 from demur.base.messages import warn
 from demur.base.text import counted, listing
 from demur.datasets.store import DecodedImages
-from demur.fitting import patch_votes
 from demur.fitting.features import FeatureMemory
 from demur.fitting.kept_features import judged, table_of
 from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.one_class import MOST_FOR_HEAT, evidence_of, most_images
 from demur.fitting.parts import by_part, parts_of
-from demur.fitting.patch_bank import PatchBank, PatchCache, Scored, shares_of
-from demur.fitting.strays import name_strays, strays_among
+from demur.fitting.patch_bank import PatchBank, PatchCache, shares_of
 from demur.model.heat import HeatMaps
 from demur.model.reference import HeldOut
 from demur.model.rule import Evidence
@@ -39,26 +37,19 @@ class _Refilled(NamedTuple):
     distances: Tensor  # of its rows, each without its own patches
     heat: HeatMaps
     added: DecodedImages | None
-    bank: PatchBank
-    scored: Scored | None  # the added
 
 
 def taught_heat_maps(lesson: Lesson) -> dict[str, Any]:
     """The new `heat` and `training_patches` of a model of several classes."""
-    refilled = _refilled(lesson, _memory(lesson.state), MOST_FOR_HEAT)
+    refilled = _refilled(lesson, MOST_FOR_HEAT)
     return {"heat": refilled.heat, "training_patches": refilled.table}
 
 
 def taught_one_class(lesson: Lesson) -> ModelState:
     state, started = lesson.state, time.monotonic()
     _check(lesson)
-    memory, most = _memory(state), most_images(state.false_alarm, state.networks[0].spec.size)
-    refilled = _refilled(lesson, memory, most)
-    if strays := _strays(refilled):
-        name_strays(strays)
-        lesson = lesson.without(np.concatenate([one.keys for one in strays]))
-        refilled = _refilled(lesson, memory, most)
-    table, distances, heat, added, *_ = refilled
+    most = most_images(state.false_alarm, state.networks[0].spec.size)
+    table, distances, heat, added = _refilled(lesson, most)
     rows, evidence = (
         calibrating_rows(table, state).nonzero()[0],
         evidence_of(heat.patches, distances),
@@ -68,11 +59,7 @@ def taught_one_class(lesson: Lesson) -> ModelState:
     rule = calibrated_as(state, rule, Evidence(*(column[rows] for column in evidence)), held)
     verdicts, described = rule.decide(evidence), table.vectors["description"]
     after = judged(table, np.arange(len(table)), verdicts)
-    record = {
-        **state.record,
-        "seconds": round(time.monotonic() - started, 1),
-        "strays": state.record.get("strays", 0) + len(strays),
-    }
+    record = {**state.record, "seconds": round(time.monotonic() - started, 1)}
     row_of = {key: row for row, key in enumerate(table.keys)}
 
     def describe(images: DecodedImages) -> Tensor:
@@ -112,20 +99,7 @@ def _check(lesson: Lesson) -> None:
         warn(f"{why} {counted(outliers - lesson.relabelled, 'outlier')} that it did not hold.")
 
 
-def _strays(refilled: _Refilled) -> list[DecodedImages]:
-    """Among the added images alone, and none that vouches by itself."""
-    bank, added, scored = refilled.bank, refilled.added, refilled.scored
-    if not added or scored is None:
-        return []
-    is_trusted = bank.detector.votes[-len(added) :].cpu().numpy() == patch_votes.TAUGHT
-    return list(map(added.subset, np.argwhere(strays_among(bank, {added: scored}) & ~is_trusted)))
-
-
-def _memory(state: ModelState) -> FeatureMemory:
-    return FeatureMemory(PatchCache(cast(Network, state.networks[0]), state.options.cache))
-
-
-def _refilled(lesson: Lesson, memory: FeatureMemory, most: int) -> _Refilled:
+def _refilled(lesson: Lesson, most: int) -> _Refilled:
     state, old, added = lesson.state, lesson.state.training_patches, lesson.known
     assert state.heat is not None and old is not None
     shares = state.heat.patches.plain_bank().unflatten(0, (int(old.is_fitted.sum()), -1))
@@ -142,6 +116,7 @@ def _refilled(lesson: Lesson, memory: FeatureMemory, most: int) -> _Refilled:
     if not (added or old.is_fitted.any()):
         raise DemurError("None of the images in the model's patch bank would be left.")
 
+    memory = FeatureMemory(PatchCache(cast(Network, state.networks[0]), state.options.cache))
     held = replace(old, vectors={}).rows(old.is_fitted)
     kept = [share_of[key] for key in held.keys]
     if added:
@@ -150,7 +125,7 @@ def _refilled(lesson: Lesson, memory: FeatureMemory, most: int) -> _Refilled:
         kept += shares_of(memory, added, len(held))
     empty = PatchDistance(state.views, **state.heat.patches.settings)
     bank = PatchBank.filled(memory, kept, held, empty, state.options.near_copies)
-    tables, distances, scored = [old], [], None
+    tables, distances = [old], []
     if added:
         scored = bank.score(added)
         tables.append(table_of(added, added.labels, scored.vectors(), number=lesson.number))
@@ -159,4 +134,4 @@ def _refilled(lesson: Lesson, memory: FeatureMemory, most: int) -> _Refilled:
     every = torch.cat([bank.score_kept(table, len(old), state.heat.usual), *distances])
     rows = calibrating_rows(table, state).nonzero()[0]
     heat = HeatMaps.scaled(bank.detector, every[rows], parts_of(table)[rows], state.false_alarm)
-    return _Refilled(table, every, heat, added, bank, scored)
+    return _Refilled(table, every, heat, added)
