@@ -61,7 +61,7 @@ class BlockGraph(Nodes):
         blocks: Any,
         wanted: Sequence[int],
         class_only: bool,
-        summed: Sequence[int] = (),
+        summed: Sequence[int],
     ) -> list[str]:
         outputs, changes = [], []
         for index, block in enumerate(blocks[: wanted[-1] + 1]):
