@@ -97,8 +97,9 @@ class OneClassStrategy:
             table_of(images, images.labels, found.vectors(), FITTED if images is fit else HELD_OUT)
             for images, found in scored.items()
         ]
-        parts = by_part(tables[-1], held.dataset.classes, options.false_alarm)
-        calibration = calibration_on(evidence, parts, options.false_alarm)
+        parts = parts_of(tables[-1])
+        grouped = by_part(tables[-1], parts, held.dataset.classes, options.false_alarm)
+        calibration = calibration_on(evidence, grouped, options.false_alarm)
         detector = Ensemble(spec, [patches], views)
         rule = DecisionRule(detector, 1.0, calibration, options.false_alarm, None)
         own = rule.decide(evidence_of(patches, scored[fit].distances))
@@ -108,7 +109,7 @@ class OneClassStrategy:
             split,
             FittedDetector(SCORE, views, rule, evidence, None),
             {**self.plan.as_record(), "backbones": [self.plan.backbone], "strays": len(strays)},
-            HeatMaps.scaled(patches, distances, parts_of(tables[-1]), options.false_alarm),
+            HeatMaps.scaled(patches, distances, parts, options.false_alarm),
             judged(TrainingFeatures.joined(tables), np.arange(len(fit)), own),
             strays,
             bank=bank,

@@ -25,9 +25,10 @@ def parts_of(table: TrainingFeatures) -> np.ndarray:
     return merged(table.groups, connected(rows, np.array(ties), len(table)))
 
 
-def by_part(table: TrainingFeatures, classes: Sequence[str], false_alarm: float) -> DecodedImages:
+def by_part(
+    table: TrainingFeatures, parts: np.ndarray, classes: Sequence[str], false_alarm: float
+) -> DecodedImages:
     """The rows as images to set a threshold on."""
-    parts = parts_of(table)
     count = len(np.unique(parts))
     if count < images_needed(false_alarm) <= len(np.unique(table.groups)):
         warn(

@@ -35,6 +35,8 @@ from demur.teaching.lesson import Lesson
 class _Refilled(NamedTuple):
     table: TrainingFeatures
     distances: Tensor  # of its rows, each without its own patches
+    rows: np.ndarray  # those that set the threshold
+    parts: np.ndarray  # of those
     heat: HeatMaps
     added: DecodedImages | None
 
@@ -49,12 +51,9 @@ def taught_one_class(lesson: Lesson) -> ModelState:
     state, started = lesson.state, time.monotonic()
     _check(lesson)
     most = most_images(state.false_alarm, state.networks[0].spec.size)
-    table, distances, heat, added = _refilled(lesson, most)
-    rows, evidence = (
-        calibrating_rows(table, state).nonzero()[0],
-        evidence_of(heat.patches, distances),
-    )
-    held = by_part(table.rows(rows), lesson.classes, state.false_alarm)
+    table, distances, rows, parts, heat, added = _refilled(lesson, most)
+    evidence = evidence_of(heat.patches, distances)
+    held = by_part(table.rows(rows), parts, lesson.classes, state.false_alarm)
     rule = state.rule.changed(detector=Ensemble(state.detector.spec, [heat.patches], state.views))
     rule = calibrated_as(state, rule, Evidence(*(column[rows] for column in evidence)), held)
     verdicts, described = rule.decide(evidence), table.vectors["description"]
@@ -133,5 +132,6 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
     table = TrainingFeatures.joined(tables)
     every = torch.cat([bank.score_kept(table, len(old), state.heat.usual), *distances])
     rows = calibrating_rows(table, state).nonzero()[0]
-    heat = HeatMaps.scaled(bank.detector, every[rows], parts_of(table)[rows], state.false_alarm)
-    return _Refilled(table, every, heat, added)
+    parts = parts_of(table.rows(rows))
+    heat = HeatMaps.scaled(bank.detector, every[rows], parts, state.false_alarm)
+    return _Refilled(table, every, rows, parts, heat, added)
