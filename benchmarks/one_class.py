@@ -1,8 +1,9 @@
 """One-class training on DATA in the MVTec layout, beside anomalib.
 
 `--anomalib` names the Python of an environment that has it. The halves split each test folder by
-file number: the lower one took part in choosing some of demur's settings. `--strays` also trains
-with 5% of faulty images among the good ones. They come from the lower half, so compare the upper.
+file number: the lower one took part in choosing some of demur's settings. `--strays N` also trains
+with 5% of faulty images among the good ones, in N draws. They come from the lower half, so compare
+the upper.
 """
 
 import argparse
@@ -66,7 +67,7 @@ def main():
     parser.add_argument("--anomalib")
     parser.add_argument("--methods", nargs="+", default=["SuperADD", "PatchCore"])
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE")
-    parser.add_argument("--strays", action="store_true")
+    parser.add_argument("--strays", type=int, nargs="?", const=1, default=0, metavar="N")
     parser.add_argument(
         "--growth", action="store_true", help="only train, also on ten times as many"
     )
@@ -84,10 +85,10 @@ def main():
     good = sorted((arguments.data / "train/good").iterdir())
     options = parse_assignments(arguments.set)
     found, rows = {"demur": with_demur(good, paths, options)}, []
-    if arguments.strays:
-        lower, random = np.flatnonzero(~is_good & ~is_upper), np.random.default_rng(0)
+    lower, random = np.flatnonzero(~is_good & ~is_upper), np.random.default_rng(0)
+    for draw in range(1, arguments.strays + 1):
         faulty = [paths[row] for row in random.choice(lower, round(len(good) / 19), False)]
-        found["demur, with strays"] = with_demur(good + faulty, paths, options)
+        found[f"demur, strays of draw {draw}"] = with_demur(good + faulty, paths, options)
     for method in arguments.methods if arguments.anomalib else ():
         found[method] = with_anomalib(arguments.anomalib, method, good, paths)
     for name, one in found.items():
