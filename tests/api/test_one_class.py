@@ -186,6 +186,17 @@ def test_a_defect_among_good_images_vouches_only_if_it_is_taught_by_itself(weigh
         assert not demur.teach(before, spotted).predict(spotted)[0].unknown
 
 
+def test_a_fault_that_a_larger_set_repeats_is_still_outvoted(weights, monkeypatch):
+    monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)
+    mixed, new = np.concatenate([tiles(300), tiles(6, 2, (8, 16))]), tiles(10, 3, (8, 16))
+    rows = demur.train(mixed, backbone=weights, one_class=True).predict(new)
+    assert all(row.unknown for row in rows)
+    # With a whole vote each, the six would cast four of the six that count.
+    monkeypatch.setattr("demur.fitting.patch_votes._MOST_OF_SUSPECTS", np.inf)
+    excused = demur.train(mixed, backbone=weights, one_class=True).predict(new)
+    assert np.mean(scores_of(excused)) == pytest.approx(np.mean(scores_of(rows)) / 3, rel=0.2)
+
+
 def test_a_rare_variant_is_no_defect(weights, caplog):
     def darker(count, seed):
         return tiles(count, seed) // 2

@@ -57,6 +57,14 @@ def test_a_look_is_excused_as_far_as_the_images_that_have_it_have_votes(votes, d
     assert patches.distances_of(rare.view(1, 1, 1, 2), EVEN).item() == pytest.approx(distance)
 
 
+@pytest.mark.parametrize(("images", "distance"), [(4, 1), (6, 5 / 6), (7, 3 / 4), (8, 0)])
+def test_the_eighth_nearest_image_casts_the_votes_that_are_missing(images, distance):
+    usual, rare = torch.eye(2)
+    bank = torch.stack([usual, usual, *[rare] * images])
+    patches = detector_of(bank, None, torch.zeros(1, len(bank)), [4, 4, *[0.5] * images])
+    assert patches.distances_of(rare.view(1, 1, 1, 2), EVEN).item() == pytest.approx(distance)
+
+
 def test_a_lonely_match_cannot_outweigh_the_other_votes_by_its_wide_spacing():
     usual, rare = torch.eye(2)
     spacing = torch.tensor([[0.0, 0, 1]])

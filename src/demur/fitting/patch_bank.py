@@ -150,7 +150,9 @@ class PatchBank:
         bank = whitened(plain, metric)
         apart = torch.stack([apart_from_others(block, each) for block in bank])
         empty.restore({"metric": metric, "bank": bank.half(), "spacing": apart.mean(dim=2)})
-        empty.restore({"votes": patch_votes.of_images(empty.over_blocks(apart), table.rounds)})
+        worst = empty.worst_count(math.prod(memory.cache.dtype["patches"].shape[:2]))
+        votes = patch_votes.of_images(empty.over_blocks(apart), worst, table.rounds)
+        empty.restore({"votes": votes})
         return cls(memory, table.keys, empty, near_copies, variations)
 
     @classmethod

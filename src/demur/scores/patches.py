@@ -107,12 +107,14 @@ class PatchDistance(Detector):
         blocks = zip(self.by_image(self.spacing), nearest.images, nearest.places, strict=True)
         spacing = torch.stack([own[images, places] for own, images, places in blocks])
         excess = (1 - nearest.cosines - spacing).clamp(min=self.least)
-        votes = self.votes[nearest.images].float()
-        ranks = torch.arange(votes.shape[-1], device=votes.device)
+        ranks = torch.arange(excess.shape[-1], device=excess.device)
+        # The last image that the search lists casts whatever votes are missing.
+        missing = (self.void + self.neighbours) * (ranks == ranks[-1])
+        votes = self.votes[nearest.images].float() + missing
         # A running sum, by the operators that exports keep to.
         cast = (votes[..., None] * (ranks[:, None] <= ranks)).sum(dim=-2) - self.void
         counted = cast.clamp(0, self.neighbours) - (cast - votes).clamp(0, self.neighbours)
-        return (excess * counted).sum(dim=-1) / counted.sum(dim=-1)
+        return (excess * counted).sum(dim=-1) / self.neighbours
 
     def combined(self, distances: Tensor, contrast: Tensor) -> Tensor:
         """Each patch's distance, from those in each block. A power above 1 favours a fault that
