@@ -197,6 +197,20 @@ def test_a_fault_that_a_larger_set_repeats_is_still_outvoted(weights, monkeypatc
     assert np.mean(scores_of(excused)) == pytest.approx(np.mean(scores_of(rows)) / 3, rel=0.2)
 
 
+def test_outvoting_more_images_does_not_lift_the_fence(weights, monkeypatch):
+    scores = []
+
+    def none_is_a_stray(found, looks):
+        scores.append(found)
+        return np.zeros(len(found), bool)
+
+    monkeypatch.setattr("demur.fitting.strays.are_strays", none_is_a_stray)
+    for share in (0, 0.4):
+        monkeypatch.setattr("demur.fitting.patch_votes._LONELIEST_SHARE", share)
+        demur.train(tiles(90), backbone=weights, one_class=True)
+    assert scores[1] == pytest.approx(scores[0], rel=0.01)
+
+
 def test_a_rare_variant_is_no_defect(weights, caplog):
     def darker(count, seed):
         return tiles(count, seed) // 2

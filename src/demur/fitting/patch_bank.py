@@ -175,18 +175,18 @@ class PatchBank:
         return self._scored(_patches(passing, versions), images, rows)
 
     def score_kept(
-        self, table: TrainingFeatures, count: int, usual: float, without: Sequence[int] = ()
+        self, table: TrainingFeatures, count: int, usual: float, votes: Tensor
     ) -> Tensor:
         """The distances of the table's first `count` images, from their worst patches alone. Those
-        stand first, and all other places are `usual`. The rows `without` vouch for none."""
+        stand first, and all other places are `usual`. Images without `votes` are passed over."""
         distances = torch.full((count, *self.grid), usual, device=self.device)
         worst, contrast, copies = (table.vectors[name] for name in ("worst", "contrast", "copies"))
+        is_voteless = (votes == 0).cpu().numpy()
         for row in range(count):
             is_tied = (table.groups == table.groups[row]) | (copies == table.keys[row]).any(axis=1)
-            is_tied[list(without)] = True
             is_barred = np.isin(self.keys, np.append(table.keys[is_tied], copies[row]))
             own = _unpacked(worst[row], contrast[row], self.device)
-            found = self._search(own, table.keys[row], is_barred).distances
+            found = self._search(own, table.keys[row], is_barred | is_voteless, votes).distances
             distances[row].view(-1)[: len(found)] = found
         return distances
 
@@ -195,7 +195,7 @@ class PatchBank:
     ) -> Scored:
         keys, unit, places = short_keys(images.keys), units(images), math.prod(self.grid)
         kept = min(max(_LEAST_KEPT, _KEPT_TIMES * self.detector.worst_count(places)), places)
-        are_in_bank = np.isin(keys, self.keys).all()
+        are_in_bank, votes = np.isin(keys, self.keys).all(), self.detector.votes
 
         def each() -> Iterator[Scored]:
             with progress("Scoring patches", len(rows)) as advance:
@@ -203,11 +203,11 @@ class PatchBank:
                     is_own = is_copy = np.zeros(len(self.keys), bool)
                     if are_in_bank:
                         is_own = self._own(keys[unit == unit[row]])
-                    plain, distances, matches = self._search(own, keys[row], is_own)
+                    plain, distances, matches = self._search(own, keys[row], is_own, votes)
                     if are_in_bank and self.near_copies:
                         is_copy = copies_among(matches, is_own)
                     if is_copy.any():
-                        plain, distances, _ = self._search(own, keys[row], is_own | is_copy)
+                        plain, distances, _ = self._search(own, keys[row], is_own | is_copy, votes)
                     copies = np.full((1, MOST_COPIES), -1)
                     copies[0, : is_copy.sum()] = self.keys[is_copy]
                     # The last third are the farthest, whatever spacing excuses them in this bank.
@@ -248,14 +248,14 @@ class PatchBank:
             other.restore(self.detector.state_dict() | changed)
         return self._without_fold[fold]
 
-    def _search(self, patches: _Patches, key: int, is_barred: np.ndarray) -> _Found:
+    def _search(self, patches: _Patches, key: int, is_barred: np.ndarray, votes: Tensor) -> _Found:
         """Among the bank's images that are not barred."""
         detector = self._unshaped_by(key)
         barred = torch.from_numpy(np.flatnonzero(is_barred)).to(self.device)
         plain, distances, matches = [], [], []
         for piece in detector.nearest(patches.features[None], barred):
             plain.append(1 - piece.cosines.mean(dim=-1))
-            distances.append(detector.distances_to(piece))
+            distances.append(detector.distances_to(piece, votes))
             matches.append(piece.matches())
         return _Found(
             detector.combined(torch.cat(plain, dim=2)[:, 0], patches.contrast),

@@ -10,6 +10,7 @@ from demur.base.messages import warn
 from demur.base.text import counted, listing
 from demur.datasets.store import DecodedImages
 from demur.features.neighbours import nearest
+from demur.fitting import patch_votes
 from demur.fitting.features import FeatureMemory
 from demur.fitting.kept_features import table_of
 from demur.fitting.patch_bank import PatchBank, Scored
@@ -33,8 +34,10 @@ def without_strays(
     # Spacing reaches more images than the votes' loneliness, so it shows like defects too.
     spacing = bank.detector.over_blocks(bank.detector.spacing)
     loneliest = spacing.view(len(sets[0]), -1).amax(dim=1)
-    suspects = loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices
-    among_the_rest = _again(bank, scored, suspects.tolist())
+    # The rest vote alike: outvoted good looks would score higher, and lift the fence.
+    votes = torch.full_like(loneliest, patch_votes.USUAL)
+    votes[loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices] = 0
+    among_the_rest = _again(bank, scored, votes)
     looks = torch.cat([one.descriptions for one in scored.values()]).chunk(2, dim=1)[0]
     is_stray = are_strays(
         bank.detector.worst_mean(among_the_rest).cpu().numpy(), looks.cpu().numpy()
@@ -53,7 +56,8 @@ def without_strays(
         "give them to `demur teach`."
     )
     bank = PatchBank.of(memory, next(iter(kept)), views, near_copies)
-    anew = zip(kept.items(), _again(bank, kept).split(list(map(len, kept))), strict=True)
+    distances = _again(bank, kept, bank.detector.votes)
+    anew = zip(kept.items(), distances.split(list(map(len, kept))), strict=True)
     return bank, {images: one._replace(distances=new) for (images, one), new in anew}, strays
 
 
@@ -68,10 +72,8 @@ def are_strays(scores: np.ndarray, looks: np.ndarray) -> np.ndarray:
     return is_highest & ~is_variant & (scores > high + _FENCE * (high - middle))
 
 
-def _again(
-    bank: PatchBank, scored: dict[DecodedImages, Scored], without: Sequence[int] = ()
-) -> Tensor:
+def _again(bank: PatchBank, scored: dict[DecodedImages, Scored], votes: Tensor) -> Tensor:
     """All the sets' distances, from their worst patches alone, which is far quicker."""
     tables = [table_of(images, images.labels, one.vectors()) for images, one in scored.items()]
     table, usual = TrainingFeatures.joined(tables), next(iter(scored.values())).distances.median()
-    return bank.score_kept(table, len(table), float(usual), without)
+    return bank.score_kept(table, len(table), float(usual), votes)

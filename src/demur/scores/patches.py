@@ -97,7 +97,7 @@ class PatchDistance(Detector):
             count = self.void + self.neighbours
             yield Nearest.stacked([search.nearest(own, count, barred) for search, own in blocks])
 
-    def distances_to(self, nearest: Nearest) -> Tensor:
+    def distances_to(self, nearest: Nearest, votes: Tensor) -> Tensor:
         """In each block, how far a patch is from its nearest, less their spacing, by their votes.
 
         Good patches lie thinly where a part varies much, as at its edges. Plain distances would
@@ -110,7 +110,7 @@ class PatchDistance(Detector):
         ranks = torch.arange(excess.shape[-1], device=excess.device)
         # The last image that the search lists casts whatever votes are missing.
         missing = (self.void + self.neighbours) * (ranks == ranks[-1])
-        votes = self.votes[nearest.images].float() + missing
+        votes = votes[nearest.images].float() + missing
         # A running sum, by the operators that exports keep to.
         cast = (votes[..., None] * (ranks[:, None] <= ranks)).sum(dim=-2) - self.void
         counted = cast.clamp(0, self.neighbours) - (cast - votes).clamp(0, self.neighbours)
@@ -150,7 +150,7 @@ class PatchDistance(Detector):
 
     def distances_of(self, patches: Tensor, contrast: Tensor) -> Tensor:
         """(N, rows, columns)."""
-        found = [self.distances_to(piece) for piece in self.nearest(patches.flatten(1, 2))]
+        found = [self.distances_to(one, self.votes) for one in self.nearest(patches.flatten(1, 2))]
         return self.combined(torch.cat(found, dim=2).unflatten(2, patches.shape[1:3]), contrast)
 
     def distances(self, outputs: Outputs) -> Tensor:

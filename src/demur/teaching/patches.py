@@ -130,7 +130,8 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
         tables.append(table_of(added, added.labels, scored.vectors(), number=lesson.number))
         distances.append(scored.distances)
     table = TrainingFeatures.joined(tables)
-    every = torch.cat([bank.score_kept(table, len(old), state.heat.usual), *distances])
+    earlier = bank.score_kept(table, len(old), state.heat.usual, bank.detector.votes)
+    every = torch.cat([earlier, *distances])
     rows = calibrating_rows(table, state).nonzero()[0]
     parts = parts_of(table.rows(rows))
     heat = HeatMaps.scaled(bank.detector, every[rows], parts, state.false_alarm)
