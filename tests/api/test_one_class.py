@@ -186,6 +186,15 @@ def test_a_defect_among_good_images_vouches_only_if_it_is_taught_by_itself(weigh
         assert not demur.teach(before, spotted).predict(spotted)[0].unknown
 
 
+def test_defects_in_a_taught_bulk_are_left_out_and_named(weights, caplog):
+    model, good = demur.train(tiles(50), backbone=weights, one_class=True), tiles(30, 4)
+    clean = demur.teach(model, good)
+    caplog.clear()
+    mixed = demur.teach(model, np.concatenate([good, tiles(5, 2, (8, 16))]))
+    assert left_out(caplog) == set(range(30, 35))
+    assert mixed.threshold == pytest.approx(clean.threshold)
+
+
 def test_a_fault_that_a_larger_set_repeats_is_still_outvoted(weights, monkeypatch):
     monkeypatch.setattr("demur.fitting.strays._FENCE", np.inf)
     mixed, new = np.concatenate([tiles(300), tiles(6, 2, (8, 16))]), tiles(10, 3, (8, 16))

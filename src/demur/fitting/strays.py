@@ -30,18 +30,8 @@ def without_strays(
 
     bank = PatchBank.of(memory, sets[0], views, near_copies)
     scored = {images: bank.score(images) for images in sets}
-    # A defect's patches lie alone in the bank, and their wide spacing excuses all near them.
-    # Spacing reaches more images than the votes' loneliness, so it shows like defects too.
-    spacing = bank.detector.over_blocks(bank.detector.spacing)
-    loneliest = spacing.view(len(sets[0]), -1).amax(dim=1)
-    # The rest vote alike: outvoted good looks would score higher, and lift the fence.
-    votes = torch.full_like(loneliest, patch_votes.USUAL)
-    votes[loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices] = 0
-    among_the_rest = _again(bank, scored, votes)
-    looks = torch.cat([one.descriptions for one in scored.values()]).chunk(2, dim=1)[0]
-    is_stray = are_strays(
-        bank.detector.worst_mean(among_the_rest).cpu().numpy(), looks.cpu().numpy()
-    )
+    descriptions = torch.cat([one.descriptions for one in scored.values()])
+    is_stray = find_strays(bank, *_kept(scored), descriptions)
     if not is_stray.any():
         return bank, scored, []
 
@@ -50,30 +40,52 @@ def without_strays(
         strays += map(images.subset, np.argwhere(own))
         rest = np.flatnonzero(~own)
         kept[images.subset(rest)] = Scored(*(column[rest] for column in scored[images]))
-    warn(
-        f"Left out {counted(len(strays), 'image')} far unlike the other good ones: "
-        f"{listing([one.dataset.path(0) for one in strays], _MOST_NAMED)}. If they are good, "
-        "give them to `demur teach`."
-    )
+    name_strays([one.dataset.path(0) for one in strays])
     bank = PatchBank.of(memory, next(iter(kept)), views, near_copies)
-    distances = _again(bank, kept, bank.detector.votes)
+    table, usual = _kept(kept)
+    distances = bank.score_kept(table, len(table), usual, bank.detector.votes)
     anew = zip(kept.items(), distances.split(list(map(len, kept))), strict=True)
     return bank, {images: one._replace(distances=new) for (images, one), new in anew}, strays
 
 
+def find_strays(
+    bank: PatchBank, table: TrainingFeatures, usual: float, descriptions: Tensor
+) -> np.ndarray:
+    """A mask of the table's last images, which have these `descriptions`."""
+    # A defect's patches lie alone in the bank, and their wide spacing excuses all near them.
+    # Spacing reaches more images than the votes' loneliness, so it shows like defects too.
+    spacing = bank.detector.over_blocks(bank.detector.spacing)
+    loneliest = spacing.view(len(bank.keys), -1).amax(dim=1)
+    # The rest vote alike: outvoted good looks would score higher, and lift the fence.
+    votes = torch.full_like(loneliest, patch_votes.USUAL)
+    votes[loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices] = 0
+    scores = bank.detector.worst_mean(bank.score_kept(table, len(table), usual, votes))
+    return are_strays(scores.cpu().numpy(), descriptions.chunk(2, dim=1)[0].cpu().numpy())
+
+
 def are_strays(scores: np.ndarray, looks: np.ndarray) -> np.ndarray:
-    """Those far above the rest, by quantiles that so few cannot move far. `looks` describe the
-    images as a whole: those of a rare variant are far more like each other than like the rest."""
+    """Those far above the rest, by quantiles that so few cannot move far. Only the last images are
+    judged, whose `looks` describe them as a whole: those of a rare variant are far more like each
+    other than like the rest."""
     middle, high = np.quantile(scores, [0.5, 1 - 1.5 * _MOST_SHARE])
     highest = np.argsort(-scores, kind="stable")[: int(_MOST_SHARE * len(scores))]
-    is_highest = np.isin(np.arange(len(scores)), highest)
+    judged = np.arange(len(scores))[-len(looks) :]
+    if (is_highest := np.isin(judged, highest)).all():
+        return ~is_highest  # the user chose them
     to_its_like = nearest(looks, looks, _LEAST_VARIANT).distances[:, -1]
     is_variant = to_its_like < nearest(looks, looks[~is_highest], 1).distances[:, 0] / 2
-    return is_highest & ~is_variant & (scores > high + _FENCE * (high - middle))
+    return is_highest & ~is_variant & (scores[judged] > high + _FENCE * (high - middle))
 
 
-def _again(bank: PatchBank, scored: dict[DecodedImages, Scored], votes: Tensor) -> Tensor:
-    """All the sets' distances, from their worst patches alone, which is far quicker."""
+def name_strays(paths: list[str]) -> None:
+    warn(
+        f"Left out {counted(len(paths), 'image')} far unlike the other good ones: "
+        f"{listing(paths, _MOST_NAMED)}. If they are good, give them to `demur teach` by "
+        "themselves."
+    )
+
+
+def _kept(scored: dict[DecodedImages, Scored]) -> tuple[TrainingFeatures, float]:
+    """The images' worst patches, which are far quicker to score again, and the usual distance."""
     tables = [table_of(images, images.labels, one.vectors()) for images, one in scored.items()]
-    table, usual = TrainingFeatures.joined(tables), next(iter(scored.values())).distances.median()
-    return bank.score_kept(table, len(table), float(usual), votes)
+    return TrainingFeatures.joined(tables), float(next(iter(scored.values())).distances.median())

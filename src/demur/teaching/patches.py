@@ -17,7 +17,9 @@ from demur.fitting.kept_features import judged, table_of
 from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.one_class import MOST_FOR_HEAT, evidence_of, most_images
 from demur.fitting.parts import by_part, parts_of
-from demur.fitting.patch_bank import PatchBank, PatchCache, shares_of
+from demur.fitting.patch_bank import PatchBank, PatchCache, Scored, shares_of
+from demur.fitting.patch_votes import TAUGHT
+from demur.fitting.strays import find_strays, name_strays
 from demur.model.heat import HeatMaps
 from demur.model.reference import HeldOut
 from demur.model.rule import Evidence
@@ -101,8 +103,6 @@ def _check(lesson: Lesson) -> None:
 def _refilled(lesson: Lesson, most: int) -> _Refilled:
     state, old, added = lesson.state, lesson.state.training_patches, lesson.known
     assert state.heat is not None and old is not None
-    shares = state.heat.patches.plain_bank().unflatten(0, (int(old.is_fitted.sum()), -1))
-    share_of = dict(zip(old.keys[old.is_fitted], shares, strict=True))
     old = lesson.left_of(old)
     if added:
         if state.options.near_copies:
@@ -116,6 +116,30 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
         raise DemurError("None of the images in the model's patch bank would be left.")
 
     memory = FeatureMemory(PatchCache(cast(Network, state.networks[0]), state.options.cache))
+    bank, table, scored = _joined(lesson, memory, old, added)
+    is_correction = (bank.detector.votes[int(old.is_fitted.sum()) :] == TAUGHT).any()
+    if added and scored and state.options.one_class and not is_correction:
+        is_stray = find_strays(bank, table, state.heat.usual, scored.descriptions)
+        if is_stray.any():
+            name_strays([added.dataset.path(row) for row in is_stray.nonzero()[0].tolist()])
+            added = added.subset(np.flatnonzero(~is_stray))
+            bank, table, scored = _joined(lesson, memory, old, added)
+    earlier = bank.score_kept(table, len(old), state.heat.usual, bank.detector.votes)
+    every = torch.cat([earlier, scored.distances]) if scored else earlier
+    rows = calibrating_rows(table, state).nonzero()[0]
+    parts = parts_of(table.rows(rows))
+    heat = HeatMaps.scaled(bank.detector, every[rows], parts, state.false_alarm)
+    return _Refilled(table, every, rows, parts, heat, added)
+
+
+def _joined(
+    lesson: Lesson, memory: FeatureMemory, old: TrainingFeatures, added: DecodedImages | None
+) -> tuple[PatchBank, TrainingFeatures, Scored | None]:
+    """A bank and a table of the `old` images and then the `added`, and how those score."""
+    state, before = lesson.state, lesson.state.training_patches
+    assert state.heat is not None and before is not None
+    shares = state.heat.patches.plain_bank().unflatten(0, (int(before.is_fitted.sum()), -1))
+    share_of = dict(zip(before.keys[before.is_fitted], shares, strict=True))
     held = replace(old, vectors={}).rows(old.is_fitted)
     kept = [share_of[key] for key in held.keys]
     if added:
@@ -124,15 +148,8 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
         kept += shares_of(memory, added, len(held))
     empty = PatchDistance(state.views, **state.heat.patches.settings)
     bank = PatchBank.filled(memory, kept, held, empty, state.options.near_copies)
-    tables, distances = [old], []
-    if added:
-        scored = bank.score(added)
-        tables.append(table_of(added, added.labels, scored.vectors(), number=lesson.number))
-        distances.append(scored.distances)
-    table = TrainingFeatures.joined(tables)
-    earlier = bank.score_kept(table, len(old), state.heat.usual, bank.detector.votes)
-    every = torch.cat([earlier, *distances])
-    rows = calibrating_rows(table, state).nonzero()[0]
-    parts = parts_of(table.rows(rows))
-    heat = HeatMaps.scaled(bank.detector, every[rows], parts, state.false_alarm)
-    return _Refilled(table, every, rows, parts, heat, added)
+    if not added:
+        return bank, old, None
+    scored = bank.score(added)
+    new = table_of(added, added.labels, scored.vectors(), number=lesson.number)
+    return bank, TrainingFeatures.joined([old, new]), scored
