@@ -73,7 +73,7 @@ def test_the_correction_for_corrupted_images_is_learnt_again(weights):
     old, new = named(30, *NAMES[:3], seed=1), named(30, "yellow", seed=3)
     whole = demur.train((np.concatenate([old[0], new[0]]), old[1] + new[1]), **options)
     taught = demur.teach(demur.train(old, **options), new)
-    one, other = (model.state.detector.terms[-1].weight for model in (whole, taught))
+    one, other = (model.state.detector.terms[-1].weight.cpu() for model in (whole, taught))
     assert np.corrcoef(one, other)[0, 1] > 0.9
 
 
