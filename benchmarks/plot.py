@@ -1,8 +1,6 @@
-"""Draws docs/auroc-time.png from docs/auroc-time.csv, and any runs that gpu.py has finished."""
+"""Draws docs/auroc-time.png from docs/auroc-time.csv."""
 
-import argparse
 import csv
-import json
 from pathlib import Path
 
 from demur.report import charts
@@ -11,16 +9,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gpu-results", type=Path, default=Path("demur-runs/gpu/results.json"))
-    arguments = parser.parse_args()
     with (DOCS / "auroc-time.csv").open() as file:
         points = [(r["series"], r["name"], r["minutes"], r["auroc"]) for r in csv.DictReader(file)]
-    if arguments.gpu_results.exists():
-        for name, found in json.loads(arguments.gpu_results.read_text()).items():
-            if "seconds" in found:
-                auroc = 100 * next(iter(found["unknown"].values()))["auroc"]
-                points.append(("demur, GPU", name, found["seconds"] / 60, auroc))
     figure, axes = charts.grid(size=(7, 4.2))
     panel = axes[0, 0]
     for series in dict.fromkeys(point[0] for point in points):
