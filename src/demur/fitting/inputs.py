@@ -65,9 +65,11 @@ class TrainingInputs:
         return self.images.skipped + (self.validation.skipped if self.validation else ())
 
     def without(self, left_out: str) -> "TrainingInputs":
+        """For a run that starts now, and so has all of --minutes."""
         classes = [name for name in self.classes if name != left_out]
         validation = self.validation and self.validation.among(classes)
-        return replace(self, images=self.images.among(classes), validation=validation)
+        images = self.images.among(classes)
+        return replace(self, images=images, validation=validation, started=time.monotonic())
 
     @property
     def promises(self) -> Promises:
