@@ -114,12 +114,17 @@ def test_minutes_buy_a_wider_network_and_more_epochs(monkeypatch):
     def seconds(step, images):
         return 0.05 * step.forward.spec.width**2
 
+    def untrained(loop):
+        planned.append(loop.stages[0].epochs)
+        loop.networks[0].eval()
+
+    planned = []
     monkeypatch.setattr(budget, "step_seconds_per_image", seconds)
-    monkeypatch.setattr("demur.training.loop.Loop.run", lambda loop: loop.networks[0].eval())
+    monkeypatch.setattr("demur.training.loop.Loop.run", untrained)
     for minutes, width in ((0.5, 0.5), (3, 1.0)):
         info = demur.train(DATA, recipe="scratch", minutes=minutes, quiet=True).info()
         assert info["width"] == width
-        assert 0.3 < info["epochs"] * 96 * 0.05 * width**2 / 60 / minutes < 1
+        assert 0.3 < planned[-1] * 96 * 0.05 * width**2 / 60 / minutes < 1
 
 
 def test_minutes_lower_a_frozen_backbones_resolution(monkeypatch, weights):

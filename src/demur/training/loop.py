@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from demur.training import distributed
 from demur.training.batches import BatchSource
 from demur.training.capture import fastest_form
 from demur.training.checkpoints import Checkpoints
+from demur.training.deadline import Deadline
 from demur.training.history import History
 from demur.training.optimisers import rate_factor
 from demur.training.stage import Stage
@@ -34,6 +36,7 @@ class Loop:
     make_step: Callable[[Network, Stage], Step]
     checkpoints: Checkpoints
     history: History
+    deadlines: Sequence[float]  # of each stage
 
     def run(self) -> None:
         saved, first_stage = self.checkpoints.saved, 0
@@ -57,7 +60,8 @@ class Loop:
             sums, done = saved.restore(step.optimisers), saved.step
         run_step = fastest_form(step)
         per_epoch = self.source.steps_per_epoch(stage.batch_size)
-        total = stage.epochs * per_epoch
+        total = planned = stage.epochs * per_epoch
+        deadline = Deadline(self.deadlines[index], per_epoch, planned)
         title = "Training" if len(self.stages) == 1 else f"Training stage {index + 1}"
         with progress(title, total, done, SHORTEN) as advance:
             while done < total:
@@ -69,17 +73,21 @@ class Loop:
                     sums += run_step(batch)
                     done += 1
                     advance(1)
-                    ends_epoch = done % per_epoch == 0
-                    if not ends_epoch and done % _STEPS_BETWEEN_CHECKS:
+                    if done < total and done % per_epoch and done % _STEPS_BETWEEN_CHECKS:
                         continue
                     losses = _checked_means(sums, done - epoch * per_epoch, epoch)
-                    if ends_epoch:
+                    total = distributed.from_first(partial(deadline.steps_in_all, done))
+                    if done == total:
+                        done = planned  # so that a resumed run leaves a shortened stage alone
+                    if ends_epoch := done % per_epoch == 0:
                         self._record(index, epoch, losses, factor, time.monotonic() - start)
                         sums.zero_()
                     if self.checkpoints.is_due(ends_epoch):
                         position = {"stage": index, "step": done, "history": self.history.epochs}
                         everything = nn.ModuleList(self.networks)
                         self.checkpoints.save(everything, step.optimisers, sums, **position)
+                    if ends_epoch:
+                        break
 
     def _record(
         self, index: int, epoch: int, losses: list[float], factor: float, seconds: float

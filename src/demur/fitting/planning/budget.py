@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import torch
 
@@ -74,13 +75,14 @@ def fit_schedule(
     images: int,
     scoring_passes: int,
     deadline: float,
-) -> tuple[float, int]:
-    """The widest network that still gets enough epochs before the deadline, and those epochs."""
-    chosen, cost = widths[0], (0.0, 0.0)
+) -> tuple[float, int, list[float]]:
+    """The widest network that still gets enough epochs before the deadline, those epochs, and
+    each stage's own deadline."""
+    chosen, cost = widths[0], (list[float](), 0.0)
 
-    def epochs_at(epoch: float, scoring: float) -> float:
+    def epochs_at(stages: list[float], scoring: float) -> float:
         left = distributed.from_first(lambda: deadline - time.monotonic())
-        return (left * _MARGIN - scoring) / epoch
+        return (left * _MARGIN - scoring) / sum(stages)
 
     for width in widths:
         wanted = LEAST_EPOCHS_BY_WIDTH.get(width, 0) if width != widths[0] else -float("inf")
@@ -89,16 +91,18 @@ def fit_schedule(
         steps = make_steps(width)
         per_image = [step_seconds_per_image(step, images) for step in steps]
         shares = [step.stage.epochs / steps[0].stage.epochs for step in steps]
-        epoch = images * sum(a * b for a, b in zip(per_image, shares, strict=True))
+        stages = [images * a * b for a, b in zip(per_image, shares, strict=True)]
         # A forward pass is about a third of a training step's work on one view.
         scoring = scoring_passes * per_image[0] / len(steps[0].keys) / 3
-        if epochs_at(epoch, scoring) < wanted:
+        if epochs_at(stages, scoring) < wanted:
             break
-        chosen, cost = width, (epoch, scoring)
-    epochs = epochs_at(*cost)
+        chosen, cost = width, (stages, scoring)
+    epochs, (stages, scoring) = epochs_at(*cost), cost
     if epochs < 1:
-        warn(f"One epoch takes about {duration(sum(cost))} here, more than --minutes allows.")
-    return chosen, max(1, int(epochs))
+        needed = duration(sum(stages) + scoring)
+        warn(f"One epoch takes about {needed} here, more than --minutes allows.")
+    ends = [time.monotonic() + epochs * seconds for seconds in accumulate(stages)]
+    return chosen, max(1, int(epochs)), ends
 
 
 def step_seconds_per_image(step: Step, images: int) -> float:

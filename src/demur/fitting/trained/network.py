@@ -1,5 +1,6 @@
 """Training a network: from scratch, or from pretrained weights."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -103,6 +104,7 @@ class _Run:
         if is_best and not self.geometry.turns:
             self.plan = replace(plan, recipe="scratch")  # the pair's second network rotates
         self.stages = with_geometry(self._recipes_stages(), self.geometry)
+        self.deadlines = [math.inf] * len(self.stages)
         mean, std = _channel_statistics(split.fit)
         self.base = NetworkSpec(
             plan.backbone, len(inputs.classes), size, mean, std, head=options.head
@@ -145,7 +147,9 @@ class _Run:
         source = BatchSource(self.split.fit, self.inputs.outliers, self.device, options.seed)
         history = History(options.log, options.tensorboard)
         try:
-            Loop(networks, stages, source, self.make_step, checkpoints, history).run()
+            Loop(
+                networks, stages, source, self.make_step, checkpoints, history, self.deadlines
+            ).run()
         finally:
             history.close()
         extractor = Extractor(networks)
@@ -155,7 +159,7 @@ class _Run:
         description = {
             **self.plan.as_record(),
             "width": chosen.width,
-            "epochs": chosen.epochs,
+            "epochs": sum(epoch["stage"] == 1 for epoch in history.epochs),
             "batch_size": chosen.batch_size,
             **self.geometry._asdict(),
             "backbone": self.plan.backbone,
@@ -180,7 +184,9 @@ class _Run:
             passes = held * len(runner.passes_for(detector.needs))
             passes += min(fit, MOST_FITTED) if detector.fits else 0
             deadline = self.inputs.started + options.minutes * 60
-            width, epochs = budget.fit_schedule(self._trial_steps, widths, fit, passes, deadline)
+            width, epochs, self.deadlines = budget.fit_schedule(
+                self._trial_steps, widths, fit, passes, deadline
+            )
         return TrainingPlan(width, epochs, first.batch_size, self.losses, *self.geometry)
 
     def _trial_steps(self, width: float) -> list[Step]:
