@@ -193,6 +193,8 @@ def test_defects_in_a_taught_bulk_are_left_out_and_named(weights, caplog):
     mixed = demur.teach(model, np.concatenate([good, tiles(5, 2, (8, 16))]))
     assert left_out(caplog) == set(range(30, 35))
     assert mixed.threshold == pytest.approx(clean.threshold)
+    assert mixed.info()["taught"]["images"] == 30
+    assert np.array_equal(mixed.state.fitted_on.keys, clean.state.fitted_on.keys)
 
 
 def test_a_fault_that_a_larger_set_repeats_is_still_outvoted(weights, monkeypatch):

@@ -66,6 +66,12 @@ class Lesson:
             state, classes, renumbered, known, outliers, traces, replaced, relabelled, skipped
         )
 
+    def without(self, keys: np.ndarray) -> "Lesson":
+        """Without the known images that have these keys."""
+        assert self.known is not None
+        known = self.known.subset(np.flatnonzero(~np.isin(self.known.keys, keys)))
+        return replace(self, known=known, traces=Traces.of(known, self.outliers))
+
     @property
     def number(self) -> int:
         return int(self.state.record.get("taught", {}).get("rounds", 0)) + 1

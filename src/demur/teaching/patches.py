@@ -41,6 +41,7 @@ class _Refilled(NamedTuple):
     parts: np.ndarray  # of those
     heat: HeatMaps
     added: DecodedImages | None
+    lesson: Lesson  # without its strays
 
 
 def taught_heat_maps(lesson: Lesson) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def taught_one_class(lesson: Lesson) -> ModelState:
     state, started = lesson.state, time.monotonic()
     _check(lesson)
     most = most_images(state.false_alarm, state.networks[0].spec.size)
-    table, distances, rows, parts, heat, added = _refilled(lesson, most)
+    table, distances, rows, parts, heat, added, lesson = _refilled(lesson, most)
     evidence = evidence_of(heat.patches, distances)
     held = by_part(table.rows(rows), parts, lesson.classes, state.false_alarm)
     rule = state.rule.changed(detector=Ensemble(state.detector.spec, [heat.patches], state.views))
@@ -122,6 +123,7 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
         is_stray = find_strays(bank, table, state.heat.usual, scored.descriptions)
         if is_stray.any():
             name_strays([added.dataset.path(row) for row in is_stray.nonzero()[0].tolist()])
+            lesson = lesson.without(added.keys[is_stray])
             added = added.subset(np.flatnonzero(~is_stray))
             bank, table, scored = _joined(lesson, memory, old, added)
     earlier = bank.score_kept(table, len(old), state.heat.usual, bank.detector.votes)
@@ -129,7 +131,7 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
     rows = calibrating_rows(table, state).nonzero()[0]
     parts = parts_of(table.rows(rows))
     heat = HeatMaps.scaled(bank.detector, every[rows], parts, state.false_alarm)
-    return _Refilled(table, every, rows, parts, heat, added)
+    return _Refilled(table, every, rows, parts, heat, added, lesson)
 
 
 def _joined(
