@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from scipy.stats import hmean, pmean
+from support import in_process
 from torch.nn.functional import normalize
 
 from demur.scores import detector
@@ -101,3 +102,22 @@ def test_a_detector_keeps_its_searches_until_it_gets_another_bank():
     assert patches.searches() is patches.searches()
     patches.restore({"bank": other})
     assert next(patches.nearest(other)).images.flatten().tolist() == list(range(50))
+
+
+def test_the_plain_bank_comes_back_in_a_program_that_sets_its_threads():
+    # In a process of its own, since the setting cannot be undone.
+    program = """
+import torch
+from demur.scores.detector import TestViews
+from demur.scores.patches import PatchDistance, whitened
+
+torch.set_num_threads(2)
+torch.manual_seed(0)
+metric = torch.eye(384) + 0.01 * torch.randn(2, 384, 384).tril()
+plain = torch.nn.functional.normalize(torch.randn(50, 2, 384), dim=2).flatten(1) / 2**0.5
+patches = PatchDistance(TestViews.of((8, 8)))
+patches.restore({"metric": metric, "bank": whitened(plain, metric)})
+torch.testing.assert_close(patches.plain_bank(), plain)
+"""
+    finished = in_process("-c", program)
+    assert finished.returncode == 0, finished.stderr

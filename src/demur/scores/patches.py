@@ -37,7 +37,7 @@ class PatchDistance(Detector):
     reason = "a part of it is unlike any part of a good image"
     needs = Needs(patches=True)
     # These three have the blocks as their first axis.
-    metric: Tensor | None  # shrinks the directions in which good patches vary; older files lack it
+    metric: Tensor | None  # lower triangular; shrinks how good patches vary. Older files lack it.
     bank: Tensor  # whitened by it; both are in half precision
     spacing: Tensor  # how far each one's own neighbours are
     votes: Tensor  # of each image, for all blocks. The images have equal shares of the bank.
@@ -70,7 +70,9 @@ class PatchDistance(Detector):
         """As the backbone gave it, with the blocks side by side."""
         if self.metric is None:
             return self.bank[0]
-        blocks = torch.linalg.solve(self.metric.float(), self.bank.float().mT).mT
+        # A general solver fails in MKL on a batch, once a program has set torch's threads.
+        metric, bank = self.metric.float(), self.bank.float()
+        blocks = torch.linalg.solve_triangular(metric, bank.mT, upper=False).mT
         return normalize(normalize(blocks, dim=2).transpose(0, 1).flatten(1))
 
     def searches(self) -> list[PatchSearch]:
