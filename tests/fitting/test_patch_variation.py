@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from torch.nn.functional import normalize
 
-from demur.fitting.patch_variation import Variation, apart_from_others
+from demur.fitting.patch_variation import Variation
 from demur.scores import detector
 from demur.scores.patches import PatchDistance, whitened
 
@@ -47,13 +47,6 @@ def test_near_copies_leave_the_metric_as_it_is():
     assert with_copies.numpy() == pytest.approx(alone.numpy(), abs=0.1)
     as_other_parts = variation_of(torch.cat([bank, again]), near_copies=False).metric()
     assert as_other_parts[20, 20] < 0.3 and alone[20, 20] > 0.9
-
-
-@pytest.mark.parametrize(("images", "count"), [(4, 3), (15, 10)])
-def test_spacing_is_to_the_best_match_in_each_of_the_ten_nearest_other_images(images, count):
-    bank = good_patches(images * EACH, 0)
-    expected = np.sort(apart_from_other_images(bank).reshape(-1, images, EACH).min(axis=2))
-    assert apart_from_others(bank, EACH).numpy() == pytest.approx(expected[:, :count], abs=1e-6)
 
 
 def test_a_faint_fault_stands_out_from_strong_but_usual_variation():

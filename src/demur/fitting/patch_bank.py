@@ -21,7 +21,8 @@ from demur.features.cache import FeatureCache
 from demur.fitting import patch_votes
 from demur.fitting.features import FeatureMemory
 from demur.fitting.kept_features import table_of
-from demur.fitting.patch_variation import MOST_COPIES, Variation, apart_from_others, copies_among
+from demur.fitting.patch_spacing import Spacing
+from demur.fitting.patch_variation import MOST_COPIES, Variation, copies_among
 from demur.model.reference import sketch
 from demur.model.seen import short_keys
 from demur.model.training_features import TrainingFeatures
@@ -117,8 +118,8 @@ def detector_to_time(network: Network, images: int) -> PatchDistance:
 
 class PatchBank:
     """A detector's bank: an equal share of the patches of each image with these short `keys`.
-    It needs each block's `variations` only to score those images. With `near_copies`, none of
-    them is compared with its copies."""
+    It needs `spacing` and each block's `variations` only to score those images. With
+    `near_copies`, none of them is compared with its copies."""
 
     def __init__(
         self,
@@ -127,9 +128,10 @@ class PatchBank:
         detector: PatchDistance,
         near_copies: bool,
         variations: Sequence[Variation] = (),
+        spacing: Spacing | None = None,
     ) -> None:
         self.memory, self.keys, self.detector = memory, keys, detector
-        self.near_copies, self.variations = near_copies, variations
+        self.near_copies, self.variations, self.spacing = near_copies, variations, spacing
         self.grid = memory.cache.dtype["patches"].shape[:2]
         self.device = detector.bank.device
         self._without_fold: dict[int, PatchDistance] = {}
@@ -148,12 +150,12 @@ class PatchBank:
         variations = [Variation(one, table.groups, near_copies) for one in _by_block(memory, plain)]
         metric = torch.stack([one.metric() for one in variations]).half()
         bank = whitened(plain, metric)
-        apart = torch.stack([apart_from_others(block, each) for block in bank])
-        empty.restore({"metric": metric, "bank": bank.half(), "spacing": apart.mean(dim=2)})
+        spacing = Spacing.of(bank.unflatten(1, (-1, each)))
+        empty.restore({"metric": metric, "bank": bank.half(), "spacing": spacing.whole()})
         worst = empty.worst_count(math.prod(memory.cache.dtype["patches"].shape[:2]))
-        votes = patch_votes.of_images(empty.over_blocks(apart), worst, table.rounds)
-        empty.restore({"votes": votes})
-        return cls(memory, table.keys, empty, near_copies, variations)
+        apart = empty.over_blocks(spacing.apart).flatten(0, 1)
+        empty.restore({"votes": patch_votes.of_images(apart, worst, table.rounds)})
+        return cls(memory, table.keys, empty, near_copies, variations, spacing)
 
     @classmethod
     def of(
@@ -251,11 +253,12 @@ class PatchBank:
     def _search(self, patches: _Patches, key: int, is_barred: np.ndarray, votes: Tensor) -> _Found:
         """Among the bank's images that are not barred."""
         detector = self._unshaped_by(key)
-        barred = torch.from_numpy(np.flatnonzero(is_barred)).to(self.device)
+        mask = torch.from_numpy(is_barred).to(self.device)
         plain, distances, matches = [], [], []
-        for piece in detector.nearest(patches.features[None], barred):
+        for piece in detector.nearest(patches.features[None], mask.nonzero()[:, 0]):
             plain.append(1 - piece.cosines.mean(dim=-1))
-            distances.append(detector.distances_to(piece, votes))
+            spacing = self.spacing.without(mask, piece) if self.spacing else None
+            distances.append(detector.distances_to(piece, votes, spacing))
             matches.append(piece.matches())
         return _Found(
             detector.combined(torch.cat(plain, dim=2)[:, 0], patches.contrast),

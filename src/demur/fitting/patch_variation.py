@@ -10,7 +10,7 @@ from demur.base.concat import joined
 from demur.scores.patch_search import ROWS_AT_ONCE, cosines
 
 MOST_COPIES, _COPIED = 12, 0.7  # a near copy is within this share of that neighbour's distance
-_SPACING_IMAGES, _FOLDS = 10, 5
+_FOLDS = 5
 
 
 class Variation:
@@ -38,13 +38,6 @@ class Variation:
         return torch.linalg.solve_triangular(factor, identity, upper=False)
 
 
-def apart_from_others(bank: Tensor, each: int) -> Tensor:
-    """(patches, images): how far each patch is from the nearest other images, the nearest first."""
-    count = min(_SPACING_IMAGES, max(1, len(bank) // each - 1))
-    nearest = (one.amax(dim=2).topk(count, dim=1) for one, _ in _likeness_to_others(bank, each))
-    return 1 - joined(nearest, len(bank))[0]
-
-
 def copies_among(matches: Tensor, is_own: np.ndarray) -> np.ndarray:
     """Which of the bank's images are an image's near copies, from the likeness of the best
     (images, patches) matches between them. Another exposure of one part looks different as a
@@ -63,13 +56,13 @@ def _folds(groups: np.ndarray) -> np.ndarray:
 
 def _partners(bank: Tensor, each: int, near_copies: bool) -> Iterator[list[Tensor]]:
     """Each patch's nearest on another part. A copy would show how shots differ, and not parts."""
-    for likeness, is_own in _likeness_to_others(bank, each):
+    for likeness, is_own in likeness_to_others(bank, each):
         if near_copies:
             likeness[:, copies_among(likeness.amax(dim=2).T, is_own)] = -1
         yield [likeness.flatten(1).argmax(dim=1)]
 
 
-def _likeness_to_others(bank: Tensor, each: int) -> Iterator[tuple[Tensor, np.ndarray]]:
+def likeness_to_others(bank: Tensor, each: int) -> Iterator[tuple[Tensor, np.ndarray]]:
     """Of each image in turn, as (patches, images, patches), and which image that is."""
     images = np.arange(len(bank) // each)
     pieces = (cosines(rows, bank) for rows in bank.split(each * max(1, ROWS_AT_ONCE // each)))

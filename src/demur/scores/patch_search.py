@@ -35,6 +35,11 @@ class Nearest(NamedTuple):
     places: Tensor  # among that image's patches
     matches: Callable[[], Tensor]  # for each of the bank's, its highest cosine, to 0.001
 
+    def pick(self, values: Tensor) -> Tensor:
+        """Theirs in each block, of the bank's (blocks, images, patches, ...)."""
+        blocks = zip(values, self.images, self.places, strict=True)
+        return torch.stack([own[images, places] for own, images, places in blocks])
+
     @classmethod
     def stacked(cls, blocks: Sequence["Nearest"]) -> "Nearest":
         return cls(

@@ -99,15 +99,16 @@ class PatchDistance(Detector):
             count = self.void + self.neighbours
             yield Nearest.stacked([search.nearest(own, count, barred) for search, own in blocks])
 
-    def distances_to(self, nearest: Nearest, votes: Tensor) -> Tensor:
+    def distances_to(
+        self, nearest: Nearest, votes: Tensor, spacing: Tensor | None = None
+    ) -> Tensor:
         """In each block, how far a patch is from its nearest, less their spacing, by their votes.
 
         Good patches lie thinly where a part varies much, as at its edges. Plain distances would
         rank those above a faint crack in an even surface. As the first votes are void, and none
         is below `least`, a faulty part among the good ones cannot excuse its like alone.
         """
-        blocks = zip(self.by_image(self.spacing), nearest.images, nearest.places, strict=True)
-        spacing = torch.stack([own[images, places] for own, images, places in blocks])
+        spacing = nearest.pick(self.by_image(self.spacing)) if spacing is None else spacing
         excess = (1 - nearest.cosines - spacing).clamp(min=self.least)
         ranks = torch.arange(excess.shape[-1], device=excess.device)
         # The last image that the search lists casts whatever votes are missing.
