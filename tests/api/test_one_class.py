@@ -166,6 +166,16 @@ def left_out(caplog):
     return {int(row) for row in re.findall(r"\[(\d+)\]", caplog.text)}
 
 
+def test_rare_looks_of_good_images_do_not_hide_a_defect(weights, caplog):
+    looks = [tiles(8, 1) // 2, tiles(8, 2) // 2 + 120]
+    demur.train(
+        np.concatenate([tiles(60, 20), *looks, tiles(2, 9, (8, 16))]),
+        backbone=weights,
+        one_class=True,
+    )
+    assert left_out(caplog) == {76, 77}
+
+
 def test_strays_that_are_good_can_be_taught(weights, caplog):
     spotted = tiles(4, 2, (8, 16))
     model = demur.train(np.concatenate([tiles(90), spotted]), backbone=weights, one_class=True)
@@ -211,7 +221,7 @@ def test_a_fault_that_a_larger_set_repeats_is_still_outvoted(weights, monkeypatc
 def test_outvoting_more_images_does_not_lift_the_fence(weights, monkeypatch):
     scores = []
 
-    def none_is_a_stray(found, looks):
+    def none_is_a_stray(found, weights, looks):
         scores.append(found)
         return np.zeros(len(found), bool)
 
@@ -220,7 +230,7 @@ def test_outvoting_more_images_does_not_lift_the_fence(weights, monkeypatch):
     for share in (0, 0.4):
         monkeypatch.setattr("demur.fitting.patch_votes._LONELIEST_SHARE", share)
         demur.train(tiles(90), backbone=weights, one_class=True)
-    assert scores[1] == pytest.approx(scores[0], rel=1e-4)
+    assert scores[-1] == pytest.approx(scores[0], rel=1e-4)
 
 
 def test_a_rare_variant_is_no_defect(weights, caplog):

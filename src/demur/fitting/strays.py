@@ -8,11 +8,13 @@ from torch import Tensor
 
 from demur.base.messages import warn
 from demur.base.text import counted, listing
+from demur.calibration.dependence import effective_counts
 from demur.datasets.store import DecodedImages
 from demur.features.neighbours import nearest
 from demur.fitting import patch_votes
 from demur.fitting.features import FeatureMemory
 from demur.fitting.kept_features import table_of
+from demur.fitting.parts import parts_of
 from demur.fitting.patch_bank import PatchBank, Scored
 from demur.model.training_features import TrainingFeatures
 from demur.scores.detector import TestViews
@@ -59,21 +61,28 @@ def find_strays(
     # The rest vote alike: outvoted good looks would score higher, and lift the fence.
     votes = torch.full_like(loneliest, patch_votes.USUAL)
     votes[loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices] = 0
-    scores = bank.detector.worst_mean(bank.score_kept(table, len(table), usual, votes))
-    return are_strays(scores.cpu().numpy(), descriptions.chunk(2, dim=1)[0].cpu().numpy())
+    distances = bank.score_kept(table, len(table), usual, votes)
+    scores = bank.detector.worst_mean(distances).cpu().numpy()
+    looks = descriptions.chunk(2, dim=1)[0].cpu().numpy()
+    # By images, the shots of a few odd parts hide a stray. By parts, strays may be too many.
+    by_image, by_part = np.ones(len(scores)), effective_counts(scores, parts_of(table))
+    return are_strays(scores, by_image, looks) | are_strays(scores, by_part, looks)
 
 
-def are_strays(scores: np.ndarray, looks: np.ndarray) -> np.ndarray:
+def are_strays(scores: np.ndarray, weights: np.ndarray, looks: np.ndarray) -> np.ndarray:
     """Those far above the rest, by quantiles that so few cannot move far. Only the last images are
     judged, whose `looks` describe them as a whole: those of a rare variant are far more like each
-    other than like the rest."""
-    middle, high = np.quantile(scores, [0.5, 1 - 1.5 * _MOST_SHARE])
-    highest = np.argsort(-scores, kind="stable")[: int(_MOST_SHARE * len(scores))]
+    other than like the rest, or share one part's weight."""
+    rising = np.argsort(scores, kind="stable")
+    below = weights[rising].cumsum() - weights[rising]
+    middle, high = np.interp([0.5, 1 - 1.5 * _MOST_SHARE], below / below[-1], scores[rising])
+    highest = rising[weights.sum() - below <= _MOST_SHARE * weights.sum()]
     judged = np.arange(len(scores))[-len(looks) :]
     if (is_highest := np.isin(judged, highest)).all():
         return ~is_highest  # the user chose them
     to_its_like = nearest(looks, looks, _LEAST_VARIANT).distances[:, -1]
     is_variant = to_its_like < nearest(looks, looks[~is_highest], 1).distances[:, 0] / 2
+    is_variant |= weights[judged] <= 1 / _LEAST_VARIANT
     return is_highest & ~is_variant & (scores[judged] > high + _FENCE * (high - middle))
 
 
