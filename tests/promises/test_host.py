@@ -2,9 +2,15 @@
 
 import logging
 import sys
+from contextlib import contextmanager
+from functools import partial
 
-from support import in_process
+import numpy as np
+import pytest
+import torch
+from support import TINY, chequered, in_process, scores_of, tiles, tinted
 
+import demur
 from demur.base.messages import logger, say, warn
 
 HOST = """
@@ -34,6 +40,58 @@ print([name for name, value in settings().items() if value != before[name]])
 def test_the_hosts_settings_stay_as_they_were(weights, tmp_path):
     result = in_process("-c", HOST, weights, cwd=tmp_path)
     assert result.stdout == "[]\n", result.stderr
+
+
+@contextmanager
+def matmul_in_bf16():
+    before = [
+        one.fp32_precision for one in (torch.backends.mkldnn.matmul, torch.backends.cuda.matmul)
+    ]
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.mkldnn.matmul.fp32_precision, torch.backends.cuda.matmul.fp32_precision = (
+            before
+        )
+
+
+@pytest.mark.parametrize("kind", ["one class", "frozen", "scratch"])
+def test_the_hosts_torch_modes_change_no_result(weights, kind):
+    frozen = {"backbone": weights, "cache": False, "device": "cpu"}
+    draw, options = {
+        "one class": (tiles, {**frozen, "one_class": True}),
+        "frozen": (tinted, frozen),
+        "scratch": (tinted, {**TINY, "epochs": 1, "device": "cpu"}),
+    }[kind]
+
+    def results():
+        model, new = demur.train(draw(30), **options), chequered(3)
+        model = model if kind == "scratch" else demur.teach(model, draw(5, 1))
+        maps = model.heat_maps(new) if kind == "one class" else model.embed(new)
+        figures = (
+            demur.evaluate(model, draw(5, 2), new).false_alarm_rate,
+            demur.calibrate(model, draw(20, 3)).threshold,
+        )
+        demur.review(model, new)
+        return [model.threshold, *figures, *scores_of(model.predict(new)), *np.ravel(maps)]
+
+    expected = results()
+    for mode in (partial(torch.autocast, "cpu"), torch.inference_mode):
+        with mode():
+            assert results() == expected, mode
+
+
+def test_the_hosts_matmul_precision_changes_no_score(weights):
+    def scores():
+        model = demur.train(tiles(30), backbone=weights, one_class=True, cache=False, device="cpu")
+        return [model.threshold, *scores_of(model.predict(tiles(5, 1)))]
+
+    expected = scores()
+    with matmul_in_bf16():
+        assert scores() == expected
 
 
 def test_training_from_scratch_needs_no_package_for_anything_else(tmp_path):

@@ -4,7 +4,7 @@ import functools
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -92,18 +92,24 @@ def use_bf16(precision: str, device: torch.device) -> bool:
 
 @contextmanager
 def exact_float32(device: torch.device) -> Iterator[None]:
-    """A GPU may round float32 to TF32, and scores would then move with the batch size."""
-    if device.type != "cuda":
+    """A GPU may round float32 to TF32, and the host program may have asked for that or for fewer
+    bits. Scores would then move with the batch size, and away from their threshold."""
+    backends: Any = torch.backends
+    switches = {
+        "cuda": (backends.cuda.matmul, backends.cudnn.conv),
+        "cpu": (backends.mkldnn.matmul, backends.mkldnn.conv),
+    }
+    with ExitStack() as stack:
+        if device.type in switches and torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        for switch in switches.get(device.type, ()):
+            if switch.fp32_precision in ("tf32", "bf16"):
+                stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+                switch.fp32_precision = "ieee"
+        if device.type == "cuda":
+            stack.callback(setattr, backends.cudnn, "benchmark", backends.cudnn.benchmark)
+            backends.cudnn.benchmark = False
         yield
-        return
-    cudnn: Any = torch.backends.cudnn
-    matmul = torch.backends.cuda.matmul
-    before = matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark
-    matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark = "ieee", "ieee", False
-    try:
-        yield
-    finally:
-        matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.benchmark = before
 
 
 @contextmanager

@@ -1,10 +1,11 @@
-"""Leaving the host program's settings as they were."""
+"""Leaving the host program's settings as they were, and keeping its modes out of the results."""
 
 import importlib
 import random
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 
 @contextmanager
@@ -15,6 +16,18 @@ def sparing_the_host() -> Iterator[None]:
     importlib.import_module("rich.style")
     random.setstate(generator)
     try:
-        yield
+        with _outside_torch_modes():
+            yield
     finally:
         warnings.filters[:] = before  # type: ignore[index]
+
+
+@contextmanager
+def _outside_torch_modes() -> Iterator[None]:
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                stack.enter_context(torch.autocast(device, enabled=False))
+            if torch.is_inference_mode_enabled():
+                stack.enter_context(torch.inference_mode(False))
+        yield
