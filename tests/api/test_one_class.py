@@ -226,11 +226,16 @@ def test_outvoting_more_images_does_not_lift_the_fence(weights, monkeypatch):
         return np.zeros(len(found), bool)
 
     monkeypatch.setattr("demur.fitting.strays.are_strays", none_is_a_stray)
-    monkeypatch.setattr(patch_bank, "_LEAST_KEPT", 10**6)  # or the votes choose the kept patches
-    for share in (0, 0.4):
+
+    def scores_at(share):
         monkeypatch.setattr("demur.fitting.patch_votes._LONELIEST_SHARE", share)
         demur.train(tiles(90), backbone=weights, one_class=True)
-    assert scores[-1] == pytest.approx(scores[0], rel=1e-4)
+        return scores[-1]
+
+    before, after = (np.quantile(scores_at(share), [0.5, 0.85]) for share in (0, 0.4))
+    assert after == pytest.approx(before, rel=0.01)
+    monkeypatch.setattr(patch_bank, "_LEAST_KEPT", 10**6)  # or the votes choose the kept patches
+    assert scores_at(0.4) == pytest.approx(scores_at(0), rel=1e-4)
 
 
 def test_a_rare_variant_is_no_defect(weights, caplog):
