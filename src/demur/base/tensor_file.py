@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +50,17 @@ def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def read(path: PathLike, kind: str, newest: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
     _check_header_size(Path(path), kind)
     try:
-        with safe_open(path, "pt") as stored:
+        with safe_open(path, "pt") as stored, ThreadPoolExecutor(1) as pool:
             header = _header(path, kind, newest, stored.metadata() or {})
-            # Copied, since the tensors are otherwise views of a file that may be replaced.
-            tensors = {name: stored.get_tensor(name).clone() for name in list(stored.keys())}
+            views = {name: stored.get_tensor(name) for name in list(stored.keys())}
+            found = pool.submit(digest, views)
+            # Copied, since the file may be replaced.
+            tensors = {name: view.clone() for name, view in views.items()}
     except (SafetensorError, json.JSONDecodeError) as error:
         raise DemurError(
             f"{path} is cut off or damaged: its header does not match its contents ({error})."
         ) from error
-    if digest(tensors) != header.get("sha256"):
+    if found.result() != header.get("sha256"):
         raise DemurError(f"{path} is damaged: its checksum does not match. Copy it again.")
     return tensors, header
 
