@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from torch.nn.functional import normalize
 
-from demur.scores.patch_search import EightBitSearch, PatchSearch, cosines
+from demur.scores.patch_search import EightBitSearch, PatchSearch
 
 both_searches = pytest.mark.parametrize("search", [PatchSearch, EightBitSearch])
 
@@ -15,14 +15,6 @@ def alike_patches(count, seed):
     """So alike that 8 bits alone would rank them wrongly."""
     noise = torch.randn(count, 64, generator=torch.Generator().manual_seed(seed))
     return normalize(torch.linspace(-1, 1, 64) + 0.1 * noise)
-
-
-@pytest.mark.parametrize("shape", [(1, 24), (70, 24), (3, 50, 24)])
-def test_cosines_of_patches_are_their_products_with_the_bank(shape):
-    random = np.random.default_rng(0)
-    patches, bank = (random.normal(size=one).astype(np.float32) for one in (shape, (90, 24)))
-    found = cosines(torch.from_numpy(patches), torch.from_numpy(bank))
-    assert found.numpy() == pytest.approx(patches @ bank.T, abs=1e-4)
 
 
 @both_searches

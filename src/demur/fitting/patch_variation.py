@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from demur.base.concat import joined
-from demur.scores.patch_search import ROWS_AT_ONCE, cosines
+from demur.base.products import dot_products
+from demur.scores.patch_search import ROWS_AT_ONCE
 
 MOST_COPIES, _COPIED = 12, 0.7  # a near copy is within this share of that neighbour's distance
 _FOLDS = 5
@@ -64,8 +65,8 @@ def _partners(bank: Tensor, each: int, near_copies: bool) -> Iterator[list[Tenso
 
 def likeness_to_others(bank: Tensor, each: int) -> Iterator[tuple[Tensor, np.ndarray]]:
     """Of each image in turn, as (patches, images, patches), and which image that is."""
-    images = np.arange(len(bank) // each)
-    pieces = (cosines(rows, bank) for rows in bank.split(each * max(1, ROWS_AT_ONCE // each)))
+    images, step = np.arange(len(bank) // each), each * max(1, ROWS_AT_ONCE // each)
+    pieces = (dot_products(rows, bank) for rows in bank.split(step))
     blocks = (block for piece in pieces for block in piece.view(-1, each, len(images), each))
     for image, likeness in enumerate(blocks):
         likeness[:, image] = -1

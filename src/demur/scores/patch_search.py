@@ -5,22 +5,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, embedding
+from torch.nn.functional import embedding
 
-from demur.base.devices import exact_float32
+from demur.base.products import dot_products
 
 ROWS_AT_ONCE = 1024  # each has a product with every patch of the bank
 _SPARE_IMAGES, _LISTED_OF_EACH = 4, 2  # in a short list
-
-
-def cosines(patches: Tensor, bank: Tensor) -> Tensor:
-    """`patches @ bank.T`. As a convolution, PyTorch computes it twice as fast on AMD's EPYC."""
-    if torch.compiler.is_exporting():  # --int8 would round a convolution's weights
-        return patches @ bank.T
-    column = patches.reshape(1, -1, 1, bank.shape[1]).permute(0, 3, 1, 2)
-    with exact_float32(bank.device):
-        found = conv2d(column, bank[:, :, None, None])
-    return found.permute(0, 2, 3, 1).reshape(*patches.shape[:-1], len(bank))
 
 
 def in_eight_bits(patches: Tensor) -> Tensor:
@@ -58,7 +48,7 @@ class PatchSearch:
 
     def nearest(self, patches: Tensor, count: int, barred: Tensor | None = None) -> Nearest:
         """The `barred` images count as opposite to every patch."""
-        products = cosines(patches, self.bank).unflatten(-1, self.shape)
+        products = dot_products(patches, self.bank).unflatten(-1, self.shape)
         if barred is not None:
             products.index_fill_(-2, barred, -1)
         in_each = products.max(dim=-1)

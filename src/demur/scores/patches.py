@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from demur.augment.fixed_views import PLAIN
+from demur.base.products import dot_products
 from demur.features.outputs import Needs, Outputs
 from demur.networks.network import Classifier
 from demur.scores.detector import Detector, TestViews
-from demur.scores.patch_search import ROWS_AT_ONCE, Nearest, PatchSearch, cosines, quickest_search
+from demur.scores.patch_search import ROWS_AT_ONCE, Nearest, PatchSearch, quickest_search
 
 WORST_SHARE = 0.01
 _LEAST_PIECE, _MOST_PIECES = 128, 32  # in an export: patches of each image; a few nodes each
@@ -24,7 +25,7 @@ def whitened(patches: Tensor, metric: Tensor | None) -> Tensor:
     if metric is None:
         return patches[None]
     blocks = zip(patches.chunk(len(metric), dim=-1), metric.float(), strict=True)
-    return normalize(torch.stack([cosines(*one) for one in blocks]), dim=-1)
+    return normalize(torch.stack([dot_products(*one) for one in blocks]), dim=-1)
 
 
 class PatchDistance(Detector):

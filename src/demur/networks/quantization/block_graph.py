@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from demur.base.products import dot_products
 from demur.networks.quantization.nodes import Nodes
 
-REVISION = 2  # raised whenever the arithmetic changes, so that cached features are computed again
+REVISION = 3  # raised whenever the arithmetic changes, so that cached features are computed again
 OPSETS = {"": 20, "com.microsoft": 1}
 _LEAST_HIDDEN = 0.2  # GELU is above minus this
 _LOWEST_ZERO = 32
@@ -28,8 +29,7 @@ def mixing_of(size: int) -> Tensor:
 
 
 def mixed(values: Tensor, mixing: Tensor) -> Tensor:
-    # Of a transposed weight, torch would otherwise make thousands of small products.
-    return (values.contiguous().unflatten(-1, (-1, len(mixing))) @ mixing).flatten(-2)
+    return (values.unflatten(-1, (-1, len(mixing))) @ mixing).flatten(-2)
 
 
 @torch.no_grad()
@@ -38,7 +38,8 @@ def _rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
     in pairs in 16 bits: no pair may overflow that."""
     sizes = weight.abs()
     step = (sizes[:, ::2] + sizes[:, 1::2]).amax(dim=1).clamp(min=1e-12) / 127
-    return torch.div(weight, step[:, None], out=sizes).round_().to(torch.int8).T, step
+    whole = torch.div(weight, step[:, None], out=sizes).round_().to(torch.int8)
+    return whole.T[None].contiguous()[0], step  # torch transposes a lone matrix on one thread
 
 
 def _hidden_zero(weight: Tensor, bias: Tensor) -> int:
@@ -103,13 +104,18 @@ class BlockGraph(Nodes):
     def reading(self, norm: nn.LayerNorm, layer: nn.Linear) -> tuple[Tensor, Tensor]:
         """The layer with its norm's scale and shift folded in, for mixed tokens."""
         weight = layer.weight
-        return mixed(weight * norm.weight, self.mixing), layer.bias + weight @ norm.bias
+        return self.mixed_rows(weight * norm.weight), layer.bias + weight @ norm.bias
 
     def writing(self, layer: nn.Linear, layer_scale: nn.Module) -> tuple[Tensor, Tensor]:
         """The layer with the scale after it folded in, giving mixed tokens."""
         gain = getattr(layer_scale, "gamma", 1)
-        weight = mixed(layer.weight.T * gain, self.mixing).T
+        weight = self.mixed_rows(layer.weight.T * gain).T
         return weight, mixed(layer.bias * gain, self.mixing)
+
+    def mixed_rows(self, weight: Tensor) -> Tensor:
+        """As `mixed`, but quicker for a large matrix."""
+        runs = weight.contiguous().view(-1, len(self.mixing))
+        return dot_products(runs, self.mixing.T).view(weight.shape)
 
     def norm(self, tokens: str, norm: nn.LayerNorm) -> str:
         ones = self.constant(torch.ones_like(norm.weight))
