@@ -1,5 +1,6 @@
 import json
 import pickle
+import threading
 
 import numpy as np
 import onnx
@@ -139,6 +140,24 @@ def test_a_model_in_eight_bits_gives_one_answer_and_moves_to_float32(weights, tm
         fit=tinted(60),
     )["scores"]
     assert scores["mahalanobis-layers"]["c"]["auroc"] > 0.9
+
+
+def test_a_lone_image_passes_two_backbones_at_once_and_scores_as_in_a_batch(
+    weights, other_weights, monkeypatch
+):
+    options = {"backbone": f"{weights},{other_weights}", "precision": "int8", "quiet": True}
+    model = demur.train(tinted(60), **options)
+    in_a_batch = scores_of(model.predict(IMAGES[::20]))
+    both_have_begun, run = threading.Barrier(2, timeout=60), eight_bit.EightBitBlocks.run
+
+    def run_once_both_have_begun(engine, tokens):
+        both_have_begun.wait()
+        return run(engine, tokens)
+
+    monkeypatch.setattr(eight_bit.EightBitBlocks, "run", run_once_both_have_begun)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    alone = [model.predict(image)[0] for image in IMAGES[::20]]
+    assert scores_of(alone) == pytest.approx(in_a_batch, rel=1e-3, abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """One pass for all detectors: compute what they need, each thing once."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from operator import itemgetter
 
@@ -52,8 +53,8 @@ def run(
 def _run(networks: Sequence[Classifier], pixels: Tensor, needs: Needs, bf16: bool) -> Outputs:
     images = to_float(pixels.to(networks[0].mean.device))
     wanted = passes_for(needs)
-    passes: dict[Pass, NetworkOutput] = {}
-    for index, network in enumerate(networks):
+
+    def passes_of(index: int, network: Classifier) -> dict[Pass, NetworkOutput]:
         own = [part for part in needs.flat() if part.network == index]
         versions = [version for owner, version in wanted if owner == index]
         layers, patches = any(part.layers for part in own), any(part.patches for part in own)
@@ -69,8 +70,22 @@ def _run(networks: Sequence[Classifier], pixels: Tensor, needs: Needs, bf16: boo
             if inputs:
                 found = _together(network, inputs)
                 results.update(zip([*views, *nudges], found, strict=True))
-        passes.update({(index, version): heads for version, heads in results.items()})
+        return {(index, version): heads for version, heads in results.items()}
+
+    # Its switches are the process's, so no thread may be the one to set them back.
+    with exact_float32(images.device), ThreadPoolExecutor(len(networks)) as pool:
+        each = pool.map if _leaves_cores_idle(networks, images, needs) else map
+        by_network = list(each(passes_of, range(len(networks)), networks))
+    passes = {key: heads for own in by_network for key, heads in own.items()}
     return Outputs(passes, [network.linear_head() for network in networks], needs)
+
+
+def _leaves_cores_idle(networks: Sequence[Classifier], images: Tensor, needs: Needs) -> bool:
+    """Whether to run the networks side by side. In 8 bits, an image takes one thread in each."""
+    if torch.compiler.is_exporting() or needs.looks_inside or eight_bit.is_suspended():
+        return False
+    in_eight_bits = sum(network.runs_in_eight_bits for network in networks)
+    return in_eight_bits > 1 and len(images) < torch.get_num_threads()
 
 
 @contextmanager

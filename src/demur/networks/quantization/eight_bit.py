@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,12 +77,12 @@ class EightBitBlocks:
         self.model, self.wanted, self.class_only = model, sorted(wanted), class_only
         self.summed, self.outputs = summed, self.wanted + [ATTENTION] * bool(summed)
         self.mixing = mixing_of(math.gcd(model.embed_dim, _MIXED_CHANNELS))
+        self._session: Any = None  # no cached_property: before Python 3.12, all share one lock
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "session"}
+        return vars(self) | {"_session": None}
 
-    @cached_property
-    def session(self) -> Any:
+    def _new_session(self) -> Any:
         onnxruntime = import_onnxruntime()
         graph = BlockGraph(self.mixing)
         outputs = self.added_to(graph, "tokens")
@@ -102,7 +101,7 @@ class EightBitBlocks:
         return {index: mixed(found, self.mixing.T) for index, found in by_block}
 
     def run(self, tokens: Tensor) -> Sequence[Tensor]:
-        session = self.session
+        session = self._session = self._session or self._new_session()
 
         def run_one(image: Tensor) -> list[np.ndarray]:
             return session.run(None, {"tokens": image.numpy()})
