@@ -17,12 +17,18 @@ from pathlib import Path
 import numpy as np
 from common import describe_machine, print_table, run_demur
 from PIL import Image
+from scipy.stats import sem
 
 import demur
 from demur.base.allocator import keep_freed_memory
 from demur.base.options import parse_assignments
 from demur.base.text import natural_key
 from demur.metrics.detection import auroc, tnr_at_tpr95
+
+COLUMNS = [
+    *("AUROC", "Upper half", "Caught at 5%", "False alarms", "Caught"),
+    *("Training, s", "Images a second"),
+]
 
 
 def with_demur(good, paths, options):
@@ -31,10 +37,19 @@ def with_demur(good, paths, options):
     seconds, start = time.perf_counter() - start, time.perf_counter()
     rows = model.predict(paths)
     rate = len(paths) / (time.perf_counter() - start)
-    is_good = np.array([path.parent.name == "good" for path in paths])
-    unknown = np.array([row.unknown for row in rows])
-    print(f"False alarms {unknown[is_good].mean():.1%}, caught {unknown[~is_good].mean():.1%}.")
-    return {"scores": [row.score for row in rows], "seconds": seconds, "rate": rate}
+    scores, unknown = [row.score for row in rows], [row.unknown for row in rows]
+    return {"scores": scores, "unknown": unknown, "seconds": seconds, "rate": rate}
+
+
+def figures(found, is_good, is_upper):
+    """In the order of COLUMNS. A method that sets no threshold lacks two."""
+    scores = np.array(found["scores"])
+    unknown = np.array(found.get("unknown", np.full(len(scores), np.nan)))
+    whole = scores[is_good], scores[~is_good]
+    upper = auroc(scores[is_good & is_upper], scores[~is_good & is_upper])
+    own = unknown[is_good].mean(), unknown[~is_good].mean()
+    shares = np.array([auroc(*whole), upper, tnr_at_tpr95(*whole), *own])
+    return [*(100 * shares), found["seconds"], found["rate"]]
 
 
 def growth(data):
@@ -84,20 +99,19 @@ def main():
     is_good, is_upper = np.array([path.parent.name == "good" for path in paths]), np.array(is_upper)
     good = sorted((arguments.data / "train/good").iterdir())
     options = parse_assignments(arguments.set)
-    found, rows = {"demur": with_demur(good, paths, options)}, []
+    found = {"demur": with_demur(good, paths, options)}
     lower, random = np.flatnonzero(~is_good & ~is_upper), np.random.default_rng(0)
     for draw in range(1, arguments.strays + 1):
         faulty = [paths[row] for row in random.choice(lower, round(len(good) / 19), False)]
         found[f"demur, strays of draw {draw}"] = with_demur(good + faulty, paths, options)
     for method in arguments.methods if arguments.anomalib else ():
         found[method] = with_anomalib(arguments.anomalib, method, good, paths)
-    for name, one in found.items():
-        scores = np.array(one["scores"])
-        whole = scores[is_good], scores[~is_good]
-        upper = auroc(scores[is_good & is_upper], scores[~is_good & is_upper])
-        shares = (f"{100 * share:.1f}" for share in (auroc(*whole), upper, tnr_at_tpr95(*whole)))
-        rows.append([name, *shares, f"{one['seconds']:.0f}", f"{one['rate']:.1f}"])
-    print_table(["", "AUROC", "Upper half", "Caught at 5%", "Training, s", "Images a second"], rows)
+    rows = {name: figures(one, is_good, is_upper) for name, one in found.items()}
+    if len(draws := list(rows.values())[1 : 1 + arguments.strays]) > 1:
+        rows["The draws' mean"], rows["Its standard error"] = np.mean(draws, axis=0), sem(draws)
+    print_table(
+        ["", *COLUMNS], [[name, *(f"{one:.2f}" for one in row)] for name, row in rows.items()]
+    )
 
 
 if __name__ == "__main__":
