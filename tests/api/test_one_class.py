@@ -228,7 +228,7 @@ def test_outvoting_more_images_does_not_lift_the_fence(weights, monkeypatch):
     monkeypatch.setattr("demur.fitting.strays.are_strays", none_is_a_stray)
 
     def scores_at(share):
-        monkeypatch.setattr("demur.fitting.patch_votes._SUSPECT_SHARE", share)
+        monkeypatch.setattr("demur.fitting.patch_votes._LONELIEST_SHARE", share)
         demur.train(tiles(90), backbone=weights, one_class=True)
         return scores[-1]
 

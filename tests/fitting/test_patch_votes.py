@@ -14,34 +14,30 @@ def ever_less_lonely(images):
 
 @pytest.mark.parametrize(
     ("images", "suspects", "each"),
-    [(20, 0, 1), (50, 0, 1), (55, 5, 1), (100, 20, 1), (250, 50, 1 / 2), (1000, 200, 1 / 8)],
+    [(20, 0, 1), (50, 0, 1), (55, 5, 1), (100, 25, 1), (200, 50, 1 / 2), (800, 200, 1 / 8)],
 )
-def test_the_loneliest_fifth_share_25_votes_if_fifty_images_are_left(images, suspects, each):
-    votes = patch_votes.of_images(ever_less_lonely(images), np.zeros(images, int))
+def test_the_loneliest_quarter_share_25_votes_if_fifty_images_are_left(images, suspects, each):
+    votes = patch_votes.of_images(ever_less_lonely(images), 1, np.zeros(images, int))
     assert votes.tolist() == [each] * suspects + [4] * (images - suspects)
 
 
-def test_an_image_is_as_lonely_as_its_two_loneliest_patches_together():
+@pytest.mark.parametrize(("worst", "suspect"), [(1, 0), (2, 1), (9, 1)])
+def test_an_image_is_as_lonely_as_its_worst_patches_together(worst, suspect):
     apart = torch.full((51, 4, 6), 0.1)
-    apart[0, 0], apart[1, :2], apart[2] = 0.8, 0.6, 0.5
-    assert patch_votes.of_images(apart.flatten(0, 1), np.zeros(51, int)).argmin() == 1
+    apart[0, 0], apart[1, :2] = 0.8, 0.6
+    votes = patch_votes.of_images(apart.flatten(0, 1), worst, np.zeros(51, int))
+    assert votes.argmin() == suspect
 
 
 @pytest.mark.parametrize("images", [20, 100])
 def test_the_lonely_images_of_a_round_vouch_alone_if_they_are_most_of_it(images):
     rounds = np.isin(np.arange(images), [1, 2, images // 2]).astype(int)
-    votes = patch_votes.of_images(ever_less_lonely(images), rounds)
+    votes = patch_votes.of_images(ever_less_lonely(images), 1, rounds)
     assert votes[rounds > 0].tolist() == [8, 8, 4]
-
-
-def test_a_correction_need_not_be_as_lonely_as_a_suspect():
-    for image, votes in ((24, 8), (25, 4)):
-        rounds = (np.arange(100) == image).astype(int)
-        assert patch_votes.of_images(ever_less_lonely(100), rounds)[image] == votes
 
 
 def test_a_round_of_mostly_usual_images_votes_as_in_training_whatever_other_rounds_hold():
     apart, rounds = ever_less_lonely(100), np.arange(100) % 2
-    trained = patch_votes.of_images(apart, 0 * rounds)
+    trained = patch_votes.of_images(apart, 1, 0 * rounds)
     rounds[0] = 2
-    assert patch_votes.of_images(apart, rounds).tolist() == [8, *trained[1:].tolist()]
+    assert patch_votes.of_images(apart, 1, rounds).tolist() == [8, *trained[1:].tolist()]

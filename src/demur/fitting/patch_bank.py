@@ -152,8 +152,9 @@ class PatchBank:
         bank = whitened(plain, metric)
         spacing = Spacing.of(bank.unflatten(1, (-1, each)))
         empty.restore({"metric": metric, "bank": bank.half(), "spacing": spacing.whole()})
+        worst = empty.worst_count(math.prod(memory.cache.dtype["patches"].shape[:2]))
         apart = empty.over_blocks(spacing.apart).flatten(0, 1)
-        empty.restore({"votes": patch_votes.of_images(apart, table.rounds)})
+        empty.restore({"votes": patch_votes.of_images(apart, worst, table.rounds)})
         return cls(memory, table.keys, empty, near_copies, variations, spacing)
 
     @classmethod
