@@ -54,7 +54,8 @@ def _run(networks: Sequence[Classifier], pixels: Tensor, needs: Needs, bf16: boo
     images = to_float(pixels.to(networks[0].mean.device))
     wanted = passes_for(needs)
 
-    def passes_of(index: int, network: Classifier) -> dict[Pass, NetworkOutput]:
+    def passes_of(index: int) -> dict[Pass, NetworkOutput]:
+        network = networks[index]
         own = [part for part in needs.flat() if part.network == index]
         versions = [version for owner, version in wanted if owner == index]
         layers, patches = any(part.layers for part in own), any(part.patches for part in own)
@@ -72,10 +73,12 @@ def _run(networks: Sequence[Classifier], pixels: Tensor, needs: Needs, bf16: boo
                 results.update(zip([*views, *nudges], found, strict=True))
         return {(index, version): heads for version, heads in results.items()}
 
-    # Its switches are the process's, so no thread may be the one to set them back.
-    with exact_float32(images.device), ThreadPoolExecutor(len(networks)) as pool:
-        each = pool.map if _leaves_cores_idle(networks, images, needs) else map
-        by_network = list(each(passes_of, range(len(networks)), networks))
+    if _leaves_cores_idle(networks, images, needs):
+        # The precision is the whole process's, so no thread may be the one to set it back.
+        with exact_float32(images.device), ThreadPoolExecutor(len(networks)) as pool:
+            by_network = list(pool.map(passes_of, range(len(networks))))
+    else:
+        by_network = list(map(passes_of, range(len(networks))))
     passes = {key: heads for own in by_network for key, heads in own.items()}
     return Outputs(passes, [network.linear_head() for network in networks], needs)
 
