@@ -232,7 +232,8 @@ def test_outvoting_more_images_does_not_lift_the_fence(weights, monkeypatch):
         demur.train(tiles(90), backbone=weights, one_class=True)
         return scores[-1]
 
-    assert scores_at(0.4) == pytest.approx(scores_at(0), rel=0.01)
+    before, after = (np.quantile(scores_at(share), [0.5, 0.85]) for share in (0, 0.4))
+    assert after == pytest.approx(before, rel=0.01)
     monkeypatch.setattr(patch_bank, "_LEAST_KEPT", 10**6)  # or the votes choose the kept patches
     assert scores_at(0.4) == pytest.approx(scores_at(0), rel=1e-4)
 

@@ -180,14 +180,15 @@ class PatchBank:
         self, table: TrainingFeatures, count: int, usual: float, votes: Tensor
     ) -> Tensor:
         """The distances of the table's first `count` images, from their worst patches alone. Those
-        stand first, and all other places are `usual`."""
+        stand first, and all other places are `usual`. Images without `votes` are passed over."""
         distances = torch.full((count, *self.grid), usual, device=self.device)
         worst, contrast, copies = (table.vectors[name] for name in ("worst", "contrast", "copies"))
+        is_voteless = (votes == 0).cpu().numpy()
         for row in range(count):
             is_tied = (table.groups == table.groups[row]) | (copies == table.keys[row]).any(axis=1)
             is_barred = np.isin(self.keys, np.append(table.keys[is_tied], copies[row]))
             own = _unpacked(worst[row], contrast[row], self.device)
-            found = self._search(own, table.keys[row], is_barred, votes).distances
+            found = self._search(own, table.keys[row], is_barred | is_voteless, votes).distances
             distances[row].view(-1)[: len(found)] = found
         return distances
 
@@ -250,13 +251,11 @@ class PatchBank:
         return self._without_fold[fold]
 
     def _search(self, patches: _Patches, key: int, is_barred: np.ndarray, votes: Tensor) -> _Found:
-        """Among the bank's images that have votes and are not barred. Only the barred are also
-        left out of the spacing."""
+        """Among the bank's images that are not barred."""
         detector = self._unshaped_by(key)
         mask = torch.from_numpy(is_barred).to(self.device)
-        passed_over = (mask | (votes == 0)).nonzero()[:, 0]
         plain, distances, matches = [], [], []
-        for piece in detector.nearest(patches.features[None], passed_over):
+        for piece in detector.nearest(patches.features[None], mask.nonzero()[:, 0]):
             plain.append(1 - piece.cosines.mean(dim=-1))
             spacing = self.spacing.without(mask, piece) if self.spacing else None
             distances.append(detector.distances_to(piece, votes, spacing))
