@@ -152,6 +152,17 @@ def test_a_200_megapixel_photo_passes():
     assert (Preprocess(8, 8)(encoded(Image.new("L", (16_320, 12_240), 90), "JPEG")) == 90).all()
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("limit", [100, 1000])  # Pillow refuses; it warns
+@pytest.mark.parametrize("form", ["JPEG", "WEBP", "PNG"])
+def test_the_hosts_pixel_limit_refuses_no_file_and_stays(form, limit, monkeypatch):
+    content = encoded(Image.new("L", (40, 40), 90), form)
+    expected = Preprocess(8, 8)(content)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    assert np.array_equal(Preprocess(8, 8)(content), expected)
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
 def test_crop_keeps_the_centre_and_squash_the_whole():
     stripes = np.repeat(np.array([0, 200, 0], np.uint8), 30)[None].repeat(30, 0)
     assert Preprocess(10, 10, "crop")(stripes)[:, 2:8].min() == 200

@@ -127,7 +127,8 @@ def opened(file: File, version: int, max_pixels: int) -> Iterator[Opened]:
         check_size(image, max_pixels)
         if isinstance(image, Image.Image):
             stack.enter_context(image)
-            stack.enter_context(_allowing(image))
+            if image.format == "TIFF" and image.width * image.height > _PILLOWS_USUAL_LIMIT:
+                stack.enter_context(_lifted_limit())  # Pillow checks it again as it loads
             if version >= versions.STRICT and image.format in _ANIMATED:
                 _check_frames(image)
         yield image
@@ -223,18 +224,19 @@ def _identified(stream: IO[bytes], start: bytes) -> Image.Image | None:
             # A TIFF that Pillow cannot open gets another reader.
             refusals = (OSError, ValueError) if name == "TIFF" else ()
             with suppress(SyntaxError, IndexError, TypeError, struct.error, *refusals):
-                return open_as(stream, "")
+                with suppress(Image.DecompressionBombError, Image.DecompressionBombWarning):
+                    return open_as(stream, "")
+                stream.seek(0)  # some readers check the limit themselves
+                with _lifted_limit():
+                    return open_as(stream, "")
     return None
 
 
 @contextmanager
-def _allowing(image: Image.Image) -> Iterator[None]:
-    """Pillow checks a TIFF's size again as it loads, so its limit is lifted for that long."""
-    if image.format != "TIFF" or image.width * image.height <= _PILLOWS_USUAL_LIMIT:
-        yield
-        return
+def _lifted_limit() -> Iterator[None]:
+    """For as short as can be, since it guards the host's other threads too."""
     with _lifting_limit:
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
         try:
             yield
         finally:
