@@ -24,7 +24,7 @@ TOLERANCE = 1e-3
 _CELLS = (4, 8, 2, 16, 3, 5, 6, 12)  # along a side, for each image
 _FEWEST, _MOST_PIXELS = 3, 4_000_000  # a large image takes seconds
 _SCALES = ((1, 1), (1.25, 1.75), (0.9, 0.6), (1.5, 1.1))  # of the model's height and width
-_ROUNDED_OTHERWISE, _TRIES = 0.01, 8
+_ROUNDED_OTHERWISE, _TRIES = 0.01, 4  # of each image, since one may be far touchier than the rest
 _MARGIN = 3  # times the largest move in so few tries
 _MISTAKES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "red and blue swapped": lambda image: image[:, :, ::-1],
@@ -94,7 +94,7 @@ def _tolerance(
 ) -> dict[str, float]:
     """From how far the outputs move when a few pixels are rounded the other way. That also sets off
     the changes in a network's 8-bit rounding by which runtimes differ."""
-    rows = np.arange(_TRIES) % len(images)
+    rows = np.arange(len(images)).repeat(_TRIES)
     pixels = np.stack([exported.preprocess(images[row]) for row in rows.tolist()])
     pixels ^= np.random.default_rng(0).random(pixels.shape, np.float32) < _ROUNDED_OTHERWISE
     found, exact = exported._decider()(pixels), answers.rows(rows)
