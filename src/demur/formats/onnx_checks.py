@@ -95,7 +95,7 @@ def _tolerance(
     """From how far the outputs move when a few pixels are rounded the other way. That also sets off
     the changes in a network's 8-bit rounding by which runtimes differ."""
     rows = np.arange(len(images)).repeat(_TRIES)
-    pixels = np.stack([exported.preprocess(images[row]) for row in rows.tolist()])
+    pixels = np.stack([exported.preprocess(image) for image in images])[rows]
     pixels ^= np.random.default_rng(0).random(pixels.shape, np.float32) < _ROUNDED_OTHERWISE
     found, exact = exported._decider()(pixels), answers.rows(rows)
     score = max(np.abs(found.score - exact.score).max(), tolerance_for(exact.score).max())
