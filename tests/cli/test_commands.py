@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 from support import TINY_FLAGS, chequered, in_process, write_classes
 
 import demur
@@ -176,6 +177,13 @@ def test_a_verb_that_takes_data_takes_every_data_option(run, verb):
     out, arguments = run(verb, "--help")[1], inspect.signature(getattr(demur, verb)).parameters
     for option in demur.DataKwargs.__annotations__:
         assert f"--{option.replace('_', '-')}" in out and option in arguments
+
+
+def test_a_large_phone_photo_is_not_called_an_attack(model_file, tmp_path):
+    Image.new("L", (12_000, 9_000), 90).save(tmp_path / "large.jpg")
+    result = in_process("-m", "demur", "predict", model_file, tmp_path / "large.jpg")
+    assert result.returncode == 0 and "large.jpg" in result.stdout
+    assert "Warning" not in result.stderr
 
 
 def test_redirected_output_is_utf8_whatever_the_code_page():

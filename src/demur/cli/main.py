@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -82,6 +83,7 @@ for command in _COMMANDS:
 @speaking_of_flags()
 def main() -> None:
     wait_without_spinning()
+    warnings.filterwarnings("ignore", ".* decompression bomb")  # Pillow's limit is not demur's
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Windows would give a file or a pipe its ANSI code page, which lacks most letters.
