@@ -3,6 +3,7 @@
 import logging
 import sys
 from contextlib import contextmanager
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -58,8 +59,18 @@ def matmul_in_bf16():
         )
 
 
+@contextmanager
+def in_float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 @pytest.mark.parametrize("kind", ["one class", "frozen", "scratch"])
-def test_the_hosts_torch_modes_change_no_result(weights, kind):
+def test_the_hosts_torch_modes_change_no_result(weights, kind, tmp_path):
     frozen = {"backbone": weights, "cache": False, "device": "cpu"}
     draw, options = {
         "one class": (tiles, {**frozen, "one_class": True}),
@@ -68,7 +79,8 @@ def test_the_hosts_torch_modes_change_no_result(weights, kind):
     }[kind]
 
     def results():
-        model, new = demur.train(draw(30), **options), chequered(3)
+        demur.train(draw(30), **options).save(tmp_path / "model.demur")
+        model, new = demur.load(tmp_path / "model.demur", device="cpu"), chequered(3)
         model = model if kind == "scratch" else demur.teach(model, draw(5, 1))
         maps = model.heat_maps(new) if kind == "one class" else model.embed(new)
         figures = (
@@ -79,7 +91,7 @@ def test_the_hosts_torch_modes_change_no_result(weights, kind):
         return [model.threshold, *figures, *scores_of(model.predict(new)), *np.ravel(maps)]
 
     expected = results()
-    for mode in (partial(torch.autocast, "cpu"), torch.inference_mode):
+    for mode in (partial(torch.autocast, "cpu"), torch.inference_mode, torch.no_grad, in_float64):
         with mode():
             assert results() == expected, mode
 

@@ -11,6 +11,7 @@ import torch
 
 from demur.base import environment
 from demur.base.errors import DemurError, OutOfMemoryError, unknown_name
+from demur.base.host import usual_dtypes
 from demur.base.messages import warn
 
 # On the CPU, a failed allocation is a plain RuntimeError or OSError that says one of these.
@@ -99,9 +100,7 @@ def exact_float32(device: torch.device) -> Iterator[None]:
         "cuda": (backends.cuda.matmul, backends.cudnn.conv),
         "cpu": (backends.mkldnn.matmul, backends.mkldnn.conv),
     }
-    with ExitStack() as stack:
-        if device.type in switches and torch.is_autocast_enabled(device.type):
-            stack.enter_context(torch.autocast(device.type, enabled=False))
+    with usual_dtypes(), ExitStack() as stack:
         for switch in switches.get(device.type, ()):
             if switch.fp32_precision in ("tf32", "bf16"):
                 stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
