@@ -119,6 +119,27 @@ def test_a_strip_keeps_its_proportions_and_the_bank_is_bounded(weights, monkeypa
     assert demur.load(tmp_path / "m").predict(tiles(1, 3, (8, 96), (16, 128)))[0].unknown
 
 
+def test_defects_among_the_calibration_images_are_named_and_set_no_threshold(
+    one_class, tmp_path, caplog
+):
+    good, faulty = tiles(40, seed=10), tiles(3, seed=11, crack_at=(8, 16))
+    site = write_images(tmp_path / "site", np.concatenate([good, faulty]))
+    clean, calibrated = demur.calibrate(one_class, good), demur.calibrate(one_class, site)
+    assert re.findall(r"(\d+)\.png", caplog.text) == ["40", "41", "42"]
+    assert calibrated.threshold == pytest.approx(clean.threshold, rel=1e-4)
+    assert calibrated.info()["calibration_images"] == 40
+    assert all(row.unknown for row in calibrated.predict(tiles(5, 12, (8, 16))))
+    strict = demur.calibrate(one_class, site, confidence=0.8)
+    assert strict.threshold == pytest.approx(max(scores_of(one_class.predict(faulty))), rel=0.1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", [1, 3])
+def test_too_few_calibration_images_for_a_fence_all_stay(one_class, count):
+    calibrated = demur.calibrate(one_class, tiles(count, seed=10), false_alarm=0.5)
+    assert calibrated.info()["calibration_images"] == count
+
+
 def test_calibrate_review_and_compare_take_such_a_model(one_class, parts, tmp_path):
     calibrated = demur.calibrate(one_class, write_images(tmp_path / "site", tiles(50, seed=10)))
     assert calibrated.info()["calibration_images"] == 50

@@ -3,7 +3,6 @@
 import logging
 import sys
 from contextlib import contextmanager
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np

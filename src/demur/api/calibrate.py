@@ -20,11 +20,12 @@ from demur.calibration.temperature import fit_temperature
 from demur.datasets.resolve import Data, DataOptions, resolve
 from demur.datasets.store import DecodedImages, decode_all
 from demur.features.near_duplicates import merged
-from demur.fitting.features import Extractor
+from demur.fitting.features import Extractor, Observed
 from demur.fitting.fingerprints import with_fingerprints
 from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
+from demur.fitting.strays import name_strays, past_either_fence
 from demur.fitting.threshold import calibration_on
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
@@ -52,8 +53,9 @@ def calibrate(
 ) -> Model:
     """A new Model, calibrated on known images that the old one was not trained on.
 
-    Training images and copies of them are left out, and near copies count once. If labels show
-    that accuracy has collapsed, it stops: a threshold would hide that, and `teach` mends it.
+    Training images and copies of them are left out, as are defects among good images, and near
+    copies count once. If labels show that accuracy has collapsed, it stops: a threshold would hide
+    that, and `teach` mends it.
 
     Args:
         model: a Model, or its file.
@@ -76,13 +78,14 @@ def calibrate(
     _check_enough(len(images), images, promises, confidence, trained_on)
 
     extractor = Extractor.of(model)
-    evidence, descriptions, distances = extractor.observed(state.detector, images, state.heat)
-    guesses = evidence.logits.argmax(dim=1).cpu().numpy()
-    group = state.fitted_on.copies_among(traces)
-    if state.options.near_copies:
-        is_pretrained = state.networks[0].spec.frozen and not state.is_one_class
-        group = merged(group, groups_in(images, guesses, descriptions if is_pretrained else None))
-    images = grouped(images, group, group)
+    observed = extractor.observed(state.detector, images, state.heat)
+    images = _grouped(images, traces, observed, state)
+    # A promise for this very set of images needs its highest scores.
+    if state.is_one_class and state.heat and confidence is None:
+        good = _rows_without_strays(images, observed)
+        images, traces, observed = images.subset(good), traces.rows(good), observed.rows(good)
+    evidence, descriptions, distances = observed
+    guesses = _guesses(observed)
     rows = counted_rows(images) if confidence is None else independent_rows(images)
     _check_enough(len(rows), images, promises, confidence, trained_on)
     if len(rows) < len(images):
@@ -102,7 +105,8 @@ def calibrate(
     calibration = calibration_on(evidence.less(state.rule.class_offsets), images, rate, *kind)
     calibration.check(rate, state.classes)
     rule = state.rule.changed(calibration=calibration, false_alarm=rate)
-    record = _record(state, images, trained_on, _cost(state, rule, evidence, is_labelled))
+    cost = _cost(state, rule, evidence, is_labelled)
+    record = _record(state, dataset.origin or dataset.name, images, trained_on, cost)
     if is_labelled:
         # The temperature moves neither scores nor classes, so the same images can set both.
         temperature = fit_temperature(evidence.logits, extractor.labels(images.labels))
@@ -154,7 +158,6 @@ def _promises(
 
 def _unseen(images: DecodedImages, state: ModelState) -> tuple[DecodedImages, Traces, int]:
     """The images that can serve, their traces, and how many were left out as training images."""
-    origin = images.dataset.origin
     if images.dataset.labels is not None:
         if others := images.dataset.classes_not_among(state.classes):
             warn(f"Left out classes that the model lacks: {listing(others)}.")
@@ -164,9 +167,30 @@ def _unseen(images: DecodedImages, state: ModelState) -> tuple[DecodedImages, Tr
     if is_seen.any():
         say(f"Left out {is_seen.sum():,} training images, or copies of them.")
     rows = np.flatnonzero(~is_seen)
-    images = images.subset(rows)
-    images = replace(images, dataset=replace(images.dataset, origin=origin))
-    return images, traces.rows(rows), int(is_seen.sum())
+    return images.subset(rows), traces.rows(rows), int(is_seen.sum())
+
+
+def _guesses(observed: Observed) -> np.ndarray:
+    return observed.evidence.logits.argmax(dim=1).cpu().numpy()
+
+
+def _grouped(
+    images: DecodedImages, traces: Traces, observed: Observed, state: ModelState
+) -> DecodedImages:
+    group = state.fitted_on.copies_among(traces)
+    if state.options.near_copies:
+        is_pretrained = state.networks[0].spec.frozen and not state.is_one_class
+        features = observed.descriptions if is_pretrained else None
+        group = merged(group, groups_in(images, _guesses(observed), features))
+    return grouped(images, group, group)
+
+
+def _rows_without_strays(images: DecodedImages, observed: Observed) -> np.ndarray:
+    scores = observed.evidence.scores.cpu().numpy()
+    is_stray = past_either_fence(scores, units(images), observed.descriptions)
+    if is_stray.any():
+        name_strays([images.dataset.path(row) for row in is_stray.nonzero()[0].tolist()])
+    return np.flatnonzero(~is_stray)
 
 
 def _check_enough(
@@ -221,10 +245,10 @@ def _cost(
 
 
 def _record(
-    state: ModelState, images: DecodedImages, trained_on: int, cost: dict[str, float]
+    state: ModelState, source: str, images: DecodedImages, trained_on: int, cost: dict[str, float]
 ) -> dict[str, Any]:
     has_forecast = state.record.get("expected_caught") is not None
-    counts, source = state.record["images"], images.dataset.origin or images.dataset.name
+    counts = state.record["images"]
     return {
         **state.record,
         **({"expected_caught": cost["caught_after"]} if has_forecast else {}),

@@ -89,6 +89,11 @@ class Observed(NamedTuple):
     descriptions: Tensor  # (N, features)
     distances: Tensor | None  # (N, rows, columns), for a model with heat maps
 
+    def rows(self, rows: np.ndarray) -> "Observed":
+        evidence = Evidence(*(column[rows] for column in self.evidence))
+        distances = None if self.distances is None else self.distances[rows]
+        return Observed(evidence, self.descriptions[rows], distances)
+
 
 @dataclass(frozen=True)
 class Extractor:

@@ -63,9 +63,13 @@ def find_strays(
     votes[loneliest.topk(int(_MOST_SHARE * len(loneliest))).indices] = 0
     distances = bank.score_kept(table, len(table), usual, votes)
     scores = bank.detector.worst_mean(distances).cpu().numpy()
+    return past_either_fence(scores, parts_of(table), descriptions)
+
+
+def past_either_fence(scores: np.ndarray, parts: np.ndarray, descriptions: Tensor) -> np.ndarray:
+    """By images, the shots of a few odd parts hide a stray. By parts, strays may be too many."""
     looks = descriptions.chunk(2, dim=1)[0].cpu().numpy()
-    # By images, the shots of a few odd parts hide a stray. By parts, strays may be too many.
-    by_image, by_part = np.ones(len(scores)), effective_counts(scores, parts_of(table))
+    by_image, by_part = np.ones(len(scores)), effective_counts(scores, parts)
     return are_strays(scores, by_image, looks) | are_strays(scores, by_part, looks)
 
 
@@ -75,11 +79,12 @@ def are_strays(scores: np.ndarray, weights: np.ndarray, looks: np.ndarray) -> np
     other than like the rest, or share one part's weight."""
     rising = np.argsort(scores, kind="stable")
     below = weights[rising].cumsum() - weights[rising]
-    middle, high = np.interp([0.5, 1 - 1.5 * _MOST_SHARE], below / below[-1], scores[rising])
     highest = rising[weights.sum() - below <= _MOST_SHARE * weights.sum()]
     judged = np.arange(len(scores))[-len(looks) :]
-    if (is_highest := np.isin(judged, highest)).all():
-        return ~is_highest  # the user chose them
+    is_highest = np.isin(judged, highest)
+    if is_highest.all() or not is_highest.any():  # if all, the user chose them
+        return np.zeros_like(is_highest)
+    middle, high = np.interp([0.5, 1 - 1.5 * _MOST_SHARE], below / below[-1], scores[rising])
     to_its_like = nearest(looks, looks, _LEAST_VARIANT).distances[:, -1]
     is_variant = to_its_like < nearest(looks, looks[~is_highest], 1).distances[:, 0] / 2
     is_variant |= weights[judged] <= 1 / _LEAST_VARIANT
