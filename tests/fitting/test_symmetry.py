@@ -4,9 +4,9 @@ from PIL import Image, ImageDraw
 from support import TINY, tinted
 
 import demur
-from demur.calibration.splits import units
 from demur.datasets.dataset import Dataset
 from demur.datasets.store import decode_all
+from demur.fitting.near_copies import grouped
 from demur.fitting.symmetry import find_asymmetries
 from demur.images.decode import Preprocess
 from demur.training.step import Step
@@ -66,11 +66,23 @@ def test_classes_that_face_either_way_keep_their_flips(seed):
     assert find_asymmetries(decoded(images, (labels - 1).clip(min=0))).flips == []
 
 
-def test_copies_of_an_image_do_not_vouch_for_its_side():
-    scenes = np.random.default_rng(0).integers(0, 256, (24, 4, 4, 3), np.uint8)
-    images = decoded(scenes.repeat(8, 1).repeat(8, 2).repeat(5, 0), np.arange(120) // 60)
-    assert len(set(units(images))) == 24
-    assert find_asymmetries(images) == ([], [], [])
+def scenes(seed):
+    cells = np.random.default_rng(seed).integers(0, 250, (24, 4, 4, 3), np.uint8)
+    return cells.repeat(8, 1).repeat(8, 2), np.arange(24) // 12
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_copies_change_no_finding(seed):
+    images, labels = scenes(seed)
+    copied = decoded(images.repeat(5, 0), labels.repeat(5))
+    assert find_asymmetries(copied) == find_asymmetries(decoded(images, labels))
+
+
+def test_shots_of_a_scene_do_not_vouch_for_its_side():
+    images, labels = (one.repeat(5, 0) for one in scenes(0))
+    shots = decoded(images + (np.arange(120, dtype=np.uint8) % 5).reshape(-1, 1, 1, 1), labels)
+    assert find_asymmetries(shots).one_sided == ["0", "1"]
+    assert find_asymmetries(grouped(shots, np.arange(120) // 5, None)).one_sided == []
 
 
 @pytest.fixture

@@ -58,6 +58,8 @@ class Asymmetries(NamedTuple):
 
 
 def find_asymmetries(images: DecodedImages) -> Asymmetries:
+    # A copy is no further evidence, but would narrow the tests' errors.
+    images = images.subset(np.sort(np.unique(images.keys, return_index=True)[1]))
     present, unit = np.unique(images.labels), units(images)
     found = Asymmetries([], [], [])
     for block in np.array_split(present, math.ceil(len(present) / _MOST_CLASSES_AT_ONCE)):
