@@ -12,7 +12,7 @@ from demur.base.allocator import keep_freed_memory
 from demur.networks.backbones import pretrained
 from demur.networks.network import Network, NetworkSpec
 
-IMAGES, MATRIX = 16, 2048
+IMAGES, MATRIX, ROUNDS = 16, 2048, 31
 
 
 def with_openvino(model, images):
@@ -54,7 +54,7 @@ def main():
     network.set_precision("int8")
     works["demur"] = partial(network.backbone, images)
     matrix = torch.randint(-127, 128, (MATRIX, MATRIX), dtype=torch.int8)
-    seconds = side_by_side(works | {"": partial(torch._int_mm, matrix, matrix)})
+    seconds = side_by_side(works | {"": partial(torch._int_mm, matrix, matrix)}, ROUNDS)
     rate = MATRIX**3 / seconds.pop("")
     tokens = model.patch_embed.num_patches + model.num_prefix_tokens
     products = tokens * sum(one.numel() for one in model.blocks.parameters() if one.ndim == 2)

@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 import demur
 from demur.networks.backbones import stored_vit
 from demur.networks.backbones.timm_backbone import TimmBackbone
-from demur.networks.quantization import eight_bit, packing
+from demur.networks.quantization import block_graph, eight_bit, packing
 from demur.networks.quantization.nodes import Nodes
 from demur.networks.quantization.wire_format import serialised
 
@@ -32,8 +32,10 @@ IMAGES = np.concatenate([tinted(40, seed=4)[0], chequered(20)])
         ("vit_base_patch16_siglip_256", {"act_layer": "gelu_tanh"}, ("pooled:-1", "patches:-3")),
     ],
 )
+@pytest.mark.parametrize("most", [0, 16], ids=["in pieces", "in one"])
 @torch.no_grad()
-def test_the_engine_computes_what_torch_does(architecture, arguments, readout):
+def test_the_engine_computes_what_torch_does(architecture, arguments, readout, most, monkeypatch):
+    monkeypatch.setattr(block_graph, "_MOST_IN_ONE_PIECE", most)
     model = timm.create_model(architecture, num_classes=0, **SMALL, **arguments).eval()
     for name, parameter in model.blocks.named_parameters():  # so that no block is nearly nothing
         parameter.normal_(0.7 * ("gamma" in name or "norm" in name), 0.15)

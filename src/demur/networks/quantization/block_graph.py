@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from demur.base.products import dot_products
 from demur.networks.quantization.nodes import Nodes
 
-REVISION = 3  # raised whenever the arithmetic changes, so that cached features are computed again
-OPSETS = {"": 20, "com.microsoft": 1}
+REVISION = 4  # raised whenever the arithmetic changes, so that cached features are computed again
+OPSETS = {"": 23, "com.microsoft": 1}
 _LEAST_HIDDEN = 0.2  # GELU is above minus this
 _LOWEST_ZERO = 32
 _DEVIATIONS_KEPT = 3.5
+_MOST_IN_ONE_PIECE = 800  # patches; above, attention in pieces is quicker, and spares memory
 
 
 @cache
@@ -26,10 +27,6 @@ def mixing_of(size: int) -> Tensor:
     columns[:, :, 0] = 1
     first, second = np.linalg.qr(columns).Q
     return torch.from_numpy(first @ second.T).float()
-
-
-def mixed(values: Tensor, mixing: Tensor) -> Tensor:
-    return (values.unflatten(-1, (-1, len(mixing))) @ mixing).flatten(-2)
 
 
 @torch.no_grad()
@@ -50,11 +47,12 @@ def _hidden_zero(weight: Tensor, bias: Tensor) -> int:
 
 
 class BlockGraph(Nodes):
-    """With ONNX Runtime's own operators. Values go by their names; tokens are always mixed."""
+    """With ONNX Runtime's own operators. Values go by their names; between blocks, tokens are
+    mixed."""
 
-    def __init__(self, mixing: Tensor, prefix: str = "") -> None:
+    def __init__(self, mixing: Tensor, patches: int = 0, prefix: str = "") -> None:
         super().__init__(prefix)
-        self.mixing = mixing
+        self.mixing, self.patches = mixing, patches
 
     def blocks(
         self,
@@ -64,12 +62,18 @@ class BlockGraph(Nodes):
         class_only: bool,
         summed: Sequence[int],
     ) -> list[str]:
-        outputs, changes = [], []
+        width, outputs, changes = len(blocks[0].norm1.weight), [], []
+        tokens = self.rotated(tokens, self.mixing, width)
         for index, block in enumerate(blocks[: wanted[-1] + 1]):
             tokens, change = self.block(tokens, block, class_only and index == wanted[-1])
             outputs += [tokens] * (index in wanted)
             changes += [change] * (index in summed)
-        return [*outputs, reduce(partial(self.node, "Add"), changes)] if summed else outputs
+        outputs += [reduce(partial(self.node, "Add"), changes)] if summed else []
+        return [self.rotated(one, self.mixing.T, width) for one in outputs]
+
+    def rotated(self, tokens: str, rotation: Tensor, width: int) -> str:
+        runs = self.node("Reshape", tokens, [0, 0, width // len(rotation), len(rotation)])
+        return self.node("Reshape", self.node("MatMul", runs, rotation), [0, 0, width])
 
     def block(self, tokens: str, block: Any, class_only: bool) -> tuple[str, str]:
         """The tokens after it, and what its attention added to them."""
@@ -96,6 +100,8 @@ class BlockGraph(Nodes):
 
     def attention(self, query: str, key: str, value: str, heads: int) -> str:
         inputs = [query, key, value]
+        if self.patches <= _MOST_IN_ONE_PIECE:
+            return self.node("Attention", *inputs, q_num_heads=heads, kv_num_heads=heads)
         return self.node("MultiHeadAttention", *inputs, domain="com.microsoft", num_heads=heads)
 
     def projection(self, values: str, weight: Tensor, bias: Tensor) -> str:
@@ -109,11 +115,9 @@ class BlockGraph(Nodes):
     def writing(self, layer: nn.Linear, layer_scale: nn.Module) -> tuple[Tensor, Tensor]:
         """The layer with the scale after it folded in, giving mixed tokens."""
         gain = getattr(layer_scale, "gamma", 1)
-        weight = self.mixed_rows(layer.weight.T * gain).T
-        return weight, mixed(layer.bias * gain, self.mixing)
+        return self.mixed_rows(layer.weight.T * gain).T, self.mixed_rows(layer.bias * gain)
 
     def mixed_rows(self, weight: Tensor) -> Tensor:
-        """As `mixed`, but quicker for a large matrix."""
         runs = weight.contiguous().view(-1, len(self.mixing))
         return dot_products(runs, self.mixing.T).view(weight.shape)
 
@@ -152,7 +156,7 @@ class PortableGraph(BlockGraph):
     is fixed or one token's own, so nothing that shares an image's batch can move it."""
 
     def __init__(self, mixing: Tensor, prefix: str) -> None:
-        super().__init__(mixing, prefix)
+        super().__init__(mixing, prefix=prefix)
         self.head_size = 0
 
     def block(self, tokens: str, block: Any, class_only: bool) -> tuple[str, str]:

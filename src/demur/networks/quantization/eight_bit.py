@@ -15,13 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.networks.quantization.block_graph import (
-    OPSETS,
-    BlockGraph,
-    PortableGraph,
-    mixed,
-    mixing_of,
-)
+from demur.networks.quantization.block_graph import OPSETS, BlockGraph, PortableGraph, mixing_of
 from demur.networks.quantization.wire_format import serialised
 from demur.runtime.onnx_runtime import import_onnxruntime
 
@@ -84,7 +78,7 @@ class EightBitBlocks:
 
     def _new_session(self) -> Any:
         onnxruntime = import_onnxruntime()
-        graph = BlockGraph(self.mixing)
+        graph = BlockGraph(self.mixing, self.model.patch_embed.num_patches)
         outputs = self.added_to(graph, "tokens")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -97,18 +91,27 @@ class EightBitBlocks:
         return graph.blocks(tokens, self.model.blocks, self.wanted, self.class_only, self.summed)
 
     def __call__(self, tokens: Tensor) -> dict[int, Tensor]:
-        by_block = zip(self.outputs, self.run(mixed(tokens, self.mixing)), strict=True)
-        return {index: mixed(found, self.mixing.T) for index, found in by_block}
+        return dict(zip(self.outputs, self.run(tokens), strict=True))
+
+    def shapes(self, tokens: Tensor) -> list[tuple[int, ...]]:
+        shapes = [tuple(tokens.shape) for _ in self.outputs]
+        if self.class_only:
+            shapes[-1] = (tokens.shape[0], 1, tokens.shape[2])
+        return shapes
 
     def run(self, tokens: Tensor) -> Sequence[Tensor]:
         session = self._session = self._session or self._new_session()
+        given = tokens.numpy()
+        outputs = [np.empty(shape, np.float32) for shape in self.shapes(tokens)]
 
-        def run_one(image: Tensor) -> list[np.ndarray]:
-            return session.run(None, {"tokens": image.numpy()})
+        def run_one(row: int) -> None:
+            found = session.run(None, {"tokens": given[row : row + 1]})
+            for output, one in zip(outputs, found, strict=True):
+                output[row] = one[0]
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            by_image = list(pool.map(run_one, tokens.split(1)))
-        return [torch.from_numpy(np.concatenate(one)) for one in zip(*by_image, strict=True)]
+            list(pool.map(run_one, range(len(given))))
+        return list(map(torch.from_numpy, outputs))
 
 
 class ExportedBlocks(EightBitBlocks):
@@ -121,9 +124,7 @@ class ExportedBlocks(EightBitBlocks):
         self.name = name
 
     def run(self, tokens: Tensor) -> Sequence[Tensor]:
-        shapes = [tuple(tokens.shape) for _ in self.outputs]
-        if self.class_only:
-            shapes[-1] = (tokens.shape[0], 1, tokens.shape[2])
+        shapes = self.shapes(tokens)
         types = [torch.float32] * len(shapes)
         return torch.onnx.ops.symbolic_multi_out(
             f"{self.DOMAIN}::{self.name}", [tokens], dtypes=types, shapes=shapes, version=1

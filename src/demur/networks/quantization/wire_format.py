@@ -8,7 +8,7 @@ import numpy as np
 
 from demur.networks.quantization.nodes import Node, Nodes
 
-_IR_VERSION = 10
+_IR_VERSION = 11
 _TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int64": 7}
 _ATTRIBUTES = {float: (2, 1), int: (3, 2), str: (4, 3)}  # its field, and its AttributeType
 _EXTERNAL = 1
