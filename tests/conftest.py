@@ -87,6 +87,13 @@ def weights(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def wide_weights(tmp_path_factory):
+    """As in a real backbone, its tokens outweigh the image, and are mixed in several runs."""
+    folder = tmp_path_factory.mktemp("wide")
+    return _write_weights(folder, 0, 0.5, 0.25, img_size=32, patch_size=8, embed_dim=256)
+
+
+@pytest.fixture(scope="session")
 def other_weights(tmp_path_factory):
     """With its own size and normalisation, and SigLIP's kind of pooling."""
     folder, sizes = tmp_path_factory.mktemp("other"), {"img_size": 48, "patch_size": 16}

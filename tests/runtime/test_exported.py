@@ -136,7 +136,9 @@ def assert_runs_elsewhere(path, pixels, tolerance, share=1):
     assert {node.op_type for node in nodes} <= set(IN_TENSORRT.split())
     compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     expected = demur.load(path)._decider()(pixels)
-    found = compiled(pixels)
+    for count in (1, 2, 5, len(pixels)):  # each call needs more memory than the one before
+        first, found = compiled(pixels[:count]), compiled(pixels[:count])
+        assert np.array_equal(first["score"], found["score"])
     assert np.mean(np.abs(found["score"] - expected.score) <= tolerance) >= share
     assert np.mean(found["unknown"] == expected.unknown) > 0.9
     assert passes_its_checks(path, compiled)
@@ -158,6 +160,14 @@ def passes_its_checks(path, port):
 def test_the_graph_runs_in_openvino(exported):
     pixels = np.stack(list(map(demur.load(exported).preprocess, IMAGES)))
     assert_runs_elsewhere(exported, pixels, 5e-3)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_wide_transformer_runs_in_openvino(photos, wide_weights, int8, tmp_path):
+    model, path = demur.train(photos, backbone=wide_weights), tmp_path / "m.onnx"
+    tolerance = model.export(path, int8=int8).get("score_tolerance", 5e-3)
+    pixels = np.stack(list(map(model.preprocess, tinted(20, seed=9)[0])))
+    assert_runs_elsewhere(path, pixels, tolerance, share=0.95)
 
 
 @pytest.mark.parametrize("kind", ["model_file", "frozen_file", "one_class_file"])

@@ -37,7 +37,12 @@ def take_any_size(graph: Any, preprocess: Preprocess) -> None:
         then_branch=branch(kept, kept.node("Identity", pixels)),
         else_branch=branch(resized, resized.prepared(pixels, preprocess)),
     )
-    prepared = start.node("Reshape", either, [0, *preprocess.shape])
+    # OpenVINO drops a branch's result when it enlarges the memory for later nodes. It keeps what
+    # a node of computed size reads, so one such passes the whole batch on.
+    count = start.node("Shape", "images", end=1)
+    prepared = start.node(
+        "Reshape", start.node("Slice", either, [0], count), [0, *preprocess.shape]
+    )
     for node in graph.node:
         node.input[:] = [prepared if name == "images" else name for name in node.input]
     nodes = [*start.protos(), *graph.node]

@@ -72,6 +72,7 @@ class BlockGraph(Nodes):
         return [self.rotated(one, self.mixing.T, width) for one in outputs]
 
     def rotated(self, tokens: str, rotation: Tensor, width: int) -> str:
+        """By a constant of its own: OpenVINO takes a matrix and its Transpose for the same."""
         runs = self.node("Reshape", tokens, [0, 0, width // len(rotation), len(rotation)])
         return self.node("Reshape", self.node("MatMul", runs, rotation), [0, 0, width])
 
