@@ -16,11 +16,9 @@ def sparing_the_host() -> Iterator[None]:
     importlib.import_module("rich.style")
     random.setstate(generator)
     try:
-        with ExitStack() as stack:
-            if torch := sys.modules.get("torch"):
-                stack.enter_context(usual_dtypes())
-                if torch.is_inference_mode_enabled():
-                    stack.enter_context(torch.inference_mode(False))
+        with usual_dtypes(), ExitStack() as stack:
+            if (torch := sys.modules.get("torch")) and torch.is_inference_mode_enabled():
+                stack.enter_context(torch.inference_mode(False))
             yield
     finally:
         warnings.filters[:] = before  # type: ignore[index]
@@ -29,12 +27,11 @@ def sparing_the_host() -> Iterator[None]:
 @contextmanager
 def usual_dtypes() -> Iterator[None]:
     """Without the host's autocast, or its default dtype."""
-    import torch
-
     with ExitStack() as stack:
-        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            stack.enter_context(torch.autocast(device, enabled=False))
-        if (default := torch.get_default_dtype()) != torch.float32:
-            stack.callback(torch.set_default_dtype, default)
-            torch.set_default_dtype(torch.float32)
+        if torch := sys.modules.get("torch"):
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                stack.enter_context(torch.autocast(device, enabled=False))
+            if (default := torch.get_default_dtype()) != torch.float32:
+                stack.callback(torch.set_default_dtype, default)
+                torch.set_default_dtype(torch.float32)
         yield
