@@ -55,3 +55,11 @@ def test_a_region_is_cut_first_and_must_be_in_the_image(resize):
     for size in ((34, 56), (35, 55), (4, 9)):
         with pytest.raises(Exception, match="must contain the region 11,5,45,30"):
             prepare(noise(*size))
+
+
+def test_a_tie_is_rounded_up_however_float32_sums_it():
+    # Every seventh of the new pixels lies halfway between two old ones, here a level apart.
+    ramps = np.arange(160) + np.arange(90)[:, None]
+    images = np.tile(ramps[None, :, :, None], 3).astype(np.uint8)
+    middles = preparing(Preprocess(90, 56))(images)[0, :, 3::7, 0]
+    assert np.array_equal(middles, ramps[:, 10::20])

@@ -14,6 +14,7 @@ from demur.runtime.exported import PREPARED_SWITCH
 
 _AT_ONCE = 16  # new columns in one product, which reads only the old ones that they reach
 _REACH = 2.0  # of the filter, in pixels of the coarser image
+_HALF = 0.5001  # smooth images have many ties, which float32 would round either way
 
 
 def take_any_size(graph: Any, preprocess: Preprocess) -> None:
@@ -109,7 +110,7 @@ class _Resizing(Nodes):
         indices = node("Cast", node("Reshape", inside, [runs, -1]), to=TensorProto.INT64)
         sums = node("MatMul", weights, node("Gather", lines, indices, axis=1))
         sums = node("Slice", node("Reshape", sums, [0, runs * _AT_ONCE, -1, 3]), [0], [new], [1])
-        return node("Clip", node("Floor", node("Add", sums, 0.5)), 0.0, 255.0)
+        return node("Clip", node("Floor", node("Add", sums, _HALF)), 0.0, 255.0)
 
     def cubic(self, distances: str) -> str:
         """Keys's kernel, with a = -0.5."""
