@@ -189,7 +189,7 @@ def _rows_without_strays(images: DecodedImages, observed: Observed) -> np.ndarra
     scores = observed.evidence.scores.cpu().numpy()
     is_stray = past_either_fence(scores, units(images), observed.descriptions)
     if is_stray.any():
-        name_strays([images.dataset.path(row) for row in is_stray.nonzero()[0].tolist()])
+        name_strays(images.subset(np.flatnonzero(is_stray)))
     return np.flatnonzero(~is_stray)
 
 

@@ -125,15 +125,15 @@ def counted_rows(store: DecodedImages) -> np.ndarray:
     """Near copies pass or fail together, so one stands for them all in a promise."""
     if store.near_duplicates is None:
         return np.arange(len(store))
-    return _one_of_each(store, store.near_duplicates)
+    return one_of_each(store, store.near_duplicates)
 
 
 def independent_rows(store: DecodedImages) -> np.ndarray:
     """For a promise with a confidence, the rows of one group count once too."""
-    return _one_of_each(store, units(store) if store.whole_units is None else store.whole_units)
+    return one_of_each(store, units(store) if store.whole_units is None else store.whole_units)
 
 
-def _one_of_each(store: DecodedImages, group: np.ndarray) -> np.ndarray:
+def one_of_each(store: DecodedImages, group: np.ndarray) -> np.ndarray:
     """The hash decides, since the first of a group is often its best shot."""
     order = np.argsort(store.keys, kind="stable")
     return np.sort(order[np.unique(group[order], return_index=True)[1]])

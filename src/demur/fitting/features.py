@@ -90,9 +90,8 @@ class Observed(NamedTuple):
     distances: Tensor | None  # (N, rows, columns), for a model with heat maps
 
     def rows(self, rows: np.ndarray) -> "Observed":
-        evidence = Evidence(*(column[rows] for column in self.evidence))
         distances = None if self.distances is None else self.distances[rows]
-        return Observed(evidence, self.descriptions[rows], distances)
+        return Observed(self.evidence.rows(rows), self.descriptions[rows], distances)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def without_strays(
         strays += map(images.subset, np.argwhere(own))
         rest = np.flatnonzero(~own)
         kept[images.subset(rest)] = Scored(*(column[rest] for column in scored[images]))
-    name_strays([one.dataset.path(0) for one in strays])
+    name_strays(*strays)
     bank = PatchBank.of(memory, next(iter(kept)), views, near_copies)
     table, usual = _kept(kept)
     distances = bank.score_kept(table, len(table), usual, bank.detector.votes)
@@ -91,7 +91,8 @@ def are_strays(scores: np.ndarray, weights: np.ndarray, looks: np.ndarray) -> np
     return is_highest & ~is_variant & (scores[judged] > high + _FENCE * (high - middle))
 
 
-def name_strays(paths: list[str]) -> None:
+def name_strays(*strays: DecodedImages) -> None:
+    paths = [one.dataset.path(row) for one in strays for row in range(len(one))]
     warn(
         f"Left out {counted(len(paths), 'image')} far unlike the other good ones: "
         f"{listing(paths, _MOST_NAMED)}. If they are good, give them to `demur teach` by "

@@ -17,7 +17,7 @@ from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, normalize, pad
 
 from demur.augment.batching import to_float
 from demur.augment.transforms import TRANSFORMS
-from demur.calibration.splits import units
+from demur.calibration.splits import one_of_each, units
 from demur.datasets.store import DecodedImages
 
 # Chosen on drawn arrows and letters, which must be found, and on photos, which must not.
@@ -59,7 +59,7 @@ class Asymmetries(NamedTuple):
 
 def find_asymmetries(images: DecodedImages) -> Asymmetries:
     # A copy is no further evidence, but would narrow the tests' errors.
-    images = images.subset(np.sort(np.unique(images.keys, return_index=True)[1]))
+    images = images.subset(one_of_each(images, images.keys))
     present, unit = np.unique(images.labels), units(images)
     found = Asymmetries([], [], [])
     for block in np.array_split(present, math.ceil(len(present) / _MOST_CLASSES_AT_ONCE)):

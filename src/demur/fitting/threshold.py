@@ -23,4 +23,4 @@ def calibration_on(
         own = rows[pools == pool]
         weights = effective_counts(scores[own], unit[own])
         rows[pools == pool] = own[rows_for_a_new_group(scores[own], weights, false_alarm)]
-    return Evidence(*(column[rows] for column in evidence)).calibration(per_class, confidence)
+    return evidence.rows(rows).calibration(per_class, confidence)

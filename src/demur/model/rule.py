@@ -36,6 +36,9 @@ class Evidence(NamedTuple):
             raw, logits = detector.raw_and_logits(outputs)
             return cls(finite(detector.combine(raw), logits), logits)
 
+    def rows(self, rows: np.ndarray) -> "Evidence":
+        return Evidence(self.scores[rows], self.logits[rows])
+
     def less(self, class_offsets: ClassOffsets | None) -> "Evidence":
         if class_offsets is None:
             return self

@@ -213,7 +213,7 @@ def _calibration_set(
         back = np.argsort(~is_fitted, kind="stable").argsort()
         evidence = Evidence(*(torch.cat(two)[back] for two in zip(evidence, further, strict=True)))
     rows = np.flatnonzero(calibrating_rows(table, state)[known.rows])
-    return known.subset(rows), Evidence(*(column[rows] for column in evidence))
+    return known.subset(rows), evidence.rows(rows)
 
 
 def _promises(state: ModelState) -> Promises:

@@ -22,7 +22,6 @@ from demur.fitting.patch_votes import TAUGHT
 from demur.fitting.strays import find_strays, name_strays
 from demur.model.heat import HeatMaps
 from demur.model.reference import HeldOut
-from demur.model.rule import Evidence
 from demur.model.seen import short_keys
 from demur.model.state import ModelState
 from demur.model.training_features import TrainingFeatures
@@ -58,7 +57,7 @@ def taught_one_class(lesson: Lesson) -> ModelState:
     evidence = evidence_of(heat.patches, distances)
     held = by_part(table.rows(rows), parts, lesson.classes, state.false_alarm)
     rule = state.rule.changed(detector=Ensemble(state.detector.spec, [heat.patches], state.views))
-    rule = calibrated_as(state, rule, Evidence(*(column[rows] for column in evidence)), held)
+    rule = calibrated_as(state, rule, evidence.rows(rows), held)
     verdicts, described = rule.decide(evidence), table.vectors["description"]
     after = judged(table, np.arange(len(table)), verdicts)
     record = {**state.record, "seconds": round(time.monotonic() - started, 1)}
@@ -122,7 +121,7 @@ def _refilled(lesson: Lesson, most: int) -> _Refilled:
     if added and scored and state.options.one_class and not is_correction:
         is_stray = find_strays(bank, table, state.heat.usual, scored.descriptions)
         if is_stray.any():
-            name_strays([added.dataset.path(row) for row in is_stray.nonzero()[0].tolist()])
+            name_strays(added.subset(np.flatnonzero(is_stray)))
             lesson = lesson.without(added.keys[is_stray])
             added = added.subset(np.flatnonzero(~is_stray))
             bank, table, scored = _joined(lesson, memory, old, added)

@@ -50,7 +50,7 @@ class BlockGraph(Nodes):
     """With ONNX Runtime's own operators. Values go by their names; between blocks, tokens are
     mixed."""
 
-    def __init__(self, mixing: Tensor, patches: int = 0, prefix: str = "") -> None:
+    def __init__(self, mixing: Tensor, patches: int, prefix: str = "") -> None:
         super().__init__(prefix)
         self.mixing, self.patches = mixing, patches
 
@@ -156,9 +156,7 @@ class PortableGraph(BlockGraph):
     """With standard operators alone, and the symmetric 8 bits that TensorRT asks for. Every scale
     is fixed or one token's own, so nothing that shares an image's batch can move it."""
 
-    def __init__(self, mixing: Tensor, prefix: str) -> None:
-        super().__init__(mixing, prefix=prefix)
-        self.head_size = 0
+    head_size: int
 
     def block(self, tokens: str, block: Any, class_only: bool) -> tuple[str, str]:
         self.head_size = block.attn.head_dim

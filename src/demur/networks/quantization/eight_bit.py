@@ -131,7 +131,7 @@ class ExportedBlocks(EightBitBlocks):
         )
 
     def nodes_for(self, source: str, results: Sequence[str]) -> PortableGraph:
-        graph = PortableGraph(self.mixing, prefix=f"{self.name}.")
+        graph = PortableGraph(self.mixing, self.model.patch_embed.num_patches, f"{self.name}.")
         found = self.added_to(graph, source)
         for value, name in zip(found, results, strict=True):
             graph.node("Identity", value, result=name)
