@@ -25,3 +25,10 @@ def test_a_smaller_share_starts_a_larger_one_and_no_patch_comes_twice(seed, coun
     whole = spread_patches(patches, 200, seed)
     assert sorted(whole) == list(range(200))
     assert spread_patches(patches, count, seed) == whole[:count]
+
+
+def test_among_many_patches_every_second_one_is_the_least_like_those_before_it():
+    patches = normalize(torch.randn(3000, 8, generator=torch.manual_seed(0), dtype=torch.float64))
+    taken = spread_patches(patches, 300, seed=0)
+    likeness = (patches @ patches[taken].T).cummax(dim=1).values
+    assert taken[1::2] == likeness[:, ::2].argmin(dim=0).tolist()

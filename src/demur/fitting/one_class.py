@@ -82,8 +82,8 @@ class OneClassStrategy:
         network = patch_network(self.plan, size, options.precision, inputs.device)
         views, most = TestViews.of(size), most_images(options.false_alarm, size)
         sets = [_bounded(images, most) for images in (whole.fit, *whole.held_out)]
-        _announce_tiles(network, sum(map(len, sets)))
         memory = FeatureMemory(PatchCache(network, options.cache))
+        _announce_tiles(memory, sum(map(len, sets)))
         bank, scored, strays = without_strays(memory, sets, views, options.near_copies)
         kept, patches = list(scored), bank.detector
         fit, held = kept[0], kept[-1]
@@ -151,11 +151,12 @@ def most_images(false_alarm: float, size: tuple[int, int]) -> int:
     )
 
 
-def _announce_tiles(network: Network, images: int) -> None:
+def _announce_tiles(memory: FeatureMemory, images: int) -> None:
+    network = memory.cache.network
     if (tiles := network.spec.tiles) is None:
         return
     tile = torch.zeros(1, 3, *tiles.size, device=network.mean.device)
-    detector = detector_to_time(network, images)
+    detector = detector_to_time(memory, images)
 
     def judge_tile() -> Tensor:
         patches = network.backbone.read(tile, patches=True)[1]["patches"]

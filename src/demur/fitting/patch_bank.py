@@ -36,6 +36,7 @@ _MOST_PATCHES, _MOST_NUMBERS = 20_000, 16_000_000  # in the bank
 _HEIGHTS = 1 / 2, 5 / 6
 _SETTINGS = {"least": 0, "contrast_power": 1 / 4, "block_power": 2}
 _WORST_IN_TILES = 2  # patches that make the score; a share of so many would dilute a small fault
+_WATCHED = 512  # patches; it changes the time alone
 _KEPT_TIMES, _LEAST_KEPT = 3, 8  # of the worst; some to spare, as another bank ranks them anew
 
 
@@ -88,13 +89,18 @@ def spread_patches(patches: Tensor, count: int, seed: int) -> list[int]:
     of a speck or a mark, and then a good image's own would look like a fault."""
     taken, likeness = list[int](), patches.new_full((len(patches),), -torch.inf)
     shuffled = iter(np.random.default_rng(seed).permutation(len(patches)).tolist())
-    for turn in range(count):
-        if turn % 2:
-            taken.append(int(likeness.argmin()))
-        else:
-            taken.append(next(row for row in shuffled if likeness[row] < torch.inf))
-        likeness = likeness.maximum(patches @ patches[taken[-1]])
-        likeness[taken[-1]] = torch.inf
+    while len(taken) < count:
+        # Likeness only rises, so the others can wait until the lowest have all passed this bound.
+        lowest, rows = likeness.topk(min(_WATCHED, len(patches)), largest=False)
+        watched, bound, start = patches[rows], lowest[-1], len(taken)
+        while len(taken) < count and lowest.min() <= bound:
+            if len(taken) % 2:
+                taken.append(int(rows[lowest.argmin()]))
+            else:
+                taken.append(next(row for row in shuffled if likeness[row] < torch.inf))
+            lowest = lowest.maximum(watched @ patches[taken[-1]])
+            likeness[taken[-1]] = lowest[rows == taken[-1]] = torch.inf
+        likeness = likeness.maximum((patches @ patches[taken[start:]].T).amax(dim=1))
     return taken
 
 
@@ -104,9 +110,9 @@ def new_detector(memory: FeatureMemory, views: TestViews) -> PatchDistance:
     return PatchDistance(views, patch_votes.COUNTED, worst, patch_votes.VOID, **_SETTINGS)
 
 
-def detector_to_time(network: Network, images: int) -> PatchDistance:
+def detector_to_time(memory: FeatureMemory, images: int) -> PatchDistance:
     """With a random bank, as large as so many images would fill."""
-    memory = FeatureMemory(PatchCache(network, on_disk=False))
+    network = memory.cache.network
     shape = images * _share_size(memory, images), memory.cache.dtype["patches"].shape[2]
     bank = _by_block(memory, torch.randn(shape, device=network.mean.device)).half()
     detector = new_detector(memory, TestViews.of(network.spec.size))

@@ -20,10 +20,11 @@ from demur.datasets.streaming import decoded_batches
 from demur.datasets.survey import survey
 from demur.features import runner
 from demur.features.outputs import Needs
+from demur.fitting.features import FeatureMemory
 from demur.fitting.frozen import FrozenStrategy, planned_caches
 from demur.fitting.inputs import TrainingData, decode_inputs
 from demur.fitting.one_class import most_images, patch_network
-from demur.fitting.patch_bank import detector_to_time
+from demur.fitting.patch_bank import PatchCache, detector_to_time
 from demur.fitting.planning import backbones, budget
 from demur.fitting.planning.plan import Plan
 from demur.fitting.score_learning import LEAST_GAIN, LearntScore
@@ -132,7 +133,7 @@ class CandidateForOneClass(Candidate):
         options, size = self.bench.options, self.preprocess.shape[:2]
         network = patch_network(self.plan, size, options.precision, self.bench.device)
         count = min(len(self.bench.data.images), most_images(options.false_alarm, size))
-        detector = detector_to_time(network, count)
+        detector = detector_to_time(FeatureMemory(PatchCache(network, on_disk=False)), count)
 
         def work(pixels: Tensor) -> Tensor:
             return detector.score(runner.run([network], pixels, detector.needs))
