@@ -9,7 +9,8 @@ from torch.nn.functional import embedding
 
 from demur.base.products import dot_products
 
-ROWS_AT_ONCE = 1024  # each has a product with every patch of the bank
+# Each has a product with every patch of the bank. Past 32 MB, glibc maps memory afresh each time.
+ROWS_AT_ONCE = 256
 _SPARE_IMAGES, _LISTED_OF_EACH = 4, 2  # in a short list
 
 
@@ -72,7 +73,8 @@ class EightBitSearch(PatchSearch):
     def nearest(self, patches: Tensor, count: int, barred: Tensor | None = None) -> Nearest:
         rounded = in_eight_bits(patches)
         # A patch's own step changes no rank, so only `matches` applies it.
-        products = torch._int_mm(rounded.flatten(0, -2), self.rounded.T).float().mul_(self.steps)
+        whole = torch._int_mm(rounded.flatten(0, -2), self.rounded.T)
+        products = whole.view(torch.float32).copy_(whole).mul_(self.steps)  # in the same memory
         products = products.view(*patches.shape[:-1], *self.shape)
         if barred is not None:
             products.index_fill_(-2, barred, -torch.inf)
