@@ -157,7 +157,7 @@ def _with_exact_copies(images: DecodedImages) -> DecodedImages:
 
 
 def _thumbnails(images: DecodedImages) -> Tensor:
-    return joined(([thumbnails(pixels)] for pixels in images.batches(64)), len(images))[0]
+    return joined(([thumbnails(pixels)] for pixels in images.batches()), len(images))[0]
 
 
 def _are_one_picture(sets: list[DecodedImages], pairs: Pairs, asked: np.ndarray) -> np.ndarray:

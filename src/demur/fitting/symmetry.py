@@ -64,7 +64,7 @@ def find_asymmetries(images: DecodedImages) -> Asymmetries:
     found = Asymmetries([], [], [])
     for block in np.array_split(present, math.ceil(len(present) / _MOST_CLASSES_AT_ONCE)):
         rows = _sample(images.labels, block)
-        small = torch.cat([_shrunk(pixels) for pixels in images.subset(rows).batches(16)])
+        small = torch.cat([_shrunk(pixels) for pixels in images.subset(rows).batches()])
         classes = _Classes(small, np.searchsorted(block, images.labels[rows]), unit[rows])
         # Three quarters of a turn would find the same pairs as one quarter, the other way round.
         rotated = [classes.posed("rot90"), classes.posed("rot180")]

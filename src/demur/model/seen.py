@@ -42,7 +42,7 @@ class Traces(NamedTuple):
     @classmethod
     def of(cls, *sets: DecodedImages | None) -> "Traces":
         none, given = np.zeros((0, 3, FINGERPRINT_SIZE), np.float32), list(filter(None, sets))
-        found = [_fingerprints(pixels) for images in given for pixels in images.batches(32)]
+        found = [_fingerprints(pixels) for images in given for pixels in images.batches()]
         keys = [key for images in given for key in images.keys]
         return cls(short_keys(keys), np.concatenate([none, *found]))
 
