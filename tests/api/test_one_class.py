@@ -315,6 +315,9 @@ def test_a_large_image_is_judged_in_tiles_also_by_its_export(weights, tmp_path, 
     model.export(tmp_path / "m.onnx")
     exported = demur.load(tmp_path / "m.onnx").predict(new)
     assert scores_of(exported) == pytest.approx(scores_of(rows), abs=0.005)
+    model.export(tmp_path / "8.onnx", int8=True, check_on=parts(4, 4))
+    rounded = demur.load(tmp_path / "8.onnx").predict(new)
+    assert scores_of(rounded) == pytest.approx(scores_of(rows), rel=0.2) and rounded[1].unknown
     assert demur.teach(model, parts(2, 3)).predict(new)[1].unknown
 
 

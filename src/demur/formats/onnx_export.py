@@ -27,7 +27,7 @@ from demur.runtime.exported import ExportedModel
 from demur.runtime.onnx_runtime import import_onnxruntime
 from demur.runtime.verdicts import Verdicts
 
-MOST_CHECKED = 1000
+MOST_CHECKED, _MOST_PIXELS_CHECKED = 1000, 250_000_000
 MOST_BYTES = 2_100_000_000  # protobuf's limit, less room for the graph
 # Rounding changes about 2% of the verdicts on photos. Five times that is a network that 8 bits
 # do not suit, unless so few images were checked that chance can do it.
@@ -48,12 +48,12 @@ def export(
     checks = onnx_checks.path_beside(path)
     check_outputs(export=path, checks=checks)
     check_images = onnx_checks.check_images(state.preprocess)
+    height, width, _ = state.preprocess.shape
+    most = min(MOST_CHECKED, _MOST_PIXELS_CHECKED // (height * width))
     if check_on is not None:
-        images = decode_all(
-            sample_of(every_image(check_on, options), MOST_CHECKED), state.preprocess
-        )
+        images = decode_all(sample_of(every_image(check_on, options), most), state.preprocess)
     elif int8:
-        images = onnx_int8.known_images(state, MOST_CHECKED)
+        images = onnx_int8.known_images(state, most)
     else:
         images = decode_all(Dataset.of("synthetic", check_images), state.preprocess)
     say("Converting to ONNX.")
@@ -68,6 +68,15 @@ def _check_that_it_can(state: ModelState, int8: bool) -> None:
         raise DemurError(
             f"The score '{state.score}' needs gradients, which ONNX cannot compute. "
             "Train with another --score."
+        )
+    if (
+        int8
+        and state.detector.needs.looks_inside
+        and all(map(onnx_int8.is_plain_transformer, state.networks))
+    ):
+        raise DemurError(
+            f"The score '{state.score}' reads the transformer's layers in float32. Export without "
+            "--int8, or train with another --score."
         )
     if any(needs.gram_orders for needs in state.detector.needs.flat()):
         say(f"The score '{state.score}' computes in float64, which TensorRT and OpenVINO lack.")

@@ -226,14 +226,16 @@ class Network(Classifier):
     def _read(self, images: Tensor, patches: bool) -> tuple[Tensor, dict[str, Tensor]]:
         if (tiles := self.spec.tiles) is None:
             return self.backbone.read(self.normalised(images), patches)
-        features, whole = self.backbone.read(self.normalised(resized(images, tiles.size)), patches)
+        shrunk, count = resized(images, tiles.size), images.shape[0]
         if not patches:
-            return features, whole
-        cut = tiles.cut(images)
+            return self.backbone.read(self.normalised(shrunk), patches)
+        both = torch.cat([shrunk, tiles.cut(images)])
         # A graph cannot loop over a number of tiles that depends on the batch.
-        pieces = [cut] if torch.compiler.is_exporting() else cut.split(_TILES_AT_ONCE)
-        found = [self.backbone.read(self.normalised(one), True)[1]["patches"] for one in pieces]
-        return features, {"patches": in_context(tiles.joined(torch.cat(found)), whole["patches"])}
+        pieces = [both] if torch.compiler.is_exporting() else both.split(_TILES_AT_ONCE)
+        found = [self.backbone.read(self.normalised(one), patches) for one in pieces]
+        features = torch.cat([own for own, _ in found])
+        grids = torch.cat([extra["patches"] for _, extra in found])
+        return features[:count], {"patches": in_context(tiles.joined(grids[count:]), grids[:count])}
 
     def stages(self) -> list[nn.Module]:
         return self.backbone.stages()

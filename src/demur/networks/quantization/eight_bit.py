@@ -131,7 +131,8 @@ class ExportedBlocks(EightBitBlocks):
         )
 
     def nodes_for(self, source: str, results: Sequence[str]) -> PortableGraph:
-        graph = PortableGraph(self.mixing, self.model.patch_embed.num_patches, f"{self.name}.")
+        """Named after the first result, since a graph may pass through the blocks twice."""
+        graph = PortableGraph(self.mixing, self.model.patch_embed.num_patches, f"{results[0]}.")
         found = self.added_to(graph, source)
         for value, name in zip(found, results, strict=True):
             graph.node("Identity", value, result=name)
