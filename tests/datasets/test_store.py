@@ -26,6 +26,14 @@ def is_whole(images):
     return np.array_equal(images.take(slice(None)), tinted(2)[0])
 
 
+def test_batches_of_large_images_hold_fewer_of_them(decoded, monkeypatch):
+    images = decoded()
+    assert list(map(len, images.batches())) == [6]
+    monkeypatch.setattr(store, "_GATHER_BYTES", 4 * 16 * 16 * 3)
+    assert list(map(len, images.batches())) == [4, 2]
+    assert np.array_equal(np.concatenate(list(images.batches())), tinted(2)[0])
+
+
 def test_a_missing_reader_is_not_remembered(decoded, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(image_files, "_readers", dict)

@@ -189,6 +189,33 @@ def test_eight_bits_keep_the_rate_and_one_answer_for_one_image(kind, request, ru
     assert np.mean(np.abs(wrong_port - after.score) <= tolerance) < 0.8
 
 
+def test_eight_bits_serve_a_graph_that_passes_the_blocks_twice(photos, weights, tmp_path):
+    model = demur.train(photos, backbone=weights, score="augment-entropy", heat_maps=True)
+    model.export(tmp_path / "m.onnx", int8=True)
+    found = demur.load(tmp_path / "m.onnx").predict(IMAGES)
+    assert scores_of(found) == pytest.approx(scores_of(model.predict(IMAGES)), abs=0.05)
+
+
+def test_a_score_of_a_transformers_layers_is_refused_in_eight_bits(photos, weights, tmp_path):
+    model = demur.train(photos, backbone=weights, score="mahalanobis-layers")
+    with pytest.raises(DemurError, match="reads the transformer's layers in float32"):
+        model.export(tmp_path / "m.onnx", int8=True)
+
+
+@pytest.mark.parametrize(("images_at_once", "calls", "threads"), [(0, 1, 8), (3, 3, 2), (9, 8, 1)])
+def test_large_images_share_the_cores_in_fewer_calls(
+    exported, images_at_once, calls, threads, monkeypatch
+):
+    usual = demur.load(exported)
+    pixels = images_at_once * usual.preprocess.height * usual.preprocess.width
+    monkeypatch.setenv("OMP_NUM_THREADS", "8")
+    monkeypatch.setattr("demur.runtime.exported._PIXELS_AT_ONCE", pixels)
+    light = demur.load(exported, device="cpu")
+    options = light._session.get_session_options()
+    assert (light._calls, options.intra_op_num_threads) == (calls, threads)
+    assert_same_rows(light.predict(IMAGES), usual.predict(IMAGES))
+
+
 def test_the_threshold_follows_the_scores_but_falls_only_on_evidence_near_it(frozen_file):
     state = demur.load(frozen_file).state
     scores = np.sort(state.calibration.scores.numpy()).repeat(15)

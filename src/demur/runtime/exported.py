@@ -23,7 +23,8 @@ from demur.runtime.verdicts import COLUMNS, Verdicts
 HEAT_SWITCH, PREPARED_SWITCH = "wants_heat_map", "prepared"
 _CUDA = "CUDAExecutionProvider"
 _PIXELS_PER_CALL = 224 * 224  # on one core; more would only leave its cache
-_CALLS_PER_CORE = 4
+_PIXELS_AT_ONCE = 5_000_000  # in all calls; a transformer takes about 500 bytes for each
+_ROUNDS = 4  # of calls in a batch
 _ONLY_ERRORS = 3
 _ANY_SIZE = ["height", "width", 3]
 
@@ -51,18 +52,20 @@ class ExportedModel(Predictor):
             warn(f"{path} was exported in {own}, so --precision {precision} has no effect.")
 
     def _start(self) -> None:
-        self._session = session = _open(self._file, self._device, str(self.path))
-        self._header = ExportHeader.read(
-            session.get_modelmeta().custom_metadata_map, str(self.path)
-        )
+        name = str(self.path)
+        self._session = session = _open(self._file, self._device, name, threads=1)
+        self._header = ExportHeader.read(session.get_modelmeta().custom_metadata_map, name)
         if session.get_inputs()[0].shape[1:] not in (_ANY_SIZE, list(self.preprocess.shape)):
             raise DemurError(f"{self.path} is damaged: its image size is not the graph's.")
         self._outputs = [output.name for output in session.get_outputs()]
         self._switches = [one.name for one in session.get_overridable_initializers()]
         on_cpu = _CUDA not in session.get_providers()
-        self._cores = usable_cores() if on_cpu else 1
+        cores, wider = (usable_cores(), 1) if on_cpu else (1, 16)
         pixels = self.preprocess.height * self.preprocess.width
-        self._per_call = max(1, min(16, _PIXELS_PER_CALL // pixels)) * (1 if on_cpu else 16)
+        self._per_call = max(1, min(16 * wider, _PIXELS_PER_CALL * wider // pixels))
+        self._calls = max(1, min(cores, _PIXELS_AT_ONCE // pixels))
+        if (threads := cores // self._calls) > 1:
+            self._session = _open(self._file, self._device, name, threads)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the whole file, so that it opens on another machine too."""
@@ -99,7 +102,7 @@ class ExportedModel(Predictor):
 
     @property
     def _batch_size(self) -> int:
-        return self._per_call * self._cores * _CALLS_PER_CORE
+        return self._per_call * self._calls * _ROUNDS
 
     @property
     def _gives(self) -> tuple[str, ...]:
@@ -125,7 +128,7 @@ class ExportedModel(Predictor):
         def decide(pixels: np.ndarray) -> Verdicts[np.ndarray]:
             # A call on each core is quicker than all the cores on each call.
             pieces = np.split(pixels, range(self._per_call, len(pixels), self._per_call))
-            with ThreadPoolExecutor(self._cores) as pool:
+            with ThreadPoolExecutor(self._calls) as pool:
                 found = Verdicts.joined(list(pool.map(lambda one: self._run(one, names), pieces)))
             return _at_rate(found, self.false_alarm if false_alarm is None else false_alarm)
 
@@ -167,7 +170,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
 
 
-def _open(file: Path | bytes, device: str, name: str) -> Any:
+def _open(file: Path | bytes, device: str, name: str, threads: int) -> Any:
     onnxruntime = import_onnxruntime()
     providers: list[Any] = ["CPUExecutionProvider"]
     kind, _, index = device.partition(":")
@@ -182,7 +185,8 @@ def _open(file: Path | bytes, device: str, name: str) -> Any:
             "install onnxruntime-gpu"
         )
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_ERRORS
+    options.intra_op_num_threads, options.log_severity_level = threads, _ONLY_ERRORS
+    options.enable_mem_pattern = False  # it doubles the memory from the second call on
     try:
         session = onnxruntime.InferenceSession(os.fspath(file), options, providers=providers)
     except MemoryError:
