@@ -118,7 +118,8 @@ def write_video(
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options=muxing) as container:
         stream = container.add_stream(codec, 25, options or {"crf": "10", "g": "8"})
-        (stream.height, stream.width), stream.pix_fmt = frames[0].shape[:2], form
+        coder = stream.codec_context
+        (coder.height, coder.width), coder.pix_fmt = frames[0].shape[:2], form
         if prepare:
             prepare(stream)
         for pixels in frames:
