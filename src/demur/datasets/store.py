@@ -74,19 +74,19 @@ class DecodedImages:
         rows = self.rows[indices]
         taken = np.empty((len(rows), *self.pixels.shape[1:]), np.uint8)
         # The system maps whole blocks around each scattered row, so release as we go.
-        step = self._few
+        step = self._rows_at_once
         for start in range(0, len(rows), step):
             taken[start : start + step] = self.pixels[rows[start : start + step]]
             release(self.pixels)
         return taken
 
     @property
-    def _few(self) -> int:
+    def _rows_at_once(self) -> int:
         return max(1, min(64, _GATHER_BYTES // math.prod(self.pixels.shape[1:])))
 
     def batches(self, size: int | None = None) -> Iterator[np.ndarray]:
         """Without a size, each takes little memory, however large the images are."""
-        size = size or self._few
+        size = size or self._rows_at_once
         return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
 
     def fingerprint(self) -> str:

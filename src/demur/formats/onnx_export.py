@@ -69,11 +69,8 @@ def _check_that_it_can(state: ModelState, int8: bool) -> None:
             f"The score '{state.score}' needs gradients, which ONNX cannot compute. "
             "Train with another --score."
         )
-    if (
-        int8
-        and state.detector.needs.looks_inside
-        and all(map(onnx_int8.is_plain_transformer, state.networks))
-    ):
+    are_transformers = all(map(onnx_int8.is_plain_transformer, state.networks))
+    if int8 and are_transformers and state.detector.needs.looks_inside:
         raise DemurError(
             f"The score '{state.score}' reads the transformer's layers in float32. Export without "
             "--int8, or train with another --score."
