@@ -63,7 +63,7 @@ RUNS = {
         "scale": "paper",
         "without": ["consistency", "consistency-rotation"],
     },
-    "consistency-table2": {"data": FLOWERS_FOR_BIRDS, "without": ["csi"]},
+    "consistency-table2": {"data": FLOWERS_FOR_BIRDS},
     "consistency-table3": _SHARED,
     "consistency-table4": {"data": CIFAR10_FOR_BIRDS},
     "consistency-table5": _SHARED,
