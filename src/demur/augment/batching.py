@@ -52,6 +52,6 @@ def one_of(images: Tensor, operations: Sequence[Operation]) -> tuple[Tensor, Ten
     seats = permutation(share * len(operations), images.device)
     slices = images[seats % count].split(share)
     works = [functools.partial(apply, part) for apply, part in zip(operations, slices, strict=True)]
-    results = torch.cat(in_branches(works, images.device))
+    results = torch.cat(in_branches(works))
     seat_of_image = seats.argsort()[:count]
     return results[seat_of_image], seat_of_image // share

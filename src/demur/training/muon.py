@@ -49,7 +49,7 @@ class Muon(torch.optim.Optimizer):
                     by_shape[weight.shape].append(weight)
             rate, momentum = group["lr"], group["momentum"]
             works = [partial(self._update, alike, rate, momentum) for alike in by_shape.values()]
-            in_branches(works, rate.device)
+            in_branches(works)
 
     def _update(self, weights: list[Any], rate: Tensor, momentum: float) -> None:
         directions = []
