@@ -20,7 +20,6 @@ from common import print_table
 HERE = Path(__file__).parent
 DEMUR = [sys.executable, "-m", "demur"]
 STEPS = [sys.executable, HERE / "training_step.py"]
-GPU_TESTS = ["training/test_step.py", "networks/test_fused.py"]
 OFFLINE = {"DEMUR_OFFLINE": "1", "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
 _OUTPUT_KEPT = 4000
 
@@ -50,8 +49,8 @@ class Part:
         return done.stdout[-_OUTPUT_KEPT:]
 
     def captured_step(self):
-        tests = [HERE.parent / "tests" / one for one in GPU_TESTS]
-        output = self.run(sys.executable, "-m", "pytest", "-q", *tests, "-k", "captured or kernels")
+        tests = HERE.parent / "tests/training/test_step.py"
+        output = self.run(sys.executable, "-m", "pytest", "-q", tests, "-k", "captured")
         if "skipped" in output:
             raise PartFailedError(f"{output}\nThese tests need a GPU.")
         return {"output": output}

@@ -1,4 +1,4 @@
-"""Make the results in docs/papers/, by their names. Only `headline-full*` have the papers' scale.
+"""Make the results in docs/papers/, by their names. All but `headline-full` have the small scale.
 
 DATA holds the sets that `RUNS` names: .npz files, folders of train/ and test/, and pacs-all/ with a
 folder for each domain. `papers_page.py` then puts the results into docs/papers.md.
@@ -49,6 +49,7 @@ WITH_OUTLIERS = {**CIFAR10, "cifar100": "cifar100-test.npz"}
 PACS = {"domainnet": "pacs-all"}
 DRAWINGS = {}  # for figures that show their images, which must be ones that the project may ship
 
+_SHARED = {"first_seed": 2, "without": ["csi"]}
 # Each result that is not its experiment on the usual sets, with one seed.
 RUNS = {
     "headline": {"seeds": 3},
@@ -60,11 +61,13 @@ RUNS = {
     "headline-full": {
         "experiment": "headline",
         "scale": "paper",
-        "without": ["consistency-rotation"],
+        "without": ["consistency", "consistency-rotation"],
     },
-    "headline-full-details": {"experiment": HERE / "headline-details.toml", "scale": "paper"},
     "consistency-table2": {"data": FLOWERS_FOR_BIRDS},
+    "consistency-table3": _SHARED,
     "consistency-table4": {"data": CIFAR10_FOR_BIRDS},
+    "consistency-table5": _SHARED,
+    "consistency-table6": _SHARED,
     "consistency-table7": {"data": CIFAR100},
     "consistency-table8": {"data": CIFAR100},
     "puzzle-chance": {"experiment": HERE / "puzzle-chance.toml"},
@@ -118,14 +121,13 @@ def main():
     parser.add_argument("names", nargs="+")
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--compile", action="store_true")
-    parser.add_argument("--without", nargs="+", metavar="RECIPE")
     parser.add_argument("--runs", type=Path, default=Path("demur-runs"))
     parser.add_argument("--results", type=Path, default=HERE.parent / "docs" / "papers")
     given = parser.parse_args()
     os.environ["DEMUR_OFFLINE"] = "1"  # a set that is not bound leaves its cells empty
     keep_freed_memory()
     given.runs.mkdir(parents=True, exist_ok=True)
-    changes = {name: one for name in ("seeds", "compile", "without") if (one := vars(given)[name])}
+    changes = {name: one for name in ("seeds", "compile") if (one := getattr(given, name))}
     for name in given.names:
         make(name, given.data, given.runs, given.results, **changes)
 

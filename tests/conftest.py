@@ -16,8 +16,6 @@ os.environ.update(
     CUDA_VISIBLE_DEVICES=os.environ.get("CUDA_VISIBLE_DEVICES", ""),
 )
 os.environ.pop("DEMUR_DATA", None)
-if not os.environ["CUDA_VISIBLE_DEVICES"]:
-    os.environ["TRITON_INTERPRET"] = "1"
 
 import pytest  # noqa: E402
 import torch  # noqa: E402

@@ -81,11 +81,9 @@ def test_tf32_is_off_for_scores_whichever_way_the_host_turned_it_on():
             one.fp32_precision = value
 
 
-def test_a_steps_views_are_freed_without_the_garbage_collector(monkeypatch):
+def test_a_steps_views_are_freed_without_the_garbage_collector():
     maker, made = ViewMaker(Augmentation(), network()), []
-    monkeypatch.setattr(
-        "demur.augment.crop_flip.cutout", lambda x: made.append(weakref.ref(x)) or x
-    )
+    maker.strengthen = lambda images: made.append(weakref.ref(images)) or images
     gc.disable()
     try:
         maker(TrainingBatch(PIXELS, LABELS, PIXELS), [Key("weak"), Key("strong")])

@@ -160,10 +160,7 @@ def test_a_bf16_step_computes_in_bf16_and_keeps_float32_weights_and_losses():
     assert {p.dtype for p in step.forward.parameters()} == {torch.float32}
 
 
-needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="set CUDA_VISIBLE_DEVICES=0")
-
-
-@needs_a_gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU: set CUDA_VISIBLE_DEVICES=0")
 @pytest.mark.parametrize("stage", STAGES.values(), ids=STAGES)
 def test_a_captured_step_draws_afresh_and_follows_the_schedule(stage):
     step = step_for(stage, "cuda", bf16=True)
@@ -179,21 +176,6 @@ def test_a_captured_step_draws_afresh_and_follows_the_schedule(stage):
     step.optimisers.scale_rates(1)
     run(batch)
     assert not torch.equal(weight, before)
-
-
-@needs_a_gpu
-def test_a_captured_step_with_its_branches_learns_what_the_plain_step_does(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    batch, weights = TrainingBatch(*(part.cuda() for part in BATCH)), []
-    for is_captured in (False, True):
-        torch.manual_seed(0)
-        step = step_for(TUNED, "cuda", capture=is_captured)
-        run = capture.fastest_form(step)
-        for _ in range(8):
-            run(batch)
-        weights.append(list(step.forward.parameters()))
-    assert run.captured is not None
-    torch.testing.assert_close(*weights)
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8)])

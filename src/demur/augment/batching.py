@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from demur.base.branches import in_branches
-
 Operation = Callable[[Tensor], Tensor]
 
 
@@ -51,7 +49,6 @@ def one_of(images: Tensor, operations: Sequence[Operation]) -> tuple[Tensor, Ten
     count, share = len(images), -(-len(images) // len(operations))
     seats = permutation(share * len(operations), images.device)
     slices = images[seats % count].split(share)
-    works = [functools.partial(apply, part) for apply, part in zip(operations, slices, strict=True)]
-    results = torch.cat(in_branches(works))
+    results = torch.cat([apply(part) for apply, part in zip(operations, slices, strict=True)])
     seat_of_image = seats.argsort()[:count]
     return results[seat_of_image], seat_of_image // share

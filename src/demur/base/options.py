@@ -149,7 +149,7 @@ class TrainOptions:
 
     device: str = _option("machine", "auto, cpu, cuda or cuda:N.", "auto")
     precision: str = _option("machine", "Of training.", "auto", among=PRECISIONS)
-    compile: bool = _option("machine", "Fuse the network with torch.compile.", False)
+    compile: bool = _option("machine", "Fuse the step with torch.compile.", False)
     capture: bool = _option("machine", "On a GPU, replay the step as a CUDA graph.", True)
     seed: int = _option(
         "model", "Seeds the split, the weights and the augmentation.", 0, within=(0, 2**32 - 1)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from demur.base.branches import branching
 from demur.base.errors import first_line
 from demur.base.messages import say, warn
 from demur.training.step import Step
@@ -58,10 +57,7 @@ class CapturedStep:
         stream, draws = torch.cuda.current_stream(), generator.clone_state()
         try:
             # In the global mode, any other thread that pins memory would break the capture.
-            capturing = torch.cuda.graph(
-                graph, stream=self.stream, capture_error_mode="thread_local"
-            )
-            with capturing, branching():
+            with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
                 losses = self.step(inputs)
         except torch.OutOfMemoryError:
             raise

@@ -5,13 +5,10 @@ of one shape in a single batch, and reads its rate from a tensor so that it can 
 """
 
 from collections import defaultdict
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from demur.base.branches import in_branches
 
 _COEFFICIENTS = 3.4445, -4.7750, 2.0315
 
@@ -47,9 +44,8 @@ class Muon(torch.optim.Optimizer):
             for weight in group["params"]:
                 if weight.grad is not None:
                     by_shape[weight.shape].append(weight)
-            rate, momentum = group["lr"], group["momentum"]
-            works = [partial(self._update, alike, rate, momentum) for alike in by_shape.values()]
-            in_branches(works)
+            for weights in by_shape.values():
+                self._update(weights, group["lr"], group["momentum"])
 
     def _update(self, weights: list[Any], rate: Tensor, momentum: float) -> None:
         directions = []

@@ -33,7 +33,7 @@ class Step:
         self.size, self.backbone, self.capture = network.spec.size, network.spec.backbone, capture
         _choose_what_trains(network, stage)
         self.optimisers = Optimisers(network, stage.optimiser, bf16)
-        self.make_views = ViewMaker(stage.augmentation, network, similarity)
+        self.make_views = maker = ViewMaker(stage.augmentation, network, similarity)
         count = len(stage.augmentation.transforms) + 1
         self.reads = {
             name: [self.make_views.resolve(key) for key in TERMS[name].views(count)]
@@ -46,6 +46,7 @@ class Step:
             self.forward = DistributedDataParallel(network, device_ids=ids)
         if compiled:
             self.forward = torch.compile(self.forward, dynamic=False)
+            maker.strengthen = torch.compile(maker.strengthen, dynamic=False)
 
     @property
     def obstacle_to_capture(self) -> str | None:

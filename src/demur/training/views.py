@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from demur.augment import crop_flip, mixing
-from demur.augment.batching import one_hot, one_of, to_float
+from demur.augment.batching import Operation, one_hot, one_of, to_float
 from demur.augment.puzzle_mix import puzzle_mix
 from demur.augment.puzzle_shuffle import PuzzleShuffle, Similarity, grids_for
 from demur.augment.randaugment import augmix, colour_jitter, randaugment
@@ -56,6 +56,10 @@ class _Drawn:
     views: dict[tuple[str, int], Tensor]
 
 
+def _randaugment_and_cutout(images: Tensor, warps: bool) -> Tensor:
+    return crop_flip.cutout(randaugment(images, warps=warps))
+
+
 class ViewMaker:
     """The kinds of view:
 
@@ -72,6 +76,8 @@ class ViewMaker:
     ) -> None:
         self.settings, self.network, self.classes = settings, network, network.spec.classes
         self.transforms = [TRANSFORMS[name] for name in ("identity", *settings.transforms)]
+        # The step may compile it.
+        self.strengthen: Operation = lambda images: _randaugment_and_cutout(images, settings.warps)
         self.puzzle = None
         if settings.puzzle:
             grids = None if settings.puzzle_grid is None else [settings.puzzle_grid]
@@ -123,8 +129,7 @@ class ViewMaker:
         elif kind == "augmix":
             result = augmix(self._view(drawn, "weak"), warps=self.settings.warps)
         elif kind == "strong":
-            changed = randaugment(self._weak(drawn.images), warps=self.settings.warps)
-            result = crop_flip.cutout(changed)
+            result = self.strengthen(self._weak(drawn.images))
         elif kind == "contrast":
             result = colour_jitter(self._flip(crop_flip.resized_crop(drawn.images, 0.08)))
         else:
