@@ -31,7 +31,7 @@ Abs Add And ArgMax AveragePool BatchNormalization Cast Ceil Clip Concat Conv Deq
 Div Equal Erf Exp Expand Floor Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual
 Identity If Constant LayerNormalization Less LessOrEqual Log MatMul
 Max MaxPool Min Mul Neg Not Or Pad Pow QuantizeLinear Range Reciprocal
-ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Slice
+ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Scan Shape Slice
 Softmax Split Sqrt Squeeze Sub TopK Transpose Unsqueeze Where
 """
 
@@ -168,6 +168,21 @@ def test_a_wide_transformer_runs_in_openvino(photos, wide_weights, int8, tmp_pat
     tolerance = model.export(path, int8=int8).get("score_tolerance", 5e-3)
     pixels = np.stack(list(map(model.preprocess, tinted(20, seed=9)[0])))
     assert_runs_elsewhere(path, pixels, tolerance, share=0.95)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_tiles_pass_through_the_backbone_one_by_one(weights, int8, tmp_path):
+    def parts(count, seed):
+        return tiles(count, seed, None, (96, 128)).repeat(2, 1).repeat(2, 2)
+
+    model, path = demur.train(parts(20, 0), backbone=weights, one_class=True), tmp_path / "m.onnx"
+    tolerance = model.export(path, parts(16, 1), int8).get("score_tolerance", 5e-3)
+    graph = onnx.load(path).graph
+    (loop,) = [node for node in graph.node if node.op_type == "Scan"]
+    inner = [node.op_type for one in loop.attribute for node in one.g.node]
+    assert inner.count("Softmax") == len(model.state.networks[0].backbone.model.blocks)
+    onnx.checker.check_model(path)
+    assert_runs_elsewhere(path, np.stack(list(map(model.preprocess, parts(20, 2)))), tolerance, 0.9)
 
 
 @pytest.mark.parametrize("kind", ["model_file", "frozen_file", "one_class_file"])

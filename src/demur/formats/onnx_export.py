@@ -69,7 +69,7 @@ def _check_that_it_can(state: ModelState, int8: bool) -> None:
             f"The score '{state.score}' needs gradients, which ONNX cannot compute. "
             "Train with another --score."
         )
-    are_transformers = all(map(onnx_int8.is_plain_transformer, state.networks))
+    are_transformers = all(network.is_plain_transformer for network in state.networks)
     if int8 and are_transformers and state.detector.needs.looks_inside:
         raise DemurError(
             f"The score '{state.score}' reads the transformer's layers in float32. Export without "
@@ -79,7 +79,7 @@ def _check_that_it_can(state: ModelState, int8: bool) -> None:
         say(f"The score '{state.score}' computes in float64, which TensorRT and OpenVINO lack.")
     size = sum(tensor.nbytes for tensor in state.rule.state_dict().values())
     for network in state.networks:
-        shrinks = 4 if int8 and onnx_int8.is_plain_transformer(network) else 1
+        shrinks = 4 if int8 and network.is_plain_transformer else 1
         size += sum(tensor.nbytes for tensor in network.state_dict().values()) // shrinks
     if size > MOST_BYTES:
         raise DemurError(

@@ -14,12 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from demur.base.errors import DemurError, first_line
-from demur.formats.onnx_preparation import add_switch, take_any_size
+from demur.formats.onnx_preparation import take_any_size
+from demur.formats.onnx_subgraphs import make_heat_map_optional, make_loops
 from demur.images.decode import DRAFT_MARGIN
 from demur.model.rule import Judge
 from demur.model.state import ModelState
+from demur.networks.quantization.nodes import STAND_INS
 from demur.runtime.export_header import FORMAT_VERSION
-from demur.runtime.exported import HEAT_SWITCH
 from demur.runtime.verdicts import COLUMNS
 
 OPSET = 20
@@ -74,54 +75,15 @@ def save(
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     proto = copy.deepcopy(proto)
+    make_loops(proto.graph)
     take_any_size(proto.graph, state.preprocess)
     if state.heat is not None:
-        _make_heat_map_optional(proto.graph)
+        make_heat_map_optional(proto.graph)
+    standard = [one for one in proto.opset_import if one.domain != STAND_INS]
+    del proto.opset_import[:]
+    proto.opset_import.extend(standard)
     onnx.helper.set_model_props(proto, _metadata(state, precision, tolerance))
     onnx.save_model(proto, str(path), format="protobuf")
-
-
-def _make_heat_map_optional(graph: Any) -> None:
-    """ONNX Runtime computes every output, asked for or not. So the nodes that serve the heat map
-    alone move into a branch, which an optional input can turn off."""
-    from onnx import TensorProto, helper
-
-    needed = {output.name for output in graph.output} - {"heat_map"}
-    shared: list[Any] = []
-    own: list[Any] = []
-    for node in reversed(graph.node):
-        if needed.isdisjoint(node.output):
-            own.insert(0, node)
-        else:
-            shared.insert(0, node)
-            needed.update(_inputs_of(node))
-
-    def branch(name: str, nodes: list[Any]) -> Any:
-        result = helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
-        return helper.make_graph(nodes, name, [], [result])
-
-    last = next(node for node in own if "heat_map" in node.output)
-    last.output[:] = ["computed_heat_map"]
-    blank = helper.make_tensor("blank", TensorProto.FLOAT, [1, 1, 1], [0])
-    nothing = helper.make_node("Constant", [], ["no_heat_map"], value=blank)
-    choice = helper.make_node(
-        "If",
-        [HEAT_SWITCH],
-        ["heat_map"],
-        then_branch=branch("computed_heat_map", own),
-        else_branch=branch("no_heat_map", [nothing]),
-    )
-    del graph.node[:]
-    graph.node.extend([*shared, choice])
-    add_switch(graph, HEAT_SWITCH, True)
-
-
-def _inputs_of(node: Any) -> Iterator[str]:
-    """With those that its branches take from outside."""
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _inputs_of(inner)
 
 
 @contextmanager

@@ -19,8 +19,6 @@ from demur.model.rule import Judge
 from demur.model.sources import training_set
 from demur.model.state import ModelState
 from demur.networks.backbones.timm_backbone import TimmBackbone
-from demur.networks.network import Classifier, Network
-from demur.networks.quantization import eight_bit
 from demur.networks.quantization.eight_bit import ExportedBlocks
 
 _MOST_FOR_RANGES = 128
@@ -31,17 +29,9 @@ _CHANGES = ((1, True), (0.9, False), (0.7, False), (0.35, True))
 _MOST_DRIFT = 0.15  # of the rate
 
 
-def is_plain_transformer(network: Classifier) -> bool:
-    return (
-        isinstance(network, Network)
-        and bool(network.spec.readout)
-        and eight_bit.can_run(network.backbone.model)
-    )
-
-
 def convert(state: ModelState, images: DecodedImages) -> Any:
     judge = onnx_graph.judge_in_float32(state)
-    if not all(map(is_plain_transformer, judge.networks)):
+    if not all(network.is_plain_transformer for network in judge.networks):
         return _with_fixed_ranges(onnx_graph.convert(judge, state), images)
     stand_ins = {}
     for index, network in enumerate(judge.networks):
@@ -51,7 +41,7 @@ def convert(state: ModelState, images: DecodedImages) -> Any:
         backbone.engine = stand_ins[name] = ExportedBlocks(backbone.engine, name)
     proto, nodes = onnx_graph.convert(judge, state), []
     for node in proto.graph.node:
-        if node.domain != ExportedBlocks.DOMAIN:
+        if node.op_type not in stand_ins:
             nodes.append(node)
             continue
         blocks = stand_ins[node.op_type].nodes_for(node.input[0], node.output)
@@ -59,9 +49,6 @@ def convert(state: ModelState, images: DecodedImages) -> Any:
         proto.graph.initializer.extend(blocks.initializers())
     del proto.graph.node[:]
     proto.graph.node.extend(nodes)
-    proto.opset_import.remove(
-        next(one for one in proto.opset_import if one.domain == ExportedBlocks.DOMAIN)
-    )
     return proto
 
 

@@ -20,6 +20,7 @@ from demur.networks.backbones.shallow import shallow
 from demur.networks.backbones.timm_backbone import TimmBackbone
 from demur.networks.contrast import patch_contrast
 from demur.networks.heads import CosineHead, class_head, extra_head
+from demur.networks.in_turn import in_turn
 from demur.networks.quantization import eight_bit, packing
 from demur.networks.resizing import resized
 from demur.networks.tiles import Tiles, in_context
@@ -121,6 +122,11 @@ class Classifier(nn.Module):
     def runs_in_eight_bits(self) -> bool:
         return False
 
+    @property
+    def is_plain_transformer(self) -> bool:
+        """Whether demur's own 8-bit graph can compute its blocks."""
+        return False
+
     def stages(self) -> list[nn.Module]:
         raise NotImplementedError
 
@@ -174,8 +180,12 @@ class Network(Classifier):
     def runs_in_eight_bits(self) -> bool:
         return isinstance(self.backbone, TimmBackbone) and self.backbone.engine is not None
 
+    @property
+    def is_plain_transformer(self) -> bool:
+        return bool(self.spec.readout) and eight_bit.can_run(self.backbone.model)
+
     def round_to_eight_bits(self) -> None:
-        if not (self.spec.readout and eight_bit.can_run(self.backbone.model)):
+        if not self.is_plain_transformer:
             raise DemurError(f"8 bits need a plain vision transformer, not {self.spec.backbone}.")
         packing.round_weights(self.backbone)
         self.spec = replace(self.spec, eight_bit=True)
@@ -229,12 +239,15 @@ class Network(Classifier):
         shrunk, count = resized(images, tiles.size), images.shape[0]
         if not patches:
             return self.backbone.read(self.normalised(shrunk), patches)
+
+        def read(some: Tensor) -> tuple[Tensor, Tensor]:
+            features, extra = self.backbone.read(self.normalised(some), patches)
+            return features, extra["patches"]
+
         both = torch.cat([shrunk, tiles.cut(images)])
-        # A graph cannot loop over a number of tiles that depends on the batch.
-        pieces = [both] if torch.compiler.is_exporting() else both.split(_TILES_AT_ONCE)
-        found = [self.backbone.read(self.normalised(one), patches) for one in pieces]
-        features = torch.cat([own for own, _ in found])
-        grids = torch.cat([extra["patches"] for _, extra in found])
+        # For 8 bits, ONNX Runtime measures other networks' ranges, and cannot see into a loop.
+        is_flat = torch.compiler.is_exporting() and not self.is_plain_transformer
+        features, grids = read(both) if is_flat else in_turn(read, both, _TILES_AT_ONCE)
         return features[:count], {"patches": in_context(tiles.joined(grids[count:]), grids[:count])}
 
     def stages(self) -> list[nn.Module]:

@@ -23,7 +23,7 @@ from demur.runtime.verdicts import COLUMNS, Verdicts
 HEAT_SWITCH, PREPARED_SWITCH = "wants_heat_map", "prepared"
 _CUDA = "CUDAExecutionProvider"
 _PIXELS_PER_CALL = 224 * 224  # on one core; more would only leave its cache
-_PIXELS_AT_ONCE = 5_000_000  # in all calls; a transformer takes about 500 bytes for each
+_PIXELS_AT_ONCE = 5_000_000  # in all calls; each takes up to 500 bytes
 _ROUNDS = 4  # of calls in a batch
 _ONLY_ERRORS = 3
 _ANY_SIZE = ["height", "width", 3]

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.networks.quantization.block_graph import OPSETS, BlockGraph, PortableGraph, mixing_of
+from demur.networks.quantization.nodes import STAND_INS
 from demur.networks.quantization.wire_format import serialised
 from demur.runtime.onnx_runtime import import_onnxruntime
 
@@ -117,8 +118,6 @@ class EightBitBlocks:
 class ExportedBlocks(EightBitBlocks):
     """Stands for the blocks while torch exports the rest: one node, which `nodes_for` replaces."""
 
-    DOMAIN = "demur"
-
     def __init__(self, engine: EightBitBlocks, name: str) -> None:
         super().__init__(engine.model, engine.wanted, engine.class_only, engine.summed)
         self.name = name
@@ -127,7 +126,7 @@ class ExportedBlocks(EightBitBlocks):
         shapes = self.shapes(tokens)
         types = [torch.float32] * len(shapes)
         return torch.onnx.ops.symbolic_multi_out(
-            f"{self.DOMAIN}::{self.name}", [tokens], dtypes=types, shapes=shapes, version=1
+            f"{STAND_INS}::{self.name}", [tokens], dtypes=types, shapes=shapes, version=1
         )
 
     def nodes_for(self, source: str, results: Sequence[str]) -> PortableGraph:

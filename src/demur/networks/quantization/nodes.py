@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+STAND_INS = "demur"  # the domain of nodes that torch exports, and that are then replaced
 Value = str | Tensor | float | list[int]  # the name of an earlier result, or a constant
 
 
