@@ -188,3 +188,22 @@ def page():
         yield page
         browser.close()
     assert errors == []
+
+
+@pytest.fixture
+def own_registries():
+    """What a plugin registers is forgotten afterwards, or when the test asks."""
+    from demur.scores import registry
+
+    before = [
+        (table, dict(table))
+        for table in (registry.SCORES, registry.DETECTORS, demur.TERMS, demur.RECIPES)
+    ]
+
+    def forget():
+        for table, entries in before:
+            table.clear()
+            table.update(entries)
+
+    yield forget
+    forget()

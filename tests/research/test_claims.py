@@ -89,6 +89,11 @@ def test_a_set_counts_only_if_both_sides_have_it_and_less_error_is_better():
     assert calibrated.check(cells([2], [5], metric="ece"))["gap"] == 3
 
 
+def test_a_side_is_not_judged_by_its_survivors():
+    diverged = measured({"puzzle": 0.5, "learning_rate": 9}, [None])
+    assert CLAIM.check([*cells([90], [80]), diverged])["verdict"] == "not checked"
+
+
 def test_the_papers_lead_covers_the_cells_that_ours_does():
     def pair(unknown, printed, ours):
         sides = {"puzzle": 0.5, "unknown": unknown}, {"unknown": unknown}

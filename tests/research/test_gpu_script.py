@@ -12,9 +12,11 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks/gpu.py"
 
 
 def run_papers(folder, unknown):
-    images, labels = tinted(10, side=32)
-    np.savez(known := folder / "known.npz", images=images, labels=labels)
-    data = ["--train", known, "--known", known, "--unknown", unknown]
+    data = ["--unknown", unknown]
+    for seed, role in enumerate(("train", "known")):
+        images, labels = tinted(10, side=32, seed=seed)
+        np.savez(path := folder / f"{role}.npz", images=images, labels=labels)
+        data += [f"--{role}", path]
     tiny = ["--epochs", "1", "--limit", "30", "--set", "backbone=shallow", "width=0.05"]
     command = [sys.executable, SCRIPT, "--output", folder, "--only", "papers", *data, *tiny]
     code = subprocess.run(command, capture_output=True).returncode

@@ -11,6 +11,7 @@ from support import chequered, scores_of, tinted, write_classes
 
 import demur
 from demur.datasets.dataset import Dataset
+from demur.datasets.options import DEFAULTS
 from demur.datasets.readers.benchmarks import BENCHMARKS
 from demur.fitting.planning import budget
 from demur.metrics import detection
@@ -19,7 +20,6 @@ from demur.research.claims import GROUPS
 from demur.research.class_splits import five_splits
 from demur.research.roles import Roles
 from demur.research.scales import options_at, seconds_to_train
-from demur.scores import registry
 
 SHRUNK = {"backbone": "resnet18-cifar", "width": 0.02, "size": 16, "epochs": 1, "batch_size": 8}
 SHRUNK |= {"seeds": 1, "quiet": True}
@@ -44,23 +44,6 @@ def shared_runs(tmp_path_factory):
     return tmp_path_factory.mktemp("runs")
 
 
-@pytest.fixture
-def own_registries():
-    """What a plugin registers is forgotten afterwards, or when the test asks."""
-    before = [
-        (table, dict(table))
-        for table in (registry.SCORES, registry.DETECTORS, demur.TERMS, demur.RECIPES)
-    ]
-
-    def forget():
-        for table, entries in before:
-            table.clear()
-            table.update(entries)
-
-    yield forget
-    forget()
-
-
 def cells(result):
     return [cell for table in result["tables"] for row in table["rows"] for cell in row["cells"]]
 
@@ -83,7 +66,7 @@ def test_every_table_and_figure_is_declared_with_the_papers_figures():
 
 def check_against_kept_scores(result, data, folder, options):
     """Each accuracy and AUROC stands in its own cell, and is scikit-learn's."""
-    roles, options = Roles(data, None, None), {k: v for k, v in options.items() if k != "seeds"}
+    roles, options = Roles(data, DEFAULTS, None), {k: v for k, v in options.items() if k != "seeds"}
     bench = measuring.Bench(roles, runs.Runs(folder / "runs"), options)
     declared = tables.settings_of(EXPERIMENTS[result["experiment"]].panels, roles)
     measured = [cell for cell in cells(result) if cell["networks"]]
@@ -357,7 +340,7 @@ def test_a_block_that_the_small_network_lacks_empties_only_its_own_cells(data, t
 
 
 def test_selectors_keep_known_and_unknown_apart(data):
-    roles = Roles(data, None, None)
+    roles = Roles(data, DEFAULTS, None)
     train, test = (roles.open("domainnet/real:A", split, True) for split in ("train", "test"))
     assert not set(train.rows) & set(test.rows)
     assert (train.classes, roles.open("domainnet/sketch:B", "test").classes) == (

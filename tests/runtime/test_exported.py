@@ -31,8 +31,8 @@ Abs Add And ArgMax AveragePool BatchNormalization Cast Ceil Clip Concat Conv Deq
 Div Equal Erf Exp Expand Floor Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual
 Identity If Constant LayerNormalization Less LessOrEqual Log MatMul
 Max MaxPool Min Mul Neg Not Or Pad Pow QuantizeLinear Range Reciprocal
-ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Scan Shape Slice
-Softmax Split Sqrt Squeeze Sub TopK Transpose Unsqueeze Where
+ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Scan
+Shape Slice Softmax Split Sqrt Squeeze Sub TopK Transpose Unsqueeze Where
 """
 
 

@@ -1,5 +1,6 @@
 import json
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -66,6 +67,20 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(
     assert resumed.predict(DATA[0]) == expected
     assert losses() == expected_losses
     assert sorted(file.name for file in tmp_path.iterdir()) == ["log.jsonl", "m.demur"]
+
+
+@pytest.mark.usefixtures("frequent_checkpoints", "own_registries")
+def test_other_outliers_or_an_edited_recipe_do_not_resume(tmp_path, monkeypatch):
+    (stage,) = (recipe := demur.RECIPES["scratch"]).stages
+    options = {**TINY, "recipe": "scratch", "outliers": tmp_path / "outliers.npz"}
+    np.savez(options["outliers"], images=DATA[0][:9] // 2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, 2)
+        demur.train(DATA, tmp_path / "m.demur", **options)
+    np.savez(options["outliers"], images=DATA[0][:9] // 3)
+    demur.RECIPES["scratch"] = replace(recipe, stages=(replace(stage, losses={"logit-norm": 1}),))
+    with pytest.raises(DemurError, match="different outlier images, stages of its recipe"):
+        demur.train(DATA, tmp_path / "m.demur", resume=True, **options)
 
 
 def test_streamed_batches_train_the_same_model_as_resident_ones(monkeypatch):

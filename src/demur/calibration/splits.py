@@ -69,11 +69,7 @@ Split = HeldOutSplit | CrossFitSplit
 def units(store: DecodedImages, *further: np.ndarray) -> np.ndarray:
     """A number for each image, shared by images that must stay on one side: copies, rows of one
     group, and those that share a value in any `further` array."""
-    groupings, groups = [store.keys, *further], store.dataset.groups
-    if groups is not None:
-        numbers = np.unique(groups.astype(str), return_inverse=True)[1]
-        groupings.append(np.where(groups == "", -1 - np.arange(len(store)), numbers))
-    return near_duplicates.merged(*groupings)
+    return near_duplicates.merged(store.keys, *further, store.dataset.group_numbers())
 
 
 def with_few_groups_parted(

@@ -73,6 +73,7 @@ def _options(
 
         if not path.is_file():
             raise DemurError(f"There is no plugin file {path}.")
+        sys.path.append(str(path.resolve().parent))  # for the modules beside it
         runpy.run_path(str(path))
 
 

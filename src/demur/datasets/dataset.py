@@ -77,6 +77,13 @@ class Dataset:
             return np.zeros(len(self), bool)
         return np.array([part_of(items[row]).frame is not None for row in self.rows], bool)
 
+    def group_numbers(self) -> np.ndarray:
+        """The same for the rows of one group. A row without a group has its own."""
+        if self.groups is None:
+            return np.arange(len(self))
+        numbers = np.unique(self.groups.astype(str), return_inverse=True)[1]
+        return np.where(self.groups == "", -1 - np.arange(len(self)), numbers)
+
     def subset(self, indices: np.ndarray) -> "Dataset":
         return replace(
             self,

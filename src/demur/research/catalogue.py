@@ -2,16 +2,31 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from demur.base.errors import DemurError, look_up
+from demur.base.errors import DemurError, look_up, unknown_name
 from demur.base.options import read_config
 from demur.base.text import natural_key
+from demur.datasets.options import DataOptions
 from demur.research.claims import Claim, Settings
 
 _DECLARED = Path(__file__).parent / "declared"
+_PANEL_KEYS = ("title", "base", "rows", "columns", "measures")
+_KEYS = (
+    *_PANEL_KEYS,
+    "panel",
+    "figure",
+    "notes",
+    "claims",
+    "rows_are_domains",
+    "keeps",
+    "small",
+    "small_known",
+)
+# The command sets these for all cells at once.
+_OF_NO_CELL = ("seed", *(one.name for one in fields(DataOptions)))
 
 
 @dataclass(frozen=True)
@@ -27,12 +42,15 @@ class Panel:
     rows_are_domains: bool = False
 
     def cell(self, row: Settings, column: Settings, measure: Settings) -> Settings:
-        merged = {**self.base, **row, **column, **measure}
+        merged = {**self.base, **row, **column, **measure, "schedule": self.base.get("epochs")}
+        if merged.get("metric") == "cost":
+            usual = {**self.base, "known": merged.get("known"), "recipe": "plain"}
+            merged["relative_to"] = usual | merged.get("relative_to", {})
         return {key: value for key, value in merged.items() if key not in ("label", "paper")}
 
     def paper(self, row: Settings, column: int, measure: int) -> float | None:
         """A row's `paper` lists the printed figures column by column, each with its measures."""
-        printed = re.findall(r"\d+(?:\.\d+)?|-", row.get("paper", ""))
+        printed = re.findall(r"\d+(?:\.\d+)?|-", str(row.get("paper", "")))
         if not printed:
             return None
         if len(printed) != len(self.columns) * len(self.measures):
@@ -68,6 +86,7 @@ def find(name: str) -> Experiment:
 
 def read(path: Path) -> Experiment:
     declared = read_config(path)
+    _check_keys(declared, _KEYS)
     try:
         panels = [_panel(declared, panel) for panel in declared.get("panel", [{}])]
     except (TypeError, AttributeError) as error:
@@ -76,8 +95,8 @@ def read(path: Path) -> Experiment:
         claims = [Claim(**claim) for claim in declared.get("claims", [])]
     except TypeError as error:
         raise DemurError(
-            f"{path}: a claim takes text, ahead and behind; and perhaps among, margin, or "
-            "baseline with factor."
+            f"{path}: a claim takes text, and tables of settings in ahead and behind; and perhaps "
+            "among, margin, or baseline with factor."
         ) from error
     if not isinstance(small := declared.get("small", {}), dict):
         raise DemurError(f"{path}: small must be a table of options, such as {{ epochs = 2 }}.")
@@ -92,7 +111,7 @@ def read(path: Path) -> Experiment:
         raise DemurError(f"{path}: small_known must list sets that its cells name as known.")
     return Experiment(
         name=path.stem,
-        title=declared.get("title", path.stem),
+        title=str(declared.get("title", path.stem)),
         panels=panels,
         figure=declared.get("figure"),
         notes=declared.get("notes", []),
@@ -103,15 +122,27 @@ def read(path: Path) -> Experiment:
     )
 
 
+def _check_keys(table: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    for key in table.keys() - known:
+        raise unknown_name("key", key, known)
+
+
 def _panel(experiment: Mapping[str, Any], panel: Mapping[str, Any]) -> Panel:
     def axis(name: str, default: Settings) -> list[Settings]:
         return [{**entry} for entry in panel.get(name, experiment.get(name, [default]))]
 
-    return Panel(
-        panel.get("title", ""),
+    _check_keys(panel, _PANEL_KEYS)
+    made = Panel(
+        str(panel.get("title", "")),
         {**experiment.get("base", {}), **panel.get("base", {})},
         axis("rows", {}),
         axis("columns", {}),
         axis("measures", {}),
         experiment.get("rows_are_domains", False),
     )
+    for settings in (made.base, *made.rows, *made.columns, *made.measures):
+        for key in settings.keys() & _OF_NO_CELL:
+            raise DemurError(
+                f"A table cannot set {key}. Give --seeds, --first-seed or --set to the command."
+            )
+    return made

@@ -77,10 +77,17 @@ class Claim:
     def __post_init__(self) -> None:
         if (self.baseline is None) != (self.factor == 1):
             raise TypeError("baseline and factor go together")
+        if not all(isinstance(side, dict) for _, side in [*self._weighted_sides, (0, self.among)]):
+            raise TypeError("a side is a table")
 
     def check(self, cells: Sequence[Measured], name: Callable[[str], str] = str) -> dict[str, Any]:
         """`name` gives a data set's name from its selector."""
-        ran = self._compared([cell for cell in cells if all(cell.readings)])
+        # A side that lacks a cell, as of a network that diverged, would be its survivors' mean.
+        ran = [
+            sides
+            for sides in self._compared(cells)
+            if all(all(cell.readings) for side in sides for cell in side)
+        ]
         used = [cell for sides in ran for side in sides for cell in side]
         # The two leads compare only if they cover the same cells.
         papers = self._compared([cell for cell in used or cells if cell.paper is not None])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import sys
 from collections.abc import Iterator
 from functools import cache, partial
@@ -72,7 +73,10 @@ def _contents(value: Any) -> list[Any]:
             return [value.__func__]
         case property():
             return [value.fget]
-    members = getattr(value, "__dict__", {}).items()
+    if not hasattr(value, "__dict__"):  # such as a slice, or an object with slots
+        slots = [getattr(value, name, None) for name in getattr(value, "__slots__", ())]
+        return [type(value), slots, re.sub("0x[0-9a-f]+", "", repr(value))]
+    members = vars(value).items()
     own = [(name, one) for name, one in members if callable(one) or not name.startswith("__")]
     kinds = value.__bases__ if isinstance(value, type) else type(value)
     return [kinds, getattr(value, "__name__", None), own]

@@ -12,6 +12,7 @@ from scipy.special import softmax
 from demur.base.errors import DemurError, DivergedError, UnavailableError, look_up
 from demur.base.messages import warn
 from demur.base.text import listing
+from demur.calibration.conformal import WORST_SCORE
 from demur.datasets.dataset import Dataset
 from demur.metrics import detection
 from demur.metrics.reliability import ece
@@ -25,7 +26,7 @@ PAPER_EPOCHS = 200
 PROBE_IMAGES = 1000
 CELL_KEYS = frozenset(
     {"known", "unknown", "outliers", "metric", "score", "views", "mean", "layer", "perturbed"}
-    | {"relative_to"}
+    | {"relative_to", "schedule"}
 )
 
 
@@ -57,7 +58,7 @@ class Bench:
     first_seed: int = 0
     without: Sequence[str] = ()  # recipes whose cells stay empty
     only_known: Sequence[str] = ()  # if any, cells that train on another set stay empty
-    epochs: int | None = None  # what the experiment declares at this scale, if not each recipe's
+    epochs: int | None = None  # of the scale, if it replaces those that the cells declare
     missing: dict[str, None] = field(default_factory=dict)
 
     def note_missing(self, error: DemurError) -> None:
@@ -86,8 +87,7 @@ class Bench:
         runs = {}
         for cell in cells:
             with suppress(UnavailableError):
-                run = self.run_for(cell, seed)
-                self.sets_for(cell)
+                run = self._checked_run(cell, seed)
                 runs[run.folder] = run
         return list(runs.values())
 
@@ -97,6 +97,18 @@ class Bench:
         known = self.roles.open(cell["known"], "test", True)
         return [known, *(self.roles.open(selector, "test") for selector in others)]
 
+    def _checked_run(self, cell: Settings, seed: int) -> Run:
+        """The published sets have a few images on both sides, so only a majority is refused."""
+        run = self.run_for(cell, seed)
+        for dataset in self.sets_for(cell):
+            seen = run.trained_on(dataset)
+            found = f"{seen:,} of {len(dataset):,} test images of {dataset.name} are trained on."
+            if seen > len(dataset) / 2:
+                raise UnavailableError(f"{found} Bind other images to ROLE:train and ROLE:test.")
+            if seen:
+                self.roles.notes[found] = None
+        return run
+
     def measure(self, cells: Sequence[Settings], seed: int) -> list[Reading | None]:
         """Cells that share a run are measured together, so that the run is loaded once."""
         groups: dict[tuple[Any, int | None], list[int]] = defaultdict(list)
@@ -105,9 +117,10 @@ class Bench:
             look_up("metric", metric, {**_OF_KNOWN, **_OF_BOTH, "cost": None})
             if metric in _OF_BOTH and not selectors(cell):
                 raise DemurError(f"A cell with the metric '{metric}' needs `unknown`.")
+            if metric == "oscr" and not _score_of(cell):
+                raise DemurError("A probe names no class, so it has no OSCR.")
             try:
-                folder = self.run_for(cell, seed).folder
-                self.sets_for(cell)
+                folder = self._checked_run(cell, seed).folder
             except UnavailableError as error:
                 self.note_missing(error)
             else:
@@ -144,10 +157,9 @@ class Bench:
     ) -> Reading:
         metric, name = cell.get("metric", "auroc"), _score_of(cell)
         known, *others = self.sets_for(cell)
-        training = self._training(run, scores[known, "msp"])
+        training = self._training(cell, run, scores[known, "msp"])
         if metric == "cost":
-            usual = self.run_for({**cell, **cell.get("relative_to", {"recipe": "plain"})}, seed)
-            cost = _seconds(run) / _seconds(usual)
+            cost = _seconds(run) / _seconds(self.run_for(cell["relative_to"], seed))
             return Reading(cost, np.full(GROUPS, cost), training)
         inputs: list[tuple[Arrays, ...]]
         if metric in _OF_KNOWN:
@@ -156,6 +168,11 @@ class Bench:
             inputs = [(scores[known, name], scores[other, name]) for other in others]
         else:
             inputs = [probe(run, known, other, cell.get("layer"), seed) for other in others]
+        if any((one["score"] >= WORST_SCORE).any() for sets in inputs for one in sets):
+            raise UnavailableError(
+                f"With {run.options['recipe']}, the score '{name}' is not a finite number for "
+                "some images."
+            )
         measure: Callable[..., float] = _OF_KNOWN.get(metric) or _OF_BOTH[metric]
         value, *jackknife = (
             100
@@ -164,14 +181,15 @@ class Bench:
         )
         return Reading(value, np.array(jackknife), training)
 
-    def _training(self, run: Run, known: Arrays) -> Training:
-        recipe, count = run.options["recipe"], len(known["labels"])
-        declared = self.epochs and _epochs_for(recipe, self.epochs)
-        if declared is None and recipe in RECIPES and not RECIPES[recipe].adapts:
-            declared = RECIPES[recipe].stages[0].epochs
+    def _training(self, cell: Settings, run: Run, known: Arrays) -> Training:
+        recipe, count, info = run.options["recipe"], len(known["labels"]), run.model.info()
+        declared = _epochs_for(recipe, self.epochs) if self.epochs else cell["schedule"]
+        usual, is_limited = RECIPES.get(info["recipe"]), run.options.keys() & {"epochs", "minutes"}
+        if declared is None and usual and (is_limited or not usual.adapts):
+            declared = usual.stages[0].epochs
         commonest = int(np.unique(known["labels"], return_counts=True)[1].max())
         accuracy, chance = 100 * _OF_KNOWN["accuracy"](known), 100 * commonest / count
-        return Training(recipe, accuracy, chance, count, run.model.info().get("epochs"), declared)
+        return Training(recipe, accuracy, chance, count, info.get("epochs"), declared)
 
 
 def _epochs_for(recipe: str, epochs: int) -> int:

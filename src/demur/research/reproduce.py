@@ -15,7 +15,7 @@ from demur.base.messages import quiet, say
 from demur.base.options import TrainOptions
 from demur.base.outputs import check_outputs
 from demur.base.text import counted, duration
-from demur.datasets.resolve import Data
+from demur.datasets.resolve import Data, DataOptions
 from demur.metrics.records import Figures
 from demur.report.charts import to_png
 from demur.research import catalogue, figures, tables
@@ -63,7 +63,7 @@ def reproduce(
     """
     declared = catalogue.find(str(experiment))
     overrides = options_at(scale, declared)
-    epochs = overrides.get("epochs", declared.panels[0].base.get("epochs"))
+    epochs = overrides.get("epochs")
     if options.get("minutes") is not None:
         overrides.pop("epochs", None)
     overrides |= {name: value for name, value in options.items() if value is not None}
@@ -79,13 +79,14 @@ def reproduce(
     is_repeat = Path(f"{stem}.json").exists()  # then the other two are an earlier run's
     new = [] if is_repeat else [markdown, figure] if declared.figure else [markdown]
     check_outputs(figures=f"{stem}.json", new=new)
-    roles = Roles(data or {}, data_root, limit)
+    gathered = TrainOptions.gather({"data_root": data_root, **overrides})
+    roles = Roles(data or {}, DataOptions.of(gathered), limit)
     only_known = declared.small_known if scale == "small" else []
     bench = Bench(
         roles, Runs(Path(output) / "runs"), overrides, first_seed, without, only_known, epochs
     )
     picture, has_tables = None, declared.figure in figures.WITH_TABLES
-    checked = TrainOptions.gather(overrides).as_dict()  # paths and NumPy's numbers as JSON has them
+    checked = gathered.as_dict()  # paths and NumPy's numbers as JSON has them
     with quiet(checked["quiet"]):
         panels = declared.panels if has_tables else []
         if scale == "small" and panels:

@@ -24,17 +24,20 @@ from demur.research.class_splits import five_splits
 
 DOMAINS = "domainnet"
 _PHOTO_DOMAINS = ("real", "photo")
+_DRAWN_DOMAINS = ("clipart", "infograph", "painting", "quickdraw", "sketch")
+_OF_DOMAIN = re.compile(r".+:[AB]")
+_OF_CLASSES = re.compile(r"(only|without):[0-9]+|splits:[1-5](-[1-5])?")
 _TEST_SHARE = 0.3
 
 
 class Roles:
-    def __init__(self, bound: Mapping[str, Data], data_root: str | None, limit: int | None) -> None:
+    def __init__(self, bound: Mapping[str, Data], options: DataOptions, limit: int | None) -> None:
         for key in bound:
             role, _, split = key.partition(":")
             look_up("role", role, BENCHMARKS)
             if split not in ("", "train", "test"):
                 raise DemurError(f"Bind {role}, {role}:train or {role}:test, not '{key}'.")
-        self.bound, self.options, self.limit = dict(bound), DataOptions(data_root=data_root), limit
+        self.bound, self.options, self.limit = dict(bound), options, limit
         self.notes: dict[str, None] = {}
         self._read_domain = cache(_classes_in)
         self._opened: dict[tuple[str, SplitName, bool], Dataset | UnavailableError] = {}
@@ -58,22 +61,21 @@ class Roles:
         return re.sub(r"\{([^}]+)\}", lambda match: self.name(match[1]), template)
 
     def name(self, selector: str) -> str:
-        role, _, narrowing = selector.partition("/")
-        kind, _, value = narrowing.rpartition(":")
-        name = look_up("role", role, BENCHMARKS).title
+        role, kind, value = _parsed(selector)
+        name = BENCHMARKS[role].title
         if self.is_bound(role):
             bound = [
                 self.bound[k] for k in (role, f"{role}:train", f"{role}:test") if k in self.bound
             ]
             name = " / ".join(_stem(data) for data in bound)
         try:
-            if role == DOMAINS and narrowing:
+            if role == DOMAINS and kind:
                 return f"{self._domain(kind).name}-{value}"
             if kind == "only":
                 return self.open(selector, "test").classes[0]
         except UnavailableError:
             pass
-        return name if not narrowing else f"{name} {kind} {value}"
+        return name if not kind else f"{name} {kind} {value}"
 
     def domains(self) -> list[Path]:
         """The domain of photos first."""
@@ -90,32 +92,33 @@ class Roles:
         found = self.domains()
         if name == "real":
             return found[0]
-        matches = [path for path in found if path.name == name]
-        if not matches and not self.is_bound(DOMAINS):
+        by_name = {path.name: path for path in found}
+        if name in by_name or name not in _DRAWN_DOMAINS:
+            return look_up("domain", name, by_name)
+        if not self.is_bound(DOMAINS):
             raise UnavailableError(f"DomainNet's domain is missing: {found[0].with_name(name)}")
-        return matches[0] if matches else found[-1]
+        return found[-1]  # the substitute's stands in, under its own name
 
     def _select(self, selector: str, split: SplitName, labelled: bool) -> Dataset:
-        role, _, narrowing = selector.partition("/")
-        kind, _, value = narrowing.rpartition(":")
+        role, kind, value = _parsed(selector)
         if role == DOMAINS:
+            if not kind:
+                raise DemurError(f"Name a domain and a half of its classes, as {role}/sketch:A.")
             return self._half_of_domain(kind, value, split)
-        dataset = self._whole(role, split, labelled or bool(narrowing))
-        if not narrowing:
+        dataset = self._whole(role, split, labelled or bool(kind))
+        if not kind:
             return dataset
         classes = self._whole(role, "train", True).classes if kind != "splits" else dataset.classes
         if kind == "splits":
             first, _, last = value.partition("-")
             chosen = five_splits(classes)[int(first) - 1 : int(last or first)]
             return dataset.only_classes(name for names in chosen for name in names)
-        look_up("narrowing", kind, dict.fromkeys(("only", "without", "splits")))
         if int(value) >= len(classes):
             raise UnavailableError(f"{self.name(role)} has only {len(classes)} classes.")
         keep = (name for name in classes if (name == classes[int(value)]) == (kind == "only"))
         return dataset.only_classes(keep)
 
     def _whole(self, role: str, split: SplitName, labelled: bool) -> Dataset:
-        look_up("role", role, BENCHMARKS)
         is_bound_apart = f"{role}:{split}" in self.bound
         if not is_bound_apart and role not in self.bound:
             return benchmarks.open_benchmark(role, split, self.options.data_root)
@@ -146,10 +149,10 @@ class Roles:
         self.notes[f"{self.name(role)} has no test split, so {_TEST_SHARE:.0%} of it is one."] = (
             None
         )
-        test = spread_sample(dataset.required_labels(), round(_TEST_SHARE * len(dataset)), seed=1)
-        return dataset.subset(
-            test if split == "test" else np.setdiff1d(np.arange(len(dataset)), test)
-        )
+        _, first, group = np.unique(dataset.group_numbers(), return_index=True, return_inverse=True)
+        labels, count = dataset.required_labels()[first], round(_TEST_SHARE * len(first))
+        is_test = np.isin(group, spread_sample(labels, count, seed=1))
+        return dataset.subset(np.flatnonzero(is_test == (split == "test")))
 
     def _limited(self, dataset: Dataset, selector: str) -> Dataset:
         if not len(dataset):
@@ -157,6 +160,19 @@ class Roles:
                 f"{dataset.name} has no images for {selector.partition('/')[2]}."
             )
         return replace(sample_of(dataset, self.limit or len(dataset)), origin=None)
+
+
+def _parsed(selector: str) -> tuple[str, str, str]:
+    """The role, and the kind and the value of any narrowing."""
+    role, _, narrowing = str(selector).partition("/")
+    look_up("role", role, BENCHMARKS)
+    if narrowing and not (_OF_DOMAIN if role == DOMAINS else _OF_CLASSES).fullmatch(narrowing):
+        raise DemurError(
+            f"'{selector}' names no set. Narrow a role by its classes' numbers, as in "
+            f"cifar10/without:3, cifar10/only:3 or cifar100/splits:1-2; or as {DOMAINS}/sketch:A."
+        )
+    kind, _, value = narrowing.rpartition(":")
+    return role, kind, value
 
 
 def _classes_in(folder: Path) -> Dataset:

@@ -1,9 +1,10 @@
 """Trained models and their scores, kept on disk so that tables resume and share them."""
 
+import hashlib
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,11 +21,12 @@ from demur.fitting.features import Extractor
 from demur.fitting.refit import fit_scores
 from demur.images.decode import AS_BENCHMARKS, Preprocess
 from demur.model.model import Model, load
+from demur.networks.backbones.pretrained import CONFIG, names_in, weights_in
 from demur.networks.network import BACKBONES
 from demur.research.code_key import code_key, key_of
 from demur.scores.detector import TestViews
 from demur.scores.registry import DETECTORS, make_detector, preset
-from demur.training.losses import TERMS
+from demur.training.losses import BUILT_IN_TERMS, TERMS
 from demur.training.recipes import RECIPES
 
 # No table depends on the threshold; a high rate lets small substitutes hold out few images.
@@ -43,13 +45,33 @@ _CHANGE_NO_RUN = (
 Arrays = dict[str, np.ndarray]
 
 
+class Identity(NamedTuple):
+    fingerprint: str  # of the pixels, labels and groups, wherever the data now lies
+    images: frozenset[bytes]
+
+
+def _identity(dataset: Dataset) -> Identity:
+    store = decode_all(dataset, Preprocess(32, 32))
+    whole = key_of([store.fingerprint(), store.dataset.group_numbers().tolist()])
+    return Identity(whole, frozenset(store.keys.tolist()))
+
+
+def _weights_key(name: str) -> list[str]:
+    """Of a backbone that is a folder, in which other weights may be saved."""
+    if not (Path(name) / CONFIG).is_file():
+        return []
+    files = filter(Path.is_file, (Path(name) / CONFIG, weights_in(Path(name))))
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+
+
 class Runs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._stores: dict[tuple[Dataset, Preprocess], DecodedImages] = {}
-        self._fingerprints: dict[Dataset, str] = {}
+        self.identity = cache(_identity)
         # Taken once, since a plugin may change its own globals as it runs.
         self._training_key, self.score_key = cache(_training_key), cache(_score_key)
+        self._weights_key = cache(_weights_key)
 
     def store(self, dataset: Dataset, preprocess: Preprocess) -> DecodedImages:
         key = dataset, preprocess
@@ -59,21 +81,17 @@ class Runs:
             del self._stores[next(iter(self._stores))]
         return self._stores[key]
 
-    def fingerprint(self, dataset: Dataset) -> str:
-        """Of the pixels and labels, so that a run is found again wherever the data now lies."""
-        if dataset not in self._fingerprints:
-            self._fingerprints[dataset] = decode_all(dataset, Preprocess(32, 32)).fingerprint()
-        return self._fingerprints[dataset]
-
     def run(self, known: Dataset, outliers: Dataset | None, options: dict[str, Any]) -> "Run":
         checked = TrainOptions.gather(options)
         given, usual = checked.as_dict(), TrainOptions().as_dict()
         settings = {k: v for k, v in given.items() if v != usual[k] and k not in _CHANGE_NO_RUN}
-        data = [self.fingerprint(one) for one in (known, outliers) if one is not None]
+        data = [self.identity(one).fingerprint for one in (known, outliers) if one is not None]
         code = self._training_key(
             checked.recipe, checked.losses, checked.backbone, checked.transforms
         )
-        folder = self.folder / key_of([settings, known.classes, data, code])
+        named = filter(None, (checked.backbone, checked.similarity_backbone))
+        weights = [self._weights_key(name) for several in named for name in names_in(several)]
+        folder = self.folder / key_of([settings, known.classes, data, code, weights])
         return Run(self, folder, known, outliers, options)
 
 
@@ -83,16 +101,17 @@ def _training_key(
     backbone: str | None,
     transforms: tuple[str, ...] | None,
 ) -> str:
-    """Of all that a plugin can put into this run."""
-    recipe = RECIPES.get(name)
-    stages = recipe.stages if recipe else ()
-    terms = [term for stage in stages for term in stage.losses]
+    """Of all that a plugin can put into this run. An option may add a built-in term, and a name
+    such as `auto` may stand for any recipe."""
+    recipes = [RECIPES[name]] if name in RECIPES else list(RECIPES.values())
+    stages = [stage for recipe in recipes for stage in recipe.stages]
+    terms = [*BUILT_IN_TERMS, *(term for stage in stages for term in stage.losses)]
     terms += [term.partition(":")[0] for term in losses or ()]
     poses = transforms or [one for stage in stages for one in stage.augmentation.transforms]
     return code_key(
-        recipe,
+        recipes,
         [TERMS.get(term) for term in terms],
-        BACKBONES.get(backbone or (recipe.backbone if recipe else "")),
+        [BACKBONES.get(backbone or recipe.backbone) for recipe in recipes],
         [TRANSFORMS.get(pose) for pose in poses],
     )
 
@@ -117,6 +136,11 @@ class Run:
     @property
     def is_trained(self) -> bool:
         return (self.folder / "model.demur").exists()
+
+    def trained_on(self, dataset: Dataset) -> int:
+        """How many of these images are among its known ones or its outliers."""
+        own = (self.runs.identity(one).images for one in (self.known, self.outliers) if one)
+        return sum(len(images & self.runs.identity(dataset).images) for images in own)
 
     @cached_property
     def model(self) -> Model:
@@ -194,7 +218,7 @@ class Run:
         )
 
     def _path(self, dataset: Dataset, key: str, views: int | None) -> Path:
-        return self.folder / f"{key_of([self.runs.fingerprint(dataset), key, views])}.npz"
+        return self.folder / f"{key_of([self.runs.identity(dataset).fingerprint, key, views])}.npz"
 
 
 def _save(path: Path, arrays: dict[str, np.ndarray | torch.Tensor]) -> None:

@@ -27,7 +27,7 @@ METRIC_TITLES = {
 
 def label_of(entry: Settings, roles: Roles) -> str:
     if "label" in entry:
-        return roles.fill(entry["label"])
+        return roles.fill(str(entry["label"]))
     if "unknown" in entry:
         return ", ".join(roles.name(selector) for selector in selectors(entry))
     if "known" in entry:
@@ -128,7 +128,7 @@ def _add_means(row: list[_Cell]) -> None:
     """Of this seed's earlier cells; a mean over fewer sets than the paper's would mislead."""
     for index, cell in enumerate(row):
         if cell.is_mean:
-            values: list[Any] = [earlier.values[-1] for earlier in row[:index]]
+            values: list[Any] = [one.values[-1] for one in row[:index] if not one.is_mean]
             cell.values.append(None if None in values else float(np.mean(values)))
 
 

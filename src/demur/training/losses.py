@@ -116,6 +116,7 @@ TERMS: dict[str, Term] = {
         head="projection",
     ),
 }
+BUILT_IN_TERMS = tuple(TERMS)
 TRANSFORM_TERMS = frozenset(
     {"rotation", "rotated-consistency", "joint", "joint-strong", "contrastive"}
 )

@@ -15,10 +15,12 @@ from demur.augment.puzzle_mix import puzzle_mix
 from demur.augment.puzzle_shuffle import PuzzleShuffle, Similarity, grids_for
 from demur.augment.randaugment import augmix, colour_jitter, randaugment
 from demur.augment.transforms import TRANSFORMS
+from demur.base.errors import look_up
 from demur.networks.network import Network
 from demur.training.stage import Augmentation
 
 _MIXERS = {"mixup": mixing.mixup, "cutmix": mixing.cutmix, "resizemix": mixing.resizemix}
+_KINDS = "weak", "labelled", "strong", "turned", "shuffled", "augmix", "contrast", "outlier"
 SHUFFLED_SHARE = 1 / 16
 _COARSEST_GRID = 8
 
@@ -61,15 +63,7 @@ def _randaugment_and_cutout(images: Tensor, warps: bool) -> Tensor:
 
 
 class ViewMaker:
-    """The kinds of view:
-
-    weak      crop and flip
-    labelled  the weak view, then any mixing, then any PuzzleShuffle; no other view gets those
-    strong    its own crop and flip, then RandAugment and Cutout
-    turned    the strong view with a random transform for each image
-    shuffled  a sixteenth of the weak view, PuzzleShuffled on a fine grid
-    augmix, contrast, outlier
-    """
+    """docs/extending.md describes the kinds of view."""
 
     def __init__(
         self, settings: Augmentation, network: Network, similarity: Similarity | None = None
@@ -98,6 +92,7 @@ class ViewMaker:
 
     def resolve(self, key: Key) -> Key:
         """An unchanged labelled view is the weak view, and is not run twice."""
+        look_up("view", key.kind, dict.fromkeys(_KINDS))
         unchanged = self.puzzle is None and self.settings.augment in (None, "augmix")
         return Key("weak") if key.kind == "labelled" and unchanged else key
 

@@ -1,7 +1,7 @@
 """Training a network: from scratch, or from pretrained weights."""
 
 import math
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 
@@ -92,6 +92,10 @@ class _Run:
         # A resumed run may change the options that leave the trained weights as they are.
         self.run = options.as_dict(without=("scoring", "machine", "output"))
         self.run |= {"images": split.fit.fingerprint(), "processes": distributed.world_size()}
+        self.run["outlier images"] = inputs.outliers and inputs.outliers.fingerprint()
+        self.run["stages of its recipe"] = [
+            [stage.losses, list(astuple(stage.optimiser))] for stage in RECIPES[plan.recipe].stages
+        ]
         is_best = (options.recipe, plan.recipe) == ("best", "scratch-pair")
         if resumed is None:
             self.losses = self.run["losses"]
@@ -155,7 +159,7 @@ class _Run:
         extractor = Extractor(networks)
         fitted = fit_detectors(extractor, [self.score], self.views, self.split, options)[self.score]
         if not (fitted.held_out.scores < WORST_SCORE).all():
-            raise diverged("its outputs are not finite")
+            raise diverged(f"its outputs, or its score '{self.score}', are not finite")
         description = {
             **self.plan.as_record(),
             "width": chosen.width,
