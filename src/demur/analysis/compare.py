@@ -65,10 +65,9 @@ def measures(old: Answers, new: Answers, cases: Cases) -> dict[str, Measure]:
 
     right, wrong = [one.names(truth) for one in both], [one.misnames(truth) for one in both]
     unknown = [one.unknown for one in both]
-    found = {
-        "named_rightly": share("Named rightly", right, is_known),
-        "named_wrongly": share("Named wrongly", wrong, is_known, more_is_better=False),
-    }
+    found = {"named_rightly": share("Named rightly", right, is_known)}
+    if (is_tested := is_known & cases.is_fresh).any():
+        found["named_wrongly"] = share("Named wrongly", wrong, is_tested, more_is_better=False)
     if is_shared.any():
         if (is_known != is_shared).any():
             found["shared_named_rightly"] = share("Shared classes named rightly", right, is_shared)

@@ -26,7 +26,7 @@ from demur.fitting.near_copies import grouped, groups_in
 from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
 from demur.fitting.strays import name_strays, past_either_fence
-from demur.fitting.threshold import calibration_on
+from demur.fitting.threshold import calibration_on, too_few
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model, as_model
@@ -72,7 +72,8 @@ def calibrate(
     model = as_model(model)
     state = with_fingerprints(recalled(model.state))
     promises = _promises(state, false_alarm, max_error, coverage, confidence)
-    dataset = resolve(data, DataOptions(**data_keywords(options)), state.classes).read("val")
+    reading = DataOptions.for_model(state.record, data_keywords(options))
+    dataset = resolve(data, reading, state.classes).read("val")
     images, traces, trained_on = _unseen(decode_all(dataset, state.preprocess), state)
     rate, is_labelled = promises.false_alarm, images.dataset.labels is not None
     _check_enough(len(images), images, promises, confidence, trained_on)
@@ -116,6 +117,9 @@ def calibrate(
         rule = promises.added_to(rule, verdicts, images)
         figures = known_figures(verdicts, images.labels)
         record |= {"accuracy": figures["accuracy"], "ece": figures["ece"]}
+        record["too_few"] = too_few(images, rate)
+        if absent := [name for k, name in enumerate(state.classes) if k not in images.labels]:
+            warn(f"No image is of {listing(absent)}, so no promise covers images of such a class.")
 
     changed = replace(
         state,
@@ -258,6 +262,7 @@ def _record(
             "images": len(images),
             "skipped": len(images.skipped),
             "trained_on": trained_on,
+            "labelled": images.dataset.labels is not None,
             **cost,
         },
     }

@@ -51,9 +51,11 @@ def compare(
         The figures of `demur compare --json`.
     """
     old, new = (one if isinstance(one, Predictor) else load(one) for one in (old, new))
-    is_added = positions_among(new.classes, old.classes) < 0
-    classes = [*old.classes, *np.array(new.classes, dtype=object)[is_added]]
-    reading = DataOptions(**data_keywords(options))
+    # With one class each, it is the good part, whatever its folder was called.
+    renamed = old.classes if len(old.classes) == len(new.classes) == 1 else new.classes
+    is_added = positions_among(renamed, old.classes) < 0
+    classes = [*old.classes, *np.array(renamed, dtype=object)[is_added]]
+    reading = DataOptions.for_model(new.info(), data_keywords(options))
     known_set = resolve(known, reading, classes).labelled("test")
     sets = [known_set, *named_sets(unknown, reading).values()]
     paths = [dataset.path(row) for dataset in sets for row in range(len(dataset))]
@@ -62,8 +64,8 @@ def compare(
 
     errors: dict[int, str] = {}
     runs = (
-        _run(old, "old", sets, classes, truth, errors),
-        _run(new, "new", sets, classes, truth, errors),
+        _run(old, "old", sets, positions_among(old.classes, classes), truth, errors),
+        _run(new, "new", sets, positions := positions_among(renamed, classes), truth, errors),
     )
     is_trained_on = runs[0].is_trained_on | runs[1].is_trained_on
     if trained_on := int(is_trained_on.sum()):
@@ -83,7 +85,7 @@ def compare(
     if errors:
         warn(f"Left out {len(errors):,} files that cannot be read.")
 
-    shared = positions_among(new.classes, classes)[~is_added]
+    shared = positions[~is_added]
     is_fresh = ~(runs[0].set_threshold | runs[1].set_threshold)[rows]
     copies = near_duplicates.search(runs[1].thumbnails[rows], truth + 1).sure_group
     group = near_duplicates.merged(copies, runs[1].keys[rows], _given_groups(sets)[rows])
@@ -118,15 +120,14 @@ def _run(
     model: Predictor,
     which: str,
     sets: list[Dataset],
-    classes: list[str],
+    positions: np.ndarray,
     truth: np.ndarray,
     errors: dict[int, str],
 ) -> _Run:
-    """Unreadable images are added to `errors`."""
+    """`positions` number its classes as `truth` does. Unreadable images are added to `errors`."""
     total, decide = len(truth), model._decider()
     found = Answers(*(np.zeros(total, kind) for kind in (int, bool, bool, float)))
-    positions, start = positions_among(model.classes, classes), 0
-    read, traced, small = list[int](), [], []
+    start, read, traced, small = 0, list[int](), [], []
     with progress(f"The {which} model", total) as advance:
         for batch in decoded_batches(sets, model.preprocess, model._batch_size):
             errors |= {row: error for row, error in enumerate(batch.errors, start) if error}
@@ -146,7 +147,8 @@ def _run(
     run.keys[read], run.thumbnails[read] = traces.keys, torch.cat(small)
     if isinstance(model, Model):
         state = with_fingerprints(model.state)
-        labels = np.append(positions_among(classes, model.classes), -1)[truth[read]]
+        own = {position: label for label, position in enumerate(positions)}
+        labels = np.array([own.get(position, -1) for position in truth[read]])
         run.is_trained_on[read] = state.fitted_on.recognises(traces, labels)
         run.set_threshold[read] = state.calibrated_on.recognises(traces, labels)
     else:

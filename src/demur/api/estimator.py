@@ -21,8 +21,8 @@ class DemurClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         recipe, backbone, false_alarm, epochs, seed, device, quiet: as for `demur.train`.
-        unknown_label: what `predict` answers for an unknown image. With None it gives the best
-            guess, so that accuracy means what it does for other classifiers.
+        unknown_label: what `predict` answers for an unknown or unsure image. With None it gives
+            the best guess, so that accuracy means what it does for other classifiers.
         options: any further options of `demur.train`.
 
     Attributes:
@@ -71,7 +71,7 @@ class DemurClassifier(ClassifierMixin, BaseEstimator):
         unknown = np.asarray(self.unknown_label)
         if (unknown.dtype.kind == "U") != (guesses.dtype.kind == "U"):
             guesses, unknown = guesses.astype(object), unknown.astype(object)
-        return np.where([bool(row.unknown) for row in rows], unknown, guesses)
+        return np.where([row.label is None for row in rows], unknown, guesses)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. `unknown_label` may be of another type than the classes."""

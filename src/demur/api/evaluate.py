@@ -73,7 +73,7 @@ def evaluate(
     own, rule = state.score, state.rule.at_rate(false_alarm, state.classes)
     check_outputs(report=report)
     names = refit.names_for(state, score)
-    reading = DataOptions(**data_keywords(options))
+    reading = DataOptions.for_model(state.record, data_keywords(options))
     known_set = resolve(known, reading, state.classes).labelled("test")
     unknown_sets = named_sets(unknown, reading)
     if (known_set.labels_among(state.classes) < 0).all():
@@ -92,10 +92,9 @@ def evaluate(
         sets = {name: decode_all(one, state.preprocess) for name, one in unknown_sets.items()}
         skipped = skipped_files(s for one in (everything, *sets.values()) for s in one.skipped)
         if state.is_one_class:
-            sets, everything = (
-                _faults(everything, state.classes) | sets,
-                everything.among(state.classes),
-            )
+            faults = _faults(everything, state.classes).items()
+            sets = {f"{known_set.name}/{k}" if k in sets else k: one for k, one in faults} | sets
+            everything = everything.among(state.classes)
             if not len(everything):
                 raise DemurError("None of the good images can be read.")
         listed = len(everything) + sum(map(len, sets.values()))

@@ -46,7 +46,8 @@ def teach(
     """
     model = as_model(model)
     check_teachable(model)
-    state, reading = recalled(model.state), DataOptions(**data_keywords(options))
+    state = recalled(model.state)
+    reading = DataOptions.for_model(state.record, data_keywords(options))
     names = forget if isinstance(forget, Iterable) and not isinstance(forget, str) else [forget]
     forget = forgotten_classes(state, list(map(str, names)))
     if data is None and outliers is None and not forget:

@@ -54,16 +54,18 @@ def _making(info: Info) -> Rows:
 
 def _checked_on(info: Info) -> str:
     images = info["images"]
-    if info["approximate"] and not images["held_out"] and info["recipe"] != "wrapped":
+    if info["approximate"] and info["recipe"] != "wrapped":
         return f"{images['calibrate']:,} images, each judged by a model that was fitted without it"
     return f"{counted(images['calibrate'], 'image')} that it did not learn from"
 
 
 def _quality(info: Info) -> Rows:
     if len(info["classes"]) > 1:
+        is_current = (info.get("calibrated_on") or {}).get("labelled", True)
+        where = "on those" if is_current else "on earlier images, as those have no labels"
         yield (
             "Accuracy",
-            f"{info['accuracy']:.1%} on those; expect less from another camera, place or season",
+            f"{info['accuracy']:.1%} {where}; expect less from another camera, place or season",
         )
         if latest := info.get("latest_days"):
             yield (
@@ -78,7 +80,7 @@ def _quality(info: Info) -> Rows:
 def _promises(info: Info) -> Rows:
     rate = f"{info['false_alarm'] * 100:g}%"
     promise = f"about {rate}" if info["approximate"] else f"on average at most {rate}"
-    if info["confidence"] is not None:
+    if info["confidence"] is not None and not info["approximate"]:
         promise = f"with {info['confidence']:.0%} confidence, at most {rate}"
     yield "False alarms", f"{promise} of known images will be called unknown"
     if isinstance(info["threshold"], dict):

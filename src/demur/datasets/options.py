@@ -1,5 +1,6 @@
 """What a user may say about DATA, to overrule each of demur's guesses."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -41,6 +42,11 @@ class DataOptions:
         shared = {one.name for one in fields(cls)} - {"group_by_folder"}
         given = {name: getattr(training, name) for name in shared}
         return cls(**given, group_by_folder=training.folds == "group")
+
+    @classmethod
+    def for_model(cls, info: Mapping[str, Any], given: Mapping[str, Any]) -> "DataOptions":
+        """Subfolders stay groups for a model that was trained so."""
+        return cls(**given, group_by_folder=info.get("options", {}).get("folds") == "group")
 
 
 DEFAULTS = DataOptions()

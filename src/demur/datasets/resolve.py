@@ -55,7 +55,7 @@ class Splits:
                 f"{split}/. Name the folder of class folders, or the table, that you mean."
             )
         dataset = reader()
-        is_all_good = len(self.classes) == 1 and len(dataset.classes) < 2
+        is_all_good = len(self.classes) == 1 and dataset.labels is None
         return dataset.as_one_class(self.classes[0]) if is_all_good else dataset
 
     def labelled(self, split: SplitName) -> Dataset:

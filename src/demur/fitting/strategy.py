@@ -13,13 +13,14 @@ from demur.base.messages import warn
 from demur.base.text import listing
 from demur.calibration.class_offsets import is_rare
 from demur.calibration.conformal import images_needed
-from demur.calibration.splits import HeldOutSplit, Split, counted_rows
+from demur.calibration.splits import HeldOutSplit, Split
 from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import FittedDetector
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import TrainingInputs
 from demur.fitting.kept_features import bounded, kept_features
 from demur.fitting.reference_set import examples_of, held_out_of, pictures_of
+from demur.fitting.threshold import too_few
 from demur.metrics.records import known_figures
 from demur.model.heat import HeatMaps
 from demur.model.model import Model
@@ -109,11 +110,7 @@ class FitResult:
 
     @property
     def too_few(self) -> list[str]:
-        """The classes with too few calibration images to show that they keep the rate."""
-        classes, needed = self.inputs.classes, images_needed(self.inputs.options.false_alarm)
-        held = self.split.calibrate
-        counts = np.bincount(held.labels[counted_rows(held)], minlength=len(classes))
-        return [name for name, count in zip(classes, counts, strict=True) if count < needed]
+        return too_few(self.split.calibrate, self.inputs.options.false_alarm)
 
     def warn_of_rare_classes(self) -> None:
         classes, rate = self.inputs.classes, self.inputs.options.false_alarm

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from demur.calibration.conformal import Calibration
+from demur.calibration.conformal import Calibration, images_needed
 from demur.calibration.dependence import effective_counts, rows_for_a_new_group
 from demur.calibration.splits import counted_rows, independent_rows, units
 from demur.datasets.store import DecodedImages
@@ -24,3 +24,10 @@ def calibration_on(
         weights = effective_counts(scores[own], unit[own])
         rows[pools == pool] = own[rows_for_a_new_group(scores[own], weights, false_alarm)]
     return evidence.rows(rows).calibration(per_class, confidence)
+
+
+def too_few(images: DecodedImages, false_alarm: float) -> list[str]:
+    """The classes with too few of these calibration images to show that they keep the rate."""
+    classes, needed = images.dataset.classes, images_needed(false_alarm)
+    counts = np.bincount(images.labels[counted_rows(images)], minlength=len(classes))
+    return [name for name, count in zip(classes, counts, strict=True) if count < needed]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from demur.base.errors import DemurError
-from demur.base.messages import say
+from demur.base.messages import say, warn
 from demur.base.options import TrainOptions
 from demur.base.text import listing
 from demur.calibration import splits
@@ -119,8 +119,9 @@ def calibrating_rows(table: TrainingFeatures, state: ModelState) -> np.ndarray:
     ones, for which they cannot speak. Without enough of them, all known images do."""
     is_known, is_held_out = table.labels != OUTLIER, table.roles != FITTED
     rows = is_known & (is_held_out | (table.rounds > 0))
-    needed = images_needed(state.false_alarm, state.calibration.confidence)
-    return rows if len(np.unique(table.groups[is_held_out])) >= needed else is_known
+    confidence = state.calibration.confidence
+    counted = np.unique((table.duplicates if confidence is None else table.groups)[is_held_out])
+    return rows if len(counted) >= images_needed(state.false_alarm, confidence) else is_known
 
 
 def calibrated_as(
@@ -146,6 +147,12 @@ def record_after(
     calibrating: int,
 ) -> dict[str, Any]:
     old, held_out = lesson.state.record, int((after.roles != FITTED).sum())
+    was_trained_on = after.is_fitted & (after.rounds == 0)
+    if held_out and calibrating_rows(after, lesson.state)[was_trained_on].any():
+        warn(
+            f"Only {held_out:,} of the images that set the threshold are left, so the training "
+            "images set it too. If they differ from today's images, run `demur calibrate` again."
+        )
     counts = {"calibrate": calibrating, "held_out": held_out, "skipped": lesson.skipped}
     return {
         **{name: one for name, one in record.items() if name not in _OUTDATED},

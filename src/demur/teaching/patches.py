@@ -86,7 +86,8 @@ def _check(lesson: Lesson) -> None:
     if others := [name for name in lesson.classes if name not in state.classes]:
         raise DemurError(
             f"This model learns from good images alone, not from {listing(others)}. Give the "
-            "folder of the good ones; to tell classes apart, run `demur train`."
+            f"folder that holds the good ones, or label them '{state.classes[0]}'. To tell classes "
+            "apart, run `demur train`."
         )
     if not lesson.classes:
         raise DemurError("That would leave the model without a good image.")

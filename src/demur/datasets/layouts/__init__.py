@@ -89,8 +89,24 @@ def _wrapper(place: Place) -> Readers | None:
     inside = place.at(place.inner[0])
     if not (inside.inner or by_table.is_in(inside)):
         return None
+    if _has_only_new_classes(inside):
+        if place.chosen in ("classes", "batches") or place.options.group_by_folder:
+            return None
+        raise DemurError(
+            f"The model has no class '{inside.folder.name}', nor "
+            f"{listing([path.name for path in inside.inner], 4)} inside it. If that folder is a "
+            f"new class, give {place.option('classes')}; if its subfolders are, give "
+            f"{place.option('batches')}."
+        )
     place.report_the_rest(place.inner, f"beside {inside.folder.name}/")
     return readers_of(inside)
+
+
+def _has_only_new_classes(place: Place) -> bool:
+    """For a model that knows none of these names, horse/day1 has the shape of new/horse."""
+    if len(place.classes) < 2 or place.split_folders or by_table.is_in(place):
+        return False
+    return not any(place.is_class(path) or place.at(path).inner for path in place.inner)
 
 
 _LAYOUTS: tuple[tuple[str | None, Callable[[Place], Readers | None]], ...] = (
