@@ -365,3 +365,40 @@ def test_a_table_of_boxes_trains_a_model_of_the_crops(tmp_path, weights):
     assert [row.best_guess for row in model.predict(new)] == [CLASSES[label] for label in truth]
     with pytest.raises(DemurError, match="has boxes, which say where"):
         demur.train(tmp_path / "a.csv", backbone=weights, region=(0, 0, 8, 8))
+
+
+def boxes_in(data):
+    return [tuple(crop.box) for crop in every_image(data).items]
+
+
+def test_outlines_and_rotated_boxes_give_the_box_around_them(tmp_path, caplog):
+    put(tmp_path / "cvat/a.png", encoded(photo(100, 80)))
+    shapes = '<box xtl="20" ytl="35" xbr="80" ybr="45" rotation="90"/><mask rle="1"/><tag/>'
+    shapes += '<polygon points="60,8;90,8;75,32"/>'
+    put(
+        tmp_path / "cvat/all.xml",
+        f'<annotations><image name="a.png">{shapes}</image></annotations>',
+    )
+    assert boxes_in(tmp_path / "cvat") == [(45, 10, 10, 60), (60, 8, 30, 24)]
+    assert "Left out 1 shape" in caplog.text
+    put(tmp_path / "yolo/a.png", encoded(photo(100, 80)))
+    put(tmp_path / "yolo/a.txt", "0 0.6 0.1 0.9 0.1 0.75 0.4\n0 0.5 0.5 0.2 0.5 0.9 7")
+    assert boxes_in(tmp_path / "yolo") == [(60, 8, 30, 24), (40, 20, 20, 40)]
+    with pytest.raises(DemurError, match="outlines"):
+        boxes_in(put(tmp_path / "t.csv", "path,x1,y1,x2,y2,x3,y3\nyolo/a.png,1,1,9,2,5,9"))
+
+
+@pytest.mark.parametrize(
+    ("stated", "size"), [("200,160", (200, 160)), ("20,16", None), ("5,5", None), (",", None)]
+)
+def test_a_tables_width_and_height_are_the_photos_unless_they_cannot_be(stated, size, tmp_path):
+    put(tmp_path / "a.png", encoded(photo(100, 80)))
+    rows = f"filename,width,height,xmin,ymin,xmax,ymax\na.png,{stated},0,0,20,16"
+    assert every_image(put(tmp_path / "t.csv", rows)).items[0].photo_size == size
+
+
+def test_crowds_and_photos_without_a_box_are_counted(tmp_path, caplog):
+    write_photos(tmp_path, SET["train"] | SET["test"])
+    write_coco(tmp_path / "boxes.json", SET["train"])
+    assert len(every_image(tmp_path)) == 6
+    assert "1 annotation" in caplog.text and "3 images without a box" in caplog.text

@@ -6,10 +6,12 @@ import tempfile
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import write_video
 
 from demur import DemurError
 from demur.datasets.dataset import Dataset
@@ -283,3 +285,35 @@ def test_a_workbook(tmp_path):
 def test_a_damaged_table_is_named(tmp_path, suffix):
     with pytest.raises(DemurError, match=f"list.{suffix}"):
         read(tmp_path, "<html>", name=f"list.{suffix}")
+
+
+def test_files_names_come_before_a_column_that_counts_the_rows(tmp_path):
+    for name in ("0001.png", "0002.png"):
+        (tmp_path / name).touch()
+    rows = "id,name,label\n1,0002.png,a\n2,0001.png,b\n"
+    assert Path(read(tmp_path, rows).file(0)).name == "0002.png"
+    assert Path(read(tmp_path, rows, path_column="id").file(0)).name == "0001.png"
+
+
+def test_groups_of_merged_cells_are_refused(tmp_path):
+    def rows(groups):
+        return "path,label,group\n" + "".join(f"{n}.png,a,{one}\n" for n, one in enumerate(groups))
+
+    with pytest.raises(DemurError, match="merged cells"):
+        read(tmp_path, rows(["p1", "", "p2", ""]))
+    for groups in (["p1", "p1", "p2", "", "", ""], ["p1", "p2", "p3", ""]):
+        assert read(tmp_path, rows(groups)).groups.tolist() == groups
+
+
+def test_predictions_are_read_without_their_guard_for_spreadsheets(tmp_path):
+    own = read(tmp_path, "path,label,p_value\n'-1.png,'+ve,1\n2.png,'tis,1\n")
+    assert labels_of(own) == ["+ve", "'tis"] and Path(own.file(0)).name == "-1.png"
+    assert labels_of(read(tmp_path, listing(["'+ve"]))) == ["'+ve"]
+
+
+def test_a_part_of_a_video_is_labelled_by_frames_or_refused(tmp_path):
+    write_video(tmp_path / "a.mp4", np.zeros((6, 16, 16, 3), np.uint8))
+    assert len(read(tmp_path, "path,frame_idx,label\na.mp4,1,x\na.mp4,4,x\n")) == 2
+    for rows in ("path,at,label\na.mp4,1,x\na.mp4,4,x", "path,start_frame,label\na.mp4,2,x"):
+        with pytest.raises(DemurError, match="seems to label a part"):
+            read(tmp_path, rows)

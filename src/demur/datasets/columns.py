@@ -52,6 +52,12 @@ def matching(header: Sequence[str], role: str, options: DataOptions) -> list[int
     return []
 
 
+def path_columns(header: Sequence[str]) -> list[int]:
+    """All that could name the images, however unsure their spelling."""
+    spellings = " ".join(_SPELLINGS["path"]).split()
+    return [index for index, name in enumerate(header) if key_of(name) in spellings]
+
+
 def one_of(
     found: Sequence[int], table: str, header: Sequence[str], role: str, options: DataOptions
 ) -> int | None:

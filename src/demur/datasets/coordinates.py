@@ -54,6 +54,11 @@ def box_columns(header: Sequence[str], table: str) -> BoxColumns | None:
             if set(wanted := [prefix + name for name in naming.split()]) <= set(keys):
                 found.append(BoxColumns(list(map(keys.index, wanted)), formats))
                 break
+    if found and any({f"{prefix}x3", f"{prefix}y3"} <= set(keys) for prefix in _PREFIXES):
+        raise DemurError(
+            f"{table} has outlines of more than two corners. Give their boxes as xmin, ymin, xmax "
+            "and ymax instead, or give --box-format none to take whole images."
+        )
     found = found or [
         BoxColumns([index], tuple(FORMATS))
         for index, key in enumerate(keys)
@@ -115,11 +120,21 @@ def box_of(edges: Numbers, scale: Size = (1, 1)) -> Box:
     return Box(left, top, right - left, bottom - top)
 
 
-def crops_of(photos: Sequence[Whole], boxes: Sequence[Numbers], form: str) -> list[Crop]:
+def box_around(xs: Sequence[float], ys: Sequence[float], place: str) -> Numbers:
+    return numbers_of((min(xs), min(ys), max(xs), max(ys)), place)
+
+
+def crops_of(
+    photos: Sequence[Whole], boxes: Sequence[Numbers], form: str, stated: Sequence[Size | None] = ()
+) -> list[Crop]:
+    """A `stated` width and height are the photo's, if they hold the box and are not its own."""
     size_of, is_relative, crops = Sizes(), are_shares(boxes), []
-    for photo, box in zip(photos, boxes, strict=True):
+    for photo, numbers, size in zip(photos, boxes, stated or [None] * len(boxes), strict=True):
         scale = (size_of(photo) or (0, 0)) if is_relative else (1, 1)
-        crops.append(Crop(photo, box_of(FORMATS[form](*box), scale)))
+        box = box_of(FORMATS[form](*numbers), scale)
+        is_photos = size and min(size) and not is_relative and _fits(box.edges, size)
+        is_own = size and max(abs(a - b) for a, b in zip(size, box.size, strict=True)) <= 1
+        crops.append(Crop(photo, box, size if is_photos and not is_own else None))
     return crops
 
 

@@ -19,8 +19,9 @@ from demur.datasets.layouts.place import Place, Readers
 from demur.datasets.options import DEFAULTS, DataOptions
 from demur.datasets.readers import annotations, archives, benchmarks, in_memory, tables
 from demur.datasets.readers.archives import Archive
-from demur.datasets.readers.manifest import Manifest, read_labelled, read_rows
+from demur.datasets.readers.manifest import Manifest
 from demur.datasets.readers.npz import read_npz
+from demur.datasets.readers.rows import read_labelled, read_rows
 from demur.images.frames import clip_of
 
 __all__ = ["Data", "DataOptions", "SplitName", "Splits", "resolve"]
@@ -130,7 +131,7 @@ def _of_dict(data: Mapping[str, Data], options: DataOptions, classes: Sequence[s
 
 
 def _of_table(manifest: Manifest) -> Readers:
-    by_split = manifest.rows_by_split.items()
+    by_split = (manifest.rows_by_folder or manifest.rows_by_split).items()
     return {split: partial(read_labelled, [(manifest, rows)], split) for split, rows in by_split}
 
 

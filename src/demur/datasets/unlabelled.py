@@ -13,10 +13,12 @@ from demur.datasets.layouts import by_boxes, by_table
 from demur.datasets.layouts.place import Place
 from demur.datasets.options import DEFAULTS, DataOptions
 from demur.datasets.readers import benchmarks, folders, in_memory, tables
-from demur.datasets.readers.manifest import Manifest, read_rows
+from demur.datasets.readers.manifest import Manifest
 from demur.datasets.readers.npz import read_npz
+from demur.datasets.readers.rows import read_rows
 from demur.datasets.resolve import Data, SplitName
 from demur.images import arrays, versions
+from demur.images.sources import path_of
 
 
 def every_image(data: Data, options: DataOptions = DEFAULTS, split: SplitName = "test") -> Dataset:
@@ -102,15 +104,22 @@ def prediction_inputs(
 def _below(folder: Path, options: DataOptions) -> Dataset:
     place = Place(folder, options)
     if boxes := by_boxes.in_folder(place):
-        return boxes.every_one()
+        return _counting_the_rest(folder, boxes.every_one())
     of_boxes = by_table.of_boxes(place, by_boxes.files_near(place, tables.SUFFIXES))
     if of_boxes and options.layout in (None, "table", "splits", "splits/table"):
-        return _every_row(of_boxes, options)
+        return _counting_the_rest(folder, _every_row(of_boxes, options))
     has_images = next(folders.image_files(folder), None) is not None
     files = () if has_images else folders.files_below(folder)
     if shards := [tables.read_table(path, options) for path in files if path.suffix == ".parquet"]:
         return _every_row(shards, options)
     return folders.read_unlabelled(folder, folder.name)
+
+
+def _counting_the_rest(folder: Path, boxes: Dataset) -> Dataset:
+    photos = {path_of(source) for source in boxes.items}
+    rest = [path for path in folders.image_files(folder) if path not in photos]
+    folders.report_left_out(rest, "without a box (--box-format none takes whole images)")
+    return boxes
 
 
 def _every_row(shards: list[tables.Table], options: DataOptions) -> Dataset:

@@ -21,7 +21,7 @@ _EVERYDAY_WORDS = ("train", "training", "valid", "dev", "development")
 def readers_of(place: Place) -> Readers:
     for name, layout in _LAYOUTS:
         if (place.chosen is None or name in (place.chosen, None)) and (found := layout(place)):
-            return found
+            return by_table.with_held_out(place, found)
     raise DemurError(f"{place.folder} is not laid out as {place.option(place.chosen or '')} says.")
 
 

@@ -1,5 +1,6 @@
 """The layouts in which files beside the photos hold boxes: COCO, Pascal VOC and YOLO."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from demur.images.image_files import SUFFIXES
 KINDS = {"coco": "COCO", "voc": "Pascal VOC", "yolo": "YOLO"}
 _DEEPEST = 4
 _TOOLS_OWN = re.compile(r"obj|obj_.*_data|default|ImageSets|Main|Segmentation\w*")
+Listed = dict[Path | str, set[str]]  # the splits of a photo, or of any photo with that stem
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,12 @@ class Boxes:
             if (key := (one.file, one.photo)) not in split_of:
                 split_of[key] = self._split_of(one, listed)
             by_split[split_of[key]].append(one)
+        if "train" in by_split and any("train" in one for one in listed.values()):
+            rest = {one.photo for one in by_split[WHOLE] if not _lists_of(one.photo, listed)}
+            folders.report_left_out(sorted(rest), "that no split lists")
+            by_split["train"] += [one for one in by_split.pop(WHOLE) if one.photo not in rest]
         if len(by_split) == 1:
-            by_split = defaultdict(list, {WHOLE: self.found})
+            by_split = defaultdict(list, {WHOLE: by_split.popitem()[1]})
         elif WHOLE in by_split:
             by_split["train"] += by_split.pop(WHOLE)
         return {split: partial(self._labelled, own, split) for split, own in by_split.items()}
@@ -50,10 +56,10 @@ class Boxes:
         what = f"{KINDS[self.kind]} files" + f" for {split}" * bool(split)
         return read_labelled_boxes(self.data, found, what, self.place.options)
 
-    def _split_of(self, one: Annotation, listed: dict[str, set[str]]) -> str:
+    def _split_of(self, one: Annotation, listed: Listed) -> str:
         """By a list that names the photo, or else by the innermost name that is a split's."""
-        root, stem = self.place.folder, one.photo.stem
-        if len(in_lists := listed.get(stem, set())) == 1:
+        root = self.place.folder
+        if len(in_lists := _lists_of(one.photo, listed)) == 1:
             return min(in_lists)
         paths = [one.photo.parent, one.file.parent]
         paths += [one.file.with_suffix("")] * (self.kind == "coco")
@@ -65,8 +71,8 @@ class Boxes:
         ]
         return next(filter(None, map(names.split_of, reversed(way))), WHOLE)
 
-    def _listed(self) -> dict[str, set[str]]:
-        """The splits of each photo's stem, by VOC's ImageSets, YOLO's train.txt or data.yaml."""
+    def _listed(self) -> Listed:
+        """By VOC's ImageSets, YOLO's train.txt or data.yaml."""
         lists = [
             (word.split, file)
             for file in files_near(self.place, (".txt",))
@@ -75,24 +81,39 @@ class Boxes:
         described = self.reader.described(self.found[0].file.parent) if self.kind == "yolo" else {}
         for split in described.keys() & {"train", "val", "test"}:
             entries = described[split] if isinstance(described[split], list) else [described[split]]
-            # Roboflow's start with `../`, which Ultralytics drops.
-            paths = (
-                described["file"].parent / e.removeprefix("../")
-                for e in entries
-                if e and isinstance(e, str)
+            written = (
+                f"{described.get('path', '')}/{e}" for e in entries if e and isinstance(e, str)
             )
-            lists += [(split, path) for path in paths if path.exists()]
-        listed = defaultdict(set)
+            found = (_moved_to(described["file"].parent, one) for one in written)
+            lists += [(split, path) for path in found if path]
+        listed: Listed = defaultdict(set)
         for split, path in lists:
-            if path.is_dir():
-                stems = [file.stem for file in folders.image_files(path)]
-            else:
-                lines = read_text(path, self.place.options.encoding).split("\n")
-                named = [PureWindowsPath(line.strip()) for line in lines]
-                stems = [one.stem if one.suffix.lower() in SUFFIXES else one.name for one in named]
-            for stem in stems:
-                listed[stem].add(split)
-        return listed
+            for photo in self._photos_in(path):
+                listed[photo].add(split)
+        return dict(listed)
+
+    def _photos_in(self, file: Path) -> Iterator[Path | str]:
+        if file.is_dir():
+            yield from map(Path.absolute, folders.image_files(file))
+            return
+        for line in read_text(file, self.place.options.encoding).split("\n"):
+            if (named := PureWindowsPath(line.strip())).suffix.lower() not in SUFFIXES:
+                yield named.name
+                continue
+            found = _moved_to(file.parent, str(named)) or _moved_to(self.place.folder, str(named))
+            yield found.absolute() if found else named.stem
+
+
+def _lists_of(photo: Path, listed: Listed) -> set[str]:
+    return listed.get(photo.absolute()) or listed.get(photo.stem, set())
+
+
+def _moved_to(folder: Path, written: str) -> Path | None:
+    """The longest ending of a path that exists in the folder, as it may be another machine's."""
+    path = PureWindowsPath(written.lstrip("/"))
+    parts = [part for part in path.parts if part not in (path.anchor, "..")]
+    endings = (folder.joinpath(*parts[start:]) for start in range(len(parts)))
+    return next(filter(os.path.exists, endings), None)
 
 
 def readers(place: Place) -> Readers | None:

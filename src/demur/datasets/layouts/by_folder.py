@@ -11,16 +11,22 @@ from demur.base.text import listing
 from demur.datasets import names
 from demur.datasets.dataset import WHOLE, Dataset
 from demur.datasets.labels import meaning
-from demur.datasets.layouts.place import Place, Readers, only
+from demur.datasets.layouts.place import Place, Readers, divided, only
 from demur.datasets.readers import folders
 from demur.images.image_files import looks_like_image
 
 
 def class_splits(place: Place) -> Readers | None:
-    """CLASS/SPLIT/image."""
+    """CLASS/SPLIT/image. Beside a lone val/ or test/, a class's other images train."""
     insides = [place.at(path) for path in place.inner]
     if not any(len(one.split_folders) > (place.chosen is None) for one in insides):
-        return None
+        held_out = {
+            path: names.split_of(path.name) for one in insides for path in one.named_as_splits
+        }
+        if not insides or len(held_out) < len(insides) or "train" in held_out.values():
+            return None
+        depth = len(place.folder.parts) + 2
+        return divided(classes(place), lambda file: held_out.get(Path(*file.parts[:depth])))
     if unsplit := [one.folder.name for one in insides if not one.split_folders]:
         raise DemurError(
             f"Some classes in {place.folder} have split folders, but not {listing(unsplit, 4)}. "

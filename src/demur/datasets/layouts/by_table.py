@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,10 +14,11 @@ from demur.base.text import EncodingError, counted, listing
 from demur.datasets import names
 from demur.datasets.dataset import WHOLE, Dataset
 from demur.datasets.labels import meaning
-from demur.datasets.layouts.place import Place, Readers, only
+from demur.datasets.layouts.place import Place, Readers, divided, only
 from demur.datasets.masks import masks_among
 from demur.datasets.readers import folders
-from demur.datasets.readers.manifest import Manifest, Rows, read_labelled
+from demur.datasets.readers.manifest import Manifest
+from demur.datasets.readers.rows import Rows, read_labelled
 from demur.datasets.readers.tables import NoImageColumnError, Table, read_table
 
 _NOT_LABELS = re.compile("submission|prediction", re.IGNORECASE)
@@ -26,16 +27,12 @@ _CONVENTIONAL = ("metadata", "_classes")  # Hugging Face's and Roboflow's
 
 
 def readers(place: Place) -> Readers | None:
-    try:
+    with _offering_the_folders(place):
         manifests = [one for path in place.tables if (one := _manifest(place, path))]
         manifests = [one for one in manifests if any(one.labels)] or manifests
         if any(one.named_split == "train" for one in manifests):
             manifests = [one for one in manifests if one.named_split]
         by_split = _rows_by_split(place, manifests)
-    except DemurError as error:
-        if place.chosen or not place.inner:
-            raise
-        raise DemurError(f"{error} To go by the folders, give {_by_folders(place)}.") from error
     is_chosen = place.chosen or place.options.label_column
     if not manifests or (not is_chosen and _folders_say_it_all(place, manifests, len(by_split))):
         return None
@@ -51,6 +48,34 @@ def readers(place: Place) -> Readers | None:
         unlisted = _unlisted(manifests, beside, folders.files_in(place.folder))
         folders.report_left_out(unlisted, "to which no table gives a label")
     return {split: partial(_read, rows, split) for split, rows in by_split.items()}
+
+
+def with_held_out(place: Place, found: Readers) -> Readers:
+    """What a table lists for val or test is not trained on, whatever gives the labels."""
+    if place.split or place.chosen not in (None, "table"):
+        return found
+    apart = [one for split in ("val", "test") for one in place.split_folders.get(split, ())]
+    held: dict[Path, str] = {}
+    with _offering_the_folders(place):
+        for one in filter(None, (_table_of_images(place, path) for path in place.tables)):
+            by_split = {k or one.named_split: rows for k, rows in one.rows_by_split.items()}
+            if "train" in by_split and any(one.labels):
+                return found  # it is the training set itself
+            for split in by_split.keys() & {"val", "test"}:
+                paths = [] if one.has_parts else one.paths or []
+                held |= {paths[row]: str(split) for row in by_split[split] if paths}
+    others = (path for path in held if not any(map(path.is_relative_to, apart)))
+    return divided(found, held.get) if any(map(os.path.lexists, others)) else found
+
+
+@contextmanager
+def _offering_the_folders(place: Place) -> Iterator[None]:
+    try:
+        yield
+    except DemurError as error:
+        if place.chosen or not place.inner:
+            raise
+        raise DemurError(f"{error} To go by the folders, give {_by_folders(place)}.") from error
 
 
 def is_in(place: Place) -> bool:
@@ -72,19 +97,30 @@ def of_boxes(place: Place, paths: Iterable[Path]) -> list[Table]:
     return found
 
 
-def _manifest(place: Place, path: Path) -> Manifest | None:
-    """None for a table that gives no image here a label, a split or a group."""
+def _table_of_images(place: Place, path: Path) -> Manifest | None:
+    if path not in place.manifests:
+        place.manifests[path] = _read_if_of_images(place, path)
+    return place.manifests[path]
+
+
+def _read_if_of_images(place: Place, path: Path) -> Manifest | None:
     if _NOT_LABELS.search(path.name):
         return None
     try:
         try:
-            found = Manifest(read_table(path, place.options), place.options)
+            return Manifest(read_table(path, place.options), place.options)
         except EncodingError:  # which matters only if its header names a column of images
             Manifest(read_table(path, replace(place.options, encoding="latin-1")), place.options)
             raise
     except NoImageColumnError as error:
         if place.chosen or _SOUNDS_LIKE_LABELS.search(path.name):
             warn(f"Not used: {error}")
+        return None
+
+
+def _manifest(place: Place, path: Path) -> Manifest | None:
+    """None for a table that gives no image here a label, a split or a group."""
+    if (found := _table_of_images(place, path)) is None:
         return None
     labels = [meaning(label) for labels in found.labels for label in labels]
     if not (labels or _splits_or_groups(found) or found.paths is None):

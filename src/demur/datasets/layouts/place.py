@@ -1,17 +1,21 @@
 """A folder whose layout is in question."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
+
 from demur.base.errors import DemurError
+from demur.base.messages import say
 from demur.base.text import canonical
 from demur.datasets import names
-from demur.datasets.dataset import Dataset
+from demur.datasets.dataset import WHOLE, Dataset
 from demur.datasets.labels import is_unlabelled, meaning
 from demur.datasets.options import DataOptions
 from demur.datasets.readers import folders, tables
+from demur.datasets.readers.manifest import Manifest
 from demur.images.image_files import looks_like_image
 
 # For each split, or for WHOLE. A split is read only when asked for, so a faulty test/ stops no
@@ -25,6 +29,7 @@ class Place:
     options: DataOptions
     classes: Collection[str] = ()  # the meanings of a model's, if there is one
     split: str | None = None  # that this folder is, or lies in
+    manifests: dict[Path, Manifest | None] = field(default_factory=dict)  # each is read once
 
     def at(self, folder: Path) -> "Place":
         return replace(self, folder=folder)
@@ -86,6 +91,22 @@ class Place:
         accounted = {*taken, *self.unlabelled}
         rest = [path for path in self.subfolders if path not in accounted]
         folders.report_left_out([*rest, *folders.files_in(self.folder)], why)
+
+
+def divided(readers: Readers, split_of: Callable[[Path], str | None]) -> Readers:
+    """Takes the files that belong to val or test out of the training set, unless that is all."""
+    if (key := next((one for one in ("train", WHOLE) if one in readers), None)) is None:
+        return readers
+    dataset = readers[key]()
+    files = (dataset.items[row] for row in dataset.rows)
+    splits = np.array([(isinstance(one, Path) and split_of(one)) or "train" for one in files])
+    if not 0 < (count := int((splits != "train").sum())) < len(dataset):
+        return readers | {key: lambda: dataset}
+    say(f"Of these, {count:,} are set aside for {' or '.join(sorted({*splits} - {'train'}))}.")
+    parts = {
+        str(one): partial(dataset.subset, np.flatnonzero(splits == one)) for one in set(splits)
+    }
+    return {**parts, **{split: read for split, read in readers.items() if split != key}}
 
 
 def only(paths: Sequence[Path], split: str) -> Path:

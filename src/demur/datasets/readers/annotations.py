@@ -1,6 +1,7 @@
 """The files in which labelling tools and detectors keep boxes: COCO, Pascal VOC and YOLO."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,9 +13,9 @@ from xml.etree import ElementTree
 
 from demur.base.errors import DemurError, first_line
 from demur.base.messages import warn
-from demur.base.text import canonical, listing, read_text
+from demur.base.text import canonical, counted, listing, read_text
 from demur.datasets import names
-from demur.datasets.coordinates import FORMATS, Numbers, numbers_of
+from demur.datasets.coordinates import FORMATS, Numbers, box_around, numbers_of
 from demur.datasets.locating import locate
 from demur.datasets.readers import folders
 from demur.images.boxes import Size
@@ -22,6 +23,7 @@ from demur.images.image_files import SUFFIXES as IMAGE_SUFFIXES
 
 YAML_SUFFIXES = (".yaml", ".yml")
 SUFFIXES = (".json", ".xml", ".txt", ".names", ".labels", *YAML_SUFFIXES)
+_CVAT_SHAPES = ("box", "polygon")
 _YOLO_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+-?[\d.]+(e-?\d+)?){4}")
 
 
@@ -57,6 +59,8 @@ class Reader:
                 one["id"]: (path, _size(one)) for one, path in zip(images, paths, strict=True)
             }
             classes = {one["id"]: one["name"] for one in content.get("categories", ())}
+            if crowds := sum(bool(one.get("iscrowd")) for one in content["annotations"]):
+                warn(f"Left out {counted(crowds, 'annotation')} of {file} with `iscrowd` set.")
             for one in content["annotations"]:
                 if one.get("bbox") and not one.get("iscrowd"):  # a crowd is no one thing
                     photo, size = photos[one["image_id"]]
@@ -71,9 +75,13 @@ class Reader:
             images = content.findall("image")
             paths = self._located(file, [one.attrib["name"] for one in images]) if images else []
             for image, photo in zip(images, paths, strict=True):
-                for box in image.iterfind("box"):
-                    edges = numbers_of(list(map(box.get, ("xtl", "ytl", "xbr", "ybr"))), str(file))
-                    yield Annotation(file, photo, edges, box.get("label", ""), _size(image.attrib))
+                for shape in (one for one in image if one.tag in _CVAT_SHAPES):
+                    edges, label = _cvat_edges(shape, str(file)), shape.get("label", "")
+                    yield Annotation(file, photo, edges, label, _size(image.attrib))
+            kinds = [one.tag for image in images for one in image]
+            if others := [kind for kind in kinds if kind not in (*_CVAT_SHAPES, "tag")]:
+                named = listing(sorted(set(others)))
+                warn(f"Left out {counted(len(others), 'shape')} of {file}, of the kinds {named}.")
             # A tool leaves the old name in a file that was renamed along with its photo.
             stated = PureWindowsPath(content.findtext("filename") or f"{file.stem}.jpg")
             photo = self._photo_of(file, file.stem, stated.stem) or file.with_name(stated.name)
@@ -94,11 +102,11 @@ class Reader:
             place = f"{file}, line {number}"
             with _naming(place, "YOLO"):
                 index, *values = map(float, line.split())
-                if len(values) <= 6 or "kpt_shape" in described:
+                has_track = len(values) == 6 and values[5].is_integer()  # or else three corners
+                if len(values) < 6 or has_track or "kpt_shape" in described:
                     edges = FORMATS["cxcywh"](*numbers_of(values[:4], place))
                 else:
-                    xs, ys = values[:-1:2], values[1::2]
-                    edges = numbers_of((min(xs), min(ys), max(xs), max(ys)), place)
+                    edges = box_around(values[:-1:2], values[1::2], place)
                 if max(values[:4]) >= 2:
                     raise ValueError("its numbers are not shares of the image's sides")
                 if classes is not None and int(index) not in classes:
@@ -183,6 +191,19 @@ def kind_of(file: Path) -> str | None:
         return "coco" if b'"bbox"' in content and b'"image_id"' in content else None
     has_boxes = b"<bndbox" in content or (b"<box " in content and b"<image " in content)
     return "voc" if has_boxes else None
+
+
+def _cvat_edges(shape: ElementTree.Element, place: str) -> Numbers:
+    """Of the upright box around it."""
+    if shape.tag == "polygon":
+        values = list(map(float, re.split("[,;]", shape.attrib["points"])))
+        return box_around(values[::2], values[1::2], place)
+    left, top, right, bottom = numbers_of(list(map(shape.get, ("xtl", "ytl", "xbr", "ybr"))), place)
+    if not (angle := math.radians(float(shape.get("rotation", 0)))):
+        return left, top, right, bottom
+    cos, sin, width, height = abs(math.cos(angle)), abs(math.sin(angle)), right - left, bottom - top
+    size = width * cos + height * sin, width * sin + height * cos
+    return FORMATS["cxcywh"]((left + right) / 2, (top + bottom) / 2, *size)
 
 
 def _start(file: Path, count: int | None) -> bytes:

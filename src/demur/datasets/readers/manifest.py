@@ -15,7 +15,7 @@ from PIL import Image
 
 from demur.base.errors import DemurError
 from demur.base.messages import say, warn
-from demur.base.text import canonical, counted, listing
+from demur.base.text import canonical, counted, listing, spreadsheet_safe
 from demur.datasets import columns, names
 from demur.datasets.coordinates import (
     BoxColumns,
@@ -26,18 +26,20 @@ from demur.datasets.coordinates import (
     numbers_of,
     with_decimal_points,
 )
-from demur.datasets.dataset import WHOLE, Dataset
+from demur.datasets.dataset import WHOLE
 from demur.datasets.labels import MISSING, is_unlabelled, meaning, tidy
 from demur.datasets.locating import locate
 from demur.datasets.options import DataOptions
-from demur.datasets.readers.boxes import by_photo
 from demur.datasets.readers.tables import NoImageColumnError, Table
-from demur.datasets.spool import Spool
+from demur.datasets.table_splits import holds_splits_alone, namesakes, rows_by_folder
 from demur.images import arrays
+from demur.images.boxes import Size
 from demur.images.frames import Frame, clip_of
+from demur.images.image_files import SUFFIXES as IMAGE_SUFFIXES
 from demur.images.sources import Source, Whole
 
-_FRAME = ("frame", "frameindex", "framenumber", "frameid")
+_FRAME = re.compile("frame(index|idx|id|number|num|no|nr)?")
+_FRAME_RANGE = re.compile("(start|end|first|last|stop)frame|frame(start|end|stop)")
 _BITS = {"0": False, "1": True, "false": False, "true": True}
 
 
@@ -54,6 +56,14 @@ class Manifest:
         self._is_roboflow = table.path is not None and table.path.name == "_classes.csv"
         if (column := self._one_of(self._matching("path"), "path")) is None:
             raise NoImageColumnError(table.name, options)
+        if options.path_column is None and self._first_text(column).isdecimal():
+            # Beside files' names, a number counts the rows, though it may match another file.
+            named = [
+                index
+                for index in columns.path_columns(table.header)
+                if self._first_text(index).lower().endswith(tuple(IMAGE_SUFFIXES))
+            ]
+            column = named[0] if named else column
         self.path_column = column
 
     @cached_property
@@ -91,6 +101,8 @@ class Manifest:
                 for index in found
                 if header[index] == "split" or any(map(names.split_of, set(self._texts(index))))
             ] or [index for index in range(len(header)) if self._flagged_split(index)]
+            others = sorted({*range(len(header))} - {self.path_column, *self._matching("label")})
+            found = found or [one for one in others if holds_splits_alone(self.table.cells[one])]
         return self._one_of(found, "split")
 
     @cached_property
@@ -131,12 +143,20 @@ class Manifest:
         return by_split
 
     @cached_property
+    def rows_by_folder(self) -> dict[str, list[int]] | None:
+        """For a file that says nothing of splits, but lists images in train/ and val/ or test/."""
+        is_open = self.split_column is None and self.options.split_column is None
+        if not (is_open and self.table.path and not self.named_split and self.paths):
+            return None
+        return rows_by_folder(self.paths, {meaning(one) for own in self.labels for one in own})
+
+    @cached_property
     def paths(self) -> list[Path] | None:
         """None where the table holds the images themselves."""
         cells = self.table.cells[self.path_column]
         if any(_is_image(_unwrapped(cell)) for cell in cells):
             return None
-        written = [columns.text(_unwrapped(cell)) for cell in cells]
+        written = [self._unguarded(columns.text(_unwrapped(cell))) for cell in cells]
         folder = self.table.path.parent if self.table.path else None
         is_labelled = self.has_named_labels or self.label_column is not None
         found: dict[int, Path] = {}
@@ -144,6 +164,8 @@ class Manifest:
             own = split or self.named_split or ("train" if is_labelled else "test")
             paths = locate(self.table.name, folder, [written[row] for row in rows], own)
             found |= zip(rows, paths, strict=True)
+        if folder and self._frame_column is None and self.box_columns is None:
+            found |= {row: folder / written[row] for row in namesakes(found, self._rows_by_split)}
         return [found[row] for row in self.rows]
 
     @cached_property
@@ -200,7 +222,15 @@ class Manifest:
         what = f"{self.table.name}: the boxes in {named}"
         form = self.options.box_format or format_of(photos, boxes, formats, what)
         say(f"{what} are read as {form}. Each is an image.")
-        return crops_of(photos, boxes, form)
+        return crops_of(photos, boxes, form, self._stated_sizes(rows))
+
+    def _stated_sizes(self, rows: Sequence[int]) -> list[Size | None]:
+        keys = list(map(names.key_of, self.table.header))
+        sides = [
+            self._texts(keys.index(key) if key in keys else None) for key in ("width", "height")
+        ]
+        stated = ((sides[0][row], sides[1][row]) for row in rows)
+        return [(int(w), int(h)) if w.isdecimal() and h.isdecimal() else None for w, h in stated]
 
     @cached_property
     def _frames(self) -> list[Frame | None]:
@@ -219,7 +249,7 @@ class Manifest:
     @property
     def _frame_column(self) -> int | None:
         keys = map(names.key_of, self.table.header)
-        return next((index for index, key in enumerate(keys) if key in _FRAME), None)
+        return next((index for index, key in enumerate(keys) if _FRAME.fullmatch(key)), None)
 
     def _files(self, rows: Sequence[int]) -> Iterator[Whole]:
         wanted, table = set(rows), self.table
@@ -238,14 +268,28 @@ class Manifest:
 
     def groups(self, rows: Sequence[int]) -> list[str]:
         values = self._texts(self.group_column)
+        named = [value for value in values if value]
+        if values[0] and 1 < len(set(named)) == len(named) <= len(values) / 2:
+            raise DemurError(
+                f"{self.table.name} names each group once, and leaves the rows below empty, as "
+                'merged cells do. Fill in every row\'s group, or give --group-column "".'
+            )
         return ["" if values[row] in MISSING else canonical(values[row]) for row in rows]
 
     def check_labels(self, rows: Sequence[int]) -> None:
         """Stop unless each of these rows gives its image one sure class."""
         table = self.table
+        has_ranges = any(_FRAME_RANGE.fullmatch(names.key_of(name)) for name in table.header)
         by_image: dict[object, dict[str, str]] = {}
         for row in rows:
             image = (self.paths[row], self._frames[row], self.boxes[row]) if self.paths else row
+            is_part = image in by_image or has_ranges
+            if is_part and self.paths and not self.has_parts and clip_of(self.paths[row]):
+                raise DemurError(
+                    f"{table.place(row)} seems to label a part of {self.paths[row].name}. Give "
+                    "each frame a row, with its number in a column 'frame'. To take whole "
+                    "files, list each once, without columns of frames."
+                )
             labels = by_image.setdefault(image, {})
             labels |= {meaning(label): label for label in self.labels[row]}
             if len(labels) > 1:
@@ -274,6 +318,10 @@ class Manifest:
         if column is None:
             return [""] * len(self.rows)
         return [columns.text(cell).strip() for cell in self.table.cells[column]]
+
+    def _first_text(self, column: int) -> str:
+        cell = next(iter(self.table.cells[column]), "")
+        return "" if _is_image(_unwrapped(cell)) else columns.text(cell)
 
     def _flagged_split(self, column: int) -> str | None:
         """The split whose rows a column such as `is_test` marks."""
@@ -335,52 +383,12 @@ class Manifest:
             values = [values.index(1)]
         if (declared := self.classes) is not None:  # -1 is Hugging Face's "no label"
             return [declared[int(value)] for value in values if value in range(len(declared))]
-        return [tidy(columns.text(value)) for value in values]
+        return [tidy(self._unguarded(columns.text(value))) for value in values]
 
-
-Rows = Sequence[tuple[Manifest, Sequence[int]]]  # of a table, or of several shards
-
-
-def read_labelled(chosen: Rows, split: str) -> Dataset:
-    """Rows without a label are left out, unless none has one."""
-    first, chosen = chosen[0][0], [(one, one.with_images(rows)) for one, rows in chosen]
-    kept = [(one, [row for row in rows if one.labels[row]]) for one, rows in chosen]
-    labels = [one.labels[row][0] for one, rows in kept for row in rows]
-    together = by_photo if first.has_parts else lambda dataset: dataset
-    if not labels:
-        return together(read_rows(chosen))
-    for one, rows in kept:
-        one.check_labels(rows)
-    name = first.table.name if len(chosen) == 1 else f"{first.table.name} and its other shards"
-    column = first.label_column
-    source = "a column for each class" if column is None else f"'{first.table.header[column]}'"
-    say(f"{name}: {counted(len(labels), f'{split} row'.strip())}, labelled by {source}.")
-    if count := sum(len(rows) for _, rows in chosen) - len(labels):
-        warn(f"Left out {counted(count, 'row')} of {name} without a label (see --unlabelled).")
-    return together(read_rows(kept, labels))
-
-
-def read_rows(chosen: Rows, labels: list[str] | None = None) -> Dataset:
-    first, chosen = chosen[0][0], [(one, one.with_images(rows)) for one, rows in chosen]
-    if not any(rows for _, rows in chosen):
-        raise DemurError(f"{first.table.name} lists no images.")
-    sources = (source for one, rows in chosen for source in one.sources(rows))
-    groups = None
-    if first.group_column is not None:
-        groups = [group for one, rows in chosen for group in one.groups(rows)]
-    classes = [
-        one for one in (labels and first.classes) or () if not is_unlabelled(one, first.options)
-    ]
-    path = first.table.path
-    dataset = Dataset.of(
-        path.stem if path else "images",
-        Spool(sources) if first.paths is None and not first.has_parts else list(sources),
-        labels,
-        classes or None,
-        groups,
-        origin=str((path if len(chosen) == 1 else path.parent).absolute()) if path else None,
-    )
-    return replace(dataset, is_ordered=bool(classes))
+    def _unguarded(self, text: str) -> str:
+        """As it was before `predict` made it safe for a spreadsheet."""
+        is_guarded = "p_value" in self.table.header and spreadsheet_safe(text[1:]) == text
+        return text[1:] if is_guarded else text
 
 
 def _bit(text: str) -> bool | None:
