@@ -78,7 +78,8 @@ def test_subfolders_stay_groups_for_a_model_that_was_trained_so(weights, tmp_pat
         demur.calibrate(
             model, by_day(tmp_path / "a", dict(enumerate("012")), 20, 6), confidence=0.9
         )
-    assert demur.teach(model, by_day(tmp_path / "b", {3: "horse"}, 10, 7)).classes[3:] == ["horse"]
+    with pytest.raises(DemurError, match="If that folder is a new class"):
+        demur.teach(model, by_day(tmp_path / "b", {3: "horse"}, 10, 7))
 
 
 def test_calibrating_names_the_classes_that_it_did_not_see(numbered, caplog):

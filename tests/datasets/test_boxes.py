@@ -389,7 +389,7 @@ def test_outlines_and_rotated_boxes_give_the_box_around_them(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    ("stated", "size"), [("200,160", (200, 160)), ("20,16", None), ("5,5", None), (",", None)]
+    ("stated", "size"), [("200.0,160", (200, 160)), ("20,16", None), ("5,5", None), (",", None)]
 )
 def test_a_tables_width_and_height_are_the_photos_unless_they_cannot_be(stated, size, tmp_path):
     put(tmp_path / "a.png", encoded(photo(100, 80)))

@@ -1,5 +1,6 @@
 """However data says which images are for testing, they stay out of training."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -68,12 +69,33 @@ def test_a_lone_test_folder_in_each_class(tmp_path):
     assert numbers(tmp_path) == SPLITS
 
 
+def test_a_test_folder_in_only_some_classes_is_refused_and_numbered_ones_are_nested(tmp_path):
+    for path in ("a/test1/0.png", "a/test2/1.png", "b/2.png", "c/valid/3.png"):
+        put(tmp_path / path)
+    assert numbers(tmp_path)["train"] == [0, 1, 2, 3]
+    put(tmp_path / "b/test/4.png")
+    with pytest.raises(DemurError, match="Some classes"):
+        numbers(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["0", "0.png"])
+def test_the_ids_of_a_missing_test_folder_set_no_training_image_aside(name, tmp_path):
+    for path, *_ in ROWS:
+        put(tmp_path / "train" / path)
+    table(tmp_path / "test.csv", "id", [[name]])
+    assert len(resolve(tmp_path).labelled("train")) == 12
+
+
 def test_a_table_has_the_splits_of_its_folders_unless_it_is_a_split_itself(tmp_path):
     rows = [(put(tmp_path / "test" / split / path), label) for path, label, split in ROWS]
     every = table(tmp_path / "all.csv", "path,label", rows)
     assert numbers(every) == SPLITS
     whole = table(tmp_path / "fold1_train.csv", "path,label", rows)
-    for found in (numbers(whole), numbers(pd.read_csv(every)), numbers(every, split_column="")):
+    typed = table(tmp_path / "typed.csv", "path,label,refuse", rows)
+    for found in (
+        *map(numbers, (whole, typed, pd.read_csv(every))),
+        numbers(every, split_column=""),
+    ):
         assert found["train"] == list(range(12))
 
 
@@ -114,3 +136,27 @@ def test_yolos_splits_go_by_paths_and_leave_unlisted_photos_out(entries, tmp_pat
     found = numbers(put(tmp_path / "data.yaml", [entries, "names: [a, b]"]))
     assert found == {"train": [0, 1, 2, 3], "test": [0, 1, 2]}
     assert "2 images that no split lists" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"train.txt": "images/{}.png", "data.yaml": "names: [a]\ntest: ../val/images"},
+        {"train.txt": "elsewhere/{}.png"},
+        {"trainval.txt": "{}", "Segmentation/train.txt": "0"},
+    ],
+)
+def test_the_list_that_names_a_photo_most_exactly_gives_its_split(lists, tmp_path):
+    for number in range(12):
+        put(tmp_path / f"images/{number}.png"), put(tmp_path / f"elsewhere/{number}.png")
+        put(tmp_path / f"labels/{number}.txt", ["0 0.5 0.5 0.5 0.5"])
+    put(tmp_path / "test.txt", map(str, SPLITS["test"]))
+    for name, line in lists.items():
+        put(tmp_path / name, dict.fromkeys(map(line.format, SPLITS["train"])))
+    assert numbers(tmp_path, layout="yolo") == SPLITS
+
+
+def test_a_zipped_folder_is_no_label_for_a_model_of_one_class(tmp_path):
+    put(tmp_path / "monday/0.png")
+    zipped = shutil.make_archive(tmp_path / "monday", "zip", tmp_path, "monday")
+    assert resolve(zipped, classes=["good"]).labelled("train").classes == ("good",)

@@ -293,6 +293,7 @@ def test_files_names_come_before_a_column_that_counts_the_rows(tmp_path):
     rows = "id,name,label\n1,0002.png,a\n2,0001.png,b\n"
     assert Path(read(tmp_path, rows).file(0)).name == "0002.png"
     assert Path(read(tmp_path, rows, path_column="id").file(0)).name == "0001.png"
+    assert Path(read(tmp_path, rows.replace(",000", ",DSC_")).file(0)).name == "0001.png"
 
 
 def test_groups_of_merged_cells_are_refused(tmp_path):

@@ -127,15 +127,19 @@ def box_around(xs: Sequence[float], ys: Sequence[float], place: str) -> Numbers:
 def crops_of(
     photos: Sequence[Whole], boxes: Sequence[Numbers], form: str, stated: Sequence[Size | None] = ()
 ) -> list[Crop]:
-    """A `stated` width and height are the photo's, if they hold the box and are not its own."""
-    size_of, is_relative, crops = Sizes(), are_shares(boxes), []
-    for photo, numbers, size in zip(photos, boxes, stated or [None] * len(boxes), strict=True):
-        scale = (size_of(photo) or (0, 0)) if is_relative else (1, 1)
-        box = box_of(FORMATS[form](*numbers), scale)
-        is_photos = size and min(size) and not is_relative and _fits(box.edges, size)
-        is_own = size and max(abs(a - b) for a, b in zip(size, box.size, strict=True)) <= 1
-        crops.append(Crop(photo, box, size if is_photos and not is_own else None))
-    return crops
+    size_of, is_relative = Sizes(), are_shares(boxes)
+    scales = [(size_of(photo) or (0, 0)) if is_relative else (1, 1) for photo in photos]
+    cut = [box_of(FORMATS[form](*box), scale) for box, scale in zip(boxes, scales, strict=True)]
+    if is_relative or sum(map(_may_be_its_photos, stated, cut)) <= len(cut) / 2:
+        stated = [None] * len(cut)
+    return list(map(Crop, photos, cut, stated))
+
+
+def _may_be_its_photos(size: Size | None, box: Box) -> bool:
+    """A table's width and height may also be the box's own, or in other units."""
+    if size is None or 0 in size or not _fits(box.edges, size):
+        return False
+    return max(abs(one - other) for one, other in zip(size, box.size, strict=True)) > 1
 
 
 def format_of(

@@ -10,6 +10,8 @@ _SPLIT_WORDS = {
     "val": ("val", "valid", "validation", "validate", "validating", "dev", "development"),
     "test": ("test", "testing", "eval", "evaluation", "holdout", "publictest", "privatetest"),
 }
+# Alone among other folders, these are more likely a vehicle or a verdict than a split.
+EVERYDAY_WORDS = ("train", "training", "valid", "dev", "development")
 _IMAGES = "images?|imgs?|pictures?|pics?|photos?"
 _FILLER = f"{_IMAGES}|(?:data)?sets?|data|files?|splits?|labels?|folder|of|v"
 _SPLIT = re.compile(

@@ -104,7 +104,15 @@ def _readers(data: Data, options: DataOptions, classes: Sequence[str]) -> Reader
         found = layouts.readers_of(Place(folder, options, frozenset(map(meaning, classes))))
 
         def read_split(split: str) -> Dataset:
-            return named(found[split](), path, archive)
+            dataset = found[split]()
+            # The folder that was zipped says no more than if it had been given itself.
+            if (
+                archive
+                and len(classes) == len(dataset.classes) == 1
+                and (folder / dataset.classes[0]).is_dir()
+            ):
+                dataset = dataset.as_one_class(classes[0])
+            return named(dataset, path, archive)
 
         return {split: partial(read_split, split) for split in found}
     if path.suffix.lower() == ".npz":

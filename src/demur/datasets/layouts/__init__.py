@@ -14,9 +14,6 @@ from demur.datasets.dataset import WHOLE, Dataset
 from demur.datasets.layouts import by_boxes, by_folder, by_table
 from demur.datasets.layouts.place import Place, Readers, only
 
-# Alone among class folders, these are more likely a vehicle or a verdict than a split.
-_EVERYDAY_WORDS = ("train", "training", "valid", "dev", "development")
-
 
 def readers_of(place: Place) -> Readers:
     for name, layout in _LAYOUTS:
@@ -55,7 +52,7 @@ def _are_splits(place: Place) -> bool:
         return len(place.inner) > 1 or "train" in splits  # a lone test/ is looked through
     if (len(splits) > 1 and not is_flat) or ("train" not in splits and _repeat_others(place)):
         return True
-    is_everyday = len(named) == 1 and is_flat and named[0].name.casefold() in _EVERYDAY_WORDS
+    is_everyday = len(named) == 1 and is_flat and named[0].name.casefold() in names.EVERYDAY_WORDS
     if is_everyday or all(map(place.is_class, named)):
         return False
     raise DemurError(
@@ -90,7 +87,7 @@ def _wrapper(place: Place) -> Readers | None:
     if not (inside.inner or by_table.is_in(inside)):
         return None
     if _has_only_new_classes(inside):
-        if place.chosen in ("classes", "batches") or place.options.group_by_folder:
+        if place.chosen in ("classes", "batches"):
             return None
         raise DemurError(
             f"The model has no class '{inside.folder.name}', nor "

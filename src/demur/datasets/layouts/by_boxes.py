@@ -21,7 +21,7 @@ from demur.images.image_files import SUFFIXES
 KINDS = {"coco": "COCO", "voc": "Pascal VOC", "yolo": "YOLO"}
 _DEEPEST = 4
 _TOOLS_OWN = re.compile(r"obj|obj_.*_data|default|ImageSets|Main|Segmentation\w*")
-Listed = dict[Path | str, set[str]]  # the splits of a photo, or of any photo with that stem
+Listed = dict[Path | str, set[str]]  # the splits of a photo, of a folder, or of a stem
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Boxes:
             by_split[split_of[key]].append(one)
         if "train" in by_split and any("train" in one for one in listed.values()):
             rest = {one.photo for one in by_split[WHOLE] if not _lists_of(one.photo, listed)}
-            folders.report_left_out(sorted(rest), "that no split lists")
+            folders.report_left_out(sorted(rest), "that no split lists (add them to train's)")
             by_split["train"] += [one for one in by_split.pop(WHOLE) if one.photo not in rest]
         if len(by_split) == 1:
             by_split = defaultdict(list, {WHOLE: by_split.popitem()[1]})
@@ -59,7 +59,7 @@ class Boxes:
     def _split_of(self, one: Annotation, listed: Listed) -> str:
         """By a list that names the photo, or else by the innermost name that is a split's."""
         root = self.place.folder
-        if len(in_lists := _lists_of(one.photo, listed)) == 1:
+        if len(in_lists := _lists_of(one.photo, listed) - {WHOLE}) == 1:
             return min(in_lists)
         paths = [one.photo.parent, one.file.parent]
         paths += [one.file.with_suffix("")] * (self.kind == "coco")
@@ -74,9 +74,9 @@ class Boxes:
     def _listed(self) -> Listed:
         """By VOC's ImageSets, YOLO's train.txt or data.yaml."""
         lists = [
-            (word.split, file)
+            (WHOLE if file.stem == "trainval" else word.split, file)
             for file in files_near(self.place, (".txt",))
-            if (word := names.split_word(file.stem)) and word.is_plain and file.stem != "trainval"
+            if (word := names.split_word(file.stem)) and word.is_plain
         ]
         described = self.reader.described(self.found[0].file.parent) if self.kind == "yolo" else {}
         for split in described.keys() & {"train", "val", "test"}:
@@ -94,18 +94,21 @@ class Boxes:
 
     def _photos_in(self, file: Path) -> Iterator[Path | str]:
         if file.is_dir():
-            yield from map(Path.absolute, folders.image_files(file))
+            yield file.absolute()
             return
+        photos = {one.photo.absolute() for one in self.found}
         for line in read_text(file, self.place.options.encoding).split("\n"):
             if (named := PureWindowsPath(line.strip())).suffix.lower() not in SUFFIXES:
                 yield named.name
                 continue
             found = _moved_to(file.parent, str(named)) or _moved_to(self.place.folder, str(named))
-            yield found.absolute() if found else named.stem
+            yield found.absolute() if found and found.absolute() in photos else named.stem
 
 
 def _lists_of(photo: Path, listed: Listed) -> set[str]:
-    return listed.get(photo.absolute()) or listed.get(photo.stem, set())
+    """Of the entry that names it most exactly."""
+    keys: tuple[Path | str, ...] = photo.absolute(), photo.stem, *photo.absolute().parents
+    return next(filter(None, map(listed.get, keys)), set())
 
 
 def _moved_to(folder: Path, written: str) -> Path | None:

@@ -19,18 +19,25 @@ from demur.images.image_files import looks_like_image
 def class_splits(place: Place) -> Readers | None:
     """CLASS/SPLIT/image. Beside a lone val/ or test/, a class's other images train."""
     insides = [place.at(path) for path in place.inner]
-    if not any(len(one.split_folders) > (place.chosen is None) for one in insides):
-        held_out = {
-            path: names.split_of(path.name) for one in insides for path in one.named_as_splits
-        }
-        if not insides or len(held_out) < len(insides) or "train" in held_out.values():
-            return None
-        depth = len(place.folder.parts) + 2
-        return divided(classes(place), lambda file: held_out.get(Path(*file.parts[:depth])))
-    if unsplit := [one.folder.name for one in insides if not one.split_folders]:
+    held_out = {
+        path: split for one in insides for path in one.inner if (split := _held_out(place, path))
+    }
+    is_split = any(len(one.split_folders) > (place.chosen is None) for one in insides)
+    if not (is_split or held_out):
+        return None
+    named = [path for one in insides for path in one.named_as_splits] if is_split else held_out
+    divided_classes = {path.parent for path in named}
+    if unsplit := [path.name for path in place.inner if path not in divided_classes]:
         raise DemurError(
             f"Some classes in {place.folder} have split folders, but not {listing(unsplit, 4)}. "
             "Split them all, or give --layout classes to take every image."
+        )
+    if not is_split:
+        depth = len(place.folder.parts) + 2
+        return divided(
+            classes(place),
+            lambda file: held_out.get(Path(*file.parts[:depth])),
+            "A folder in each class",
         )
     place.report_the_rest(place.inner, "in no class folder")
     for one in insides:
@@ -44,6 +51,16 @@ def class_splits(place: Place) -> Readers | None:
         return folders.read_class_folders(place.folder, places, place.options.group_by_folder)
 
     return {split: partial(read, split) for one in insides for split in one.split_folders}
+
+
+def _held_out(place: Place, folder: Path) -> str | None:
+    """The split that a folder is, even without another beside it."""
+    word, is_everyday = (
+        names.split_word(folder.name),
+        folder.name.casefold() in names.EVERYDAY_WORDS,
+    )
+    is_sure = word and word.is_plain and not (place.split or is_everyday or place.is_class(folder))
+    return word.split if word and is_sure else None
 
 
 def batches(place: Place) -> Readers | None:

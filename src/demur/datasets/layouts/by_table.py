@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from demur.base.errors import DemurError
 from demur.base.messages import warn
@@ -20,6 +20,7 @@ from demur.datasets.readers import folders
 from demur.datasets.readers.manifest import Manifest
 from demur.datasets.readers.rows import Rows, read_labelled
 from demur.datasets.readers.tables import NoImageColumnError, Table, read_table
+from demur.images.image_files import SUFFIXES
 
 _NOT_LABELS = re.compile("submission|prediction", re.IGNORECASE)
 _SOUNDS_LIKE_LABELS = re.compile("label|metadata|annot|truth", re.IGNORECASE)
@@ -56,16 +57,26 @@ def with_held_out(place: Place, found: Readers) -> Readers:
         return found
     apart = [one for split in ("val", "test") for one in place.split_folders.get(split, ())]
     held: dict[Path, str] = {}
+    tables = []
     with _offering_the_folders(place):
         for one in filter(None, (_table_of_images(place, path) for path in place.tables)):
             by_split = {k or one.named_split: rows for k, rows in one.rows_by_split.items()}
             if "train" in by_split and any(one.labels):
                 return found  # it is the training set itself
-            for split in by_split.keys() & {"val", "test"}:
-                paths = [] if one.has_parts else one.paths or []
-                held |= {paths[row]: str(split) for row in by_split[split] if paths}
+            splits = [split for split in ("val", "test") if split in by_split]
+            if splits and _is_of_these_images(place, one) and (paths := one.paths):
+                held |= {paths[row]: split for split in splits for row in by_split[split]}
+                tables.append(Path(one.table.name).name)
     others = (path for path in held if not any(map(path.is_relative_to, apart)))
-    return divided(found, held.get) if any(map(os.path.lexists, others)) else found
+    return divided(found, held.get, listing(tables)) if any(map(os.path.lexists, others)) else found
+
+
+def _is_of_these_images(place: Place, manifest: Manifest) -> bool:
+    """Bare ids may be those of a test/ that is missing, or of no images at all."""
+    first = PureWindowsPath(manifest.first_text(manifest.path_column))
+    is_file_name = first.suffix.lower() in SUFFIXES and "train" not in place.split_folders
+    is_told = manifest.split_column is not None or any(manifest.labels) or len(first.parts) > 1
+    return (is_file_name or is_told) and not manifest.has_parts
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from demur.datasets.options import DataOptions
 from demur.datasets.readers import folders, tables
 from demur.datasets.readers.manifest import Manifest
 from demur.images.image_files import looks_like_image
+from demur.images.sources import path_of
 
 # For each split, or for WHOLE. A split is read only when asked for, so a faulty test/ stops no
 # training.
@@ -93,20 +94,22 @@ class Place:
         folders.report_left_out([*rest, *folders.files_in(self.folder)], why)
 
 
-def divided(readers: Readers, split_of: Callable[[Path], str | None]) -> Readers:
+def divided(readers: Readers, split_of: Callable[[Path], str | None], by: str) -> Readers:
     """Takes the files that belong to val or test out of the training set, unless that is all."""
     if (key := next((one for one in ("train", WHOLE) if one in readers), None)) is None:
         return readers
     dataset = readers[key]()
-    files = (dataset.items[row] for row in dataset.rows)
-    splits = np.array([(isinstance(one, Path) and split_of(one)) or "train" for one in files])
+    files = (path_of(dataset.items[row]) for row in dataset.rows)
+    splits = np.array([(file and split_of(file)) or "train" for file in files])
     if not 0 < (count := int((splits != "train").sum())) < len(dataset):
         return readers | {key: lambda: dataset}
-    say(f"Of these, {count:,} are set aside for {' or '.join(sorted({*splits} - {'train'}))}.")
-    parts = {
-        str(one): partial(dataset.subset, np.flatnonzero(splits == one)) for one in set(splits)
-    }
-    return {**parts, **{split: read for split, read in readers.items() if split != key}}
+    say(f"{by} sets {count:,} of these aside for {' or '.join(sorted({*splits} - {'train'}))}.")
+
+    def read(split: str) -> Dataset:
+        return replace(dataset.subset(np.flatnonzero(splits == split)), origin=dataset.origin)
+
+    others = {split: reader for split, reader in readers.items() if split != key}
+    return {**{split: partial(read, split) for split in map(str, {*splits})}, **others}
 
 
 def only(paths: Sequence[Path], split: str) -> Path:

@@ -189,7 +189,8 @@ def kind_of(file: Path) -> str | None:
     content = _start(file, None) if suffix in (".json", ".xml") else b""
     if suffix == ".json":
         return "coco" if b'"bbox"' in content and b'"image_id"' in content else None
-    has_boxes = b"<bndbox" in content or (b"<box " in content and b"<image " in content)
+    has_shapes = any(f"<{shape} ".encode() in content for shape in _CVAT_SHAPES)
+    has_boxes = b"<bndbox" in content or (has_shapes and b"<image " in content)
     return "voc" if has_boxes else None
 
 

@@ -56,14 +56,11 @@ class Manifest:
         self._is_roboflow = table.path is not None and table.path.name == "_classes.csv"
         if (column := self._one_of(self._matching("path"), "path")) is None:
             raise NoImageColumnError(table.name, options)
-        if options.path_column is None and self._first_text(column).isdecimal():
+        self._folder = table.path.parent if table.path else None
+        if options.path_column is None and self.first_text(column).isdecimal():
             # Beside files' names, a number counts the rows, though it may match another file.
-            named = [
-                index
-                for index in columns.path_columns(table.header)
-                if self._first_text(index).lower().endswith(tuple(IMAGE_SUFFIXES))
-            ]
-            column = named[0] if named else column
+            named = filter(self._names_files, columns.path_columns(table.header))
+            column = next(named, column)
         self.path_column = column
 
     @cached_property
@@ -146,9 +143,14 @@ class Manifest:
     def rows_by_folder(self) -> dict[str, list[int]] | None:
         """For a file that says nothing of splits, but lists images in train/ and val/ or test/."""
         is_open = self.split_column is None and self.options.split_column is None
-        if not (is_open and self.table.path and not self.named_split and self.paths):
+        is_chosen = self.named_split or self.table.header == columns.LABELLING
+        if is_chosen or not (is_open and self.table.path and self.paths):
             return None
-        return rows_by_folder(self.paths, {meaning(one) for own in self.labels for one in own})
+        found = rows_by_folder(self.paths, {meaning(one) for own in self.labels for one in own})
+        if found:
+            counts = ", ".join(f"{len(rows):,} for {split}" for split, rows in found.items())
+            say(f'{self.table.name}: by their folders, {counts}. --split-column "" takes all.')
+        return found
 
     @cached_property
     def paths(self) -> list[Path] | None:
@@ -157,7 +159,7 @@ class Manifest:
         if any(_is_image(_unwrapped(cell)) for cell in cells):
             return None
         written = [self._unguarded(columns.text(_unwrapped(cell))) for cell in cells]
-        folder = self.table.path.parent if self.table.path else None
+        folder = self._folder
         is_labelled = self.has_named_labels or self.label_column is not None
         found: dict[int, Path] = {}
         for split, rows in self._rows_by_split.items():
@@ -201,7 +203,7 @@ class Manifest:
             warn(f"Left out {counted(count, 'row')} of {self.table.name} without a box.")
         return kept
 
-    @property
+    @cached_property
     def has_parts(self) -> bool:
         """Whether its rows are boxes or frames."""
         return self.box_columns is not None or any(frame is not None for frame in self._frames)
@@ -229,7 +231,7 @@ class Manifest:
         sides = [
             self._texts(keys.index(key) if key in keys else None) for key in ("width", "height")
         ]
-        stated = ((sides[0][row], sides[1][row]) for row in rows)
+        stated = ([side[row].removesuffix(".0") for side in sides] for row in rows)
         return [(int(w), int(h)) if w.isdecimal() and h.isdecimal() else None for w, h in stated]
 
     @cached_property
@@ -319,7 +321,13 @@ class Manifest:
             return [""] * len(self.rows)
         return [columns.text(cell).strip() for cell in self.table.cells[column]]
 
-    def _first_text(self, column: int) -> str:
+    def _names_files(self, column: int) -> bool:
+        if not self.first_text(column).lower().endswith(tuple(IMAGE_SUFFIXES)):
+            return False
+        found = locate(self.table.name, self._folder, self._texts(column), self.named_split or "")
+        return any(map(os.path.lexists, found))
+
+    def first_text(self, column: int) -> str:
         cell = next(iter(self.table.cells[column]), "")
         return "" if _is_image(_unwrapped(cell)) else columns.text(cell)
 
