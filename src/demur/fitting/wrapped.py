@@ -9,7 +9,7 @@ from torch import nn
 
 from demur.augment.fixed_views import PLAIN, View
 from demur.base.errors import DemurError
-from demur.base.messages import warn
+from demur.base.messages import say, warn
 from demur.datasets.store import DecodedImages
 from demur.features.outputs import Needs
 from demur.fitting.class_order import is_undecided
@@ -36,8 +36,11 @@ class WrappedStrategy:
 
     def __init__(self, network: nn.Module, spec: NetworkSpec, score: str) -> None:
         self.classifier, self.score = _wrapped(network, spec), score
-        views = TestViews.of(spec.size)
-        detector = make_detector(score, views, [self.classifier])  # before any decoding
+        self._check_score()  # before any decoding
+
+    def _check_score(self) -> None:
+        score, views = self.score, TestViews.of(self.classifier.spec.size)
+        detector = make_detector(score, views, [self.classifier])
         if self.classifier.reading.probabilities and any(map(detector.spec.has, _ON_ENERGY)):
             raise DemurError(
                 f"The network gives only probabilities, whose energy is always 0, so the score "
@@ -50,6 +53,19 @@ class WrappedStrategy:
                 f"The network fails on a batch of one image, which the score '{score}' needs. "
                 "Use flatten(1) in place of squeeze()."
             )
+
+    def settle_lone_output(self, images: DecodedImages, device: torch.device) -> None:
+        """It is a probability if real images spread it between 0 and 1, and never beyond."""
+        spec, reading = self.classifier.spec, self.classifier.reading
+        if spec.classes != 2 or reading.logits_layer or reading.probabilities:
+            return
+        logits = _logits(self.classifier, images, device)
+        values = logits[:, 1] - logits[:, 0]
+        if not logits.sum(dim=1).any() and 0 <= values.min() < 0.5 < values.max() <= 1:
+            say("The network returns a probability, so its log-odds stand in for its logit.")
+            spec = replace(spec, arguments=replace(reading, probabilities=True).as_arguments())
+            self.classifier = wrapped.Wrapped(spec, self.classifier.network).eval()
+            self._check_score()
 
     def probabilities(
         self, images: DecodedImages, device: torch.device, view: View = PLAIN
@@ -111,9 +127,15 @@ class WrappedStrategy:
 def _probabilities(
     classifier: wrapped.Wrapped, images: DecodedImages, device: torch.device, view: View = PLAIN
 ) -> np.ndarray:
+    return _logits(classifier, images, device, view).softmax(dim=1).cpu().numpy()
+
+
+def _logits(
+    classifier: wrapped.Wrapped, images: DecodedImages, device: torch.device, view: View = PLAIN
+) -> torch.Tensor:
     extractor = Extractor([classifier.to(device)])
     outputs = extractor.all(images, Needs(views=(view,)), "Checking the network")
-    return outputs.at(view).logits.softmax(dim=1).cpu().numpy()
+    return outputs.at(view).logits
 
 
 def _wrapped(network: nn.Module, spec: NetworkSpec) -> wrapped.Wrapped:
@@ -126,14 +148,17 @@ def _wrapped(network: nn.Module, spec: NetworkSpec) -> wrapped.Wrapped:
         architecture, arguments = "", reading.as_arguments()
         if not arguments:
             architecture, arguments = wrapped.timm_description(own, example)
-    layer = spec.layer or wrapped.last_linear_layer(own, example)
+    layer = spec.layer or wrapped.last_linear_layer(own, example, spec.classes)
     if layer not in dict(own.named_modules()):  # named as it is inside the wrappers
         layer = re.sub(r"^(module\.|_orig_mod\.)+", "", layer)
     mean, std = (_for_channels(values, example.shape[1]) for values in (spec.mean, spec.std))
     spec = replace(
         spec, backbone=architecture, arguments=arguments, layer=layer, mean=mean, std=std
     )
-    return wrapped.Wrapped(spec, own).eval()
+    made = wrapped.Wrapped(spec, own).eval()
+    channels_last = wrapped.has_channels_last(own, made.layer, example)
+    made.spec = replace(spec, channels_last=channels_last, probe=made.probe())
+    return made
 
 
 def _for_channels(values: tuple[float, ...], channels: int) -> tuple[float, ...]:

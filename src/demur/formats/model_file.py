@@ -260,6 +260,8 @@ def _network(
         detail = " ".join(str(error).split())[:300]
         raise DemurError(f"The stored weights do not fit the network: {detail}") from error
     network.eval().requires_grad_(False)
+    if isinstance(network, Wrapped) and given is not None:
+        network.check_probe()
     return network if spec.wrapped else network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

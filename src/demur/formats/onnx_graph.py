@@ -64,7 +64,13 @@ def convert(judge: Judge, state: ModelState) -> Any:
         cause = first_line(error.__cause__ or error)
         raise DemurError(f"PyTorch cannot convert this network to ONNX: {cause}") from error
     assert program is not None
-    return program.model_proto
+    proto = program.model_proto
+    if proto.graph.input[0].type.tensor_type.shape.dim[0].dim_value:
+        raise DemurError(
+            "PyTorch can convert this network only for one size of batch. In its forward, write "
+            "x.shape[0] in place of len(x), and do not loop over the batch."
+        )
+    return proto
 
 
 def save(

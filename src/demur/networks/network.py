@@ -67,6 +67,8 @@ class NetworkSpec:
     eight_bit: bool = False  # its weights are stored in 8 bits, and a CPU may compute in them
     wrapped: bool = False  # trained elsewhere; `backbone` is "" unless timm can build it
     layer: str | None = None  # where a wrapped network's features are
+    channels_last: bool = False  # in that layer's maps
+    probe: tuple[float, ...] = ()  # a wrapped network's first outputs for a fixed image
     patch_blocks: tuple[int, ...] = ()  # of a transformer with a readout: where its patches are
     patch_attention: float = 0  # in the first block's patches: the weight of the later attention
     cell_blocks: tuple[int, ...] = ()  # where its cells are

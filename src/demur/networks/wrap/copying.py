@@ -56,5 +56,7 @@ def _check_usable(network: nn.Module) -> None:
                 "demur cannot read the features inside a TorchScript or torch.export network. Give "
                 "the torch.nn.Module that it was made from, with its state_dict loaded."
             )
+        if any(map(nn.parameter.is_lazy, module.parameters(recurse=False))):
+            raise DemurError("The network has lazy layers. Run it on one batch first.")
         if ".quantized" in type(module).__module__:
             raise DemurError("demur cannot store a quantized network. Give the float one.")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from demur.base.errors import DemurError, first_line
 from demur.base.messages import say
-from demur.networks.wrap.readings import Reading, entries_of, rows_of
+from demur.networks.wrap.readings import Reading, are_alike, entries_of, rows_of
 from demur.networks.wrap.wrapped import watching
 
 _IMAGES = 5  # unlike any number of channels, so that a reshape cannot pass by chance
@@ -64,6 +64,13 @@ def reading_for(network: nn.Module, example: Tensor, classes: int) -> Reading:
     values = rows_of(reading.pick(output), len(example))
     assert values is not None
     reading = _before_activation(reading, values, layers)
+    twice = reading.pick(network(example[:1].expand(2, -1, -1, -1).contiguous()))
+    if values.isfinite().all() and not are_alike(values[0], twice[0].flatten()):
+        raise DemurError(
+            "The network's answer for an image depends on chance, or on the others in its batch, "
+            "so no threshold would hold. Look for dropout without training=self.training, or "
+            "batch norm without running statistics."
+        )
     return replace(reading, needs_two_images=not _takes_one_image(network, example, reading))
 
 

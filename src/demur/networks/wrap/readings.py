@@ -59,3 +59,8 @@ def rows_of(values: Any, images: int) -> Tensor | None:
     if values.ndim == 0 or values.shape[0] != images or any(n != 1 for n in values.shape[2:]):
         return None
     return values.reshape(images, -1)
+
+
+def are_alike(one: Tensor, other: Tensor) -> bool:
+    """But for rounding, which other kernels and processors change."""
+    return torch.allclose(one, other, rtol=0, atol=1e-2 * float(one.abs().max()) + 1e-4)

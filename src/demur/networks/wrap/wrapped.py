@@ -1,5 +1,6 @@
 """A classifier trained elsewhere, seen as one of ours."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from demur.base.devices import exact_float32
 from demur.base.errors import DemurError, unknown_name
 from demur.networks.backbones import timm_backbone
 from demur.networks.network import Classifier, NetworkOutput, NetworkSpec
 from demur.networks.wrap.copying import unwrapped
-from demur.networks.wrap.readings import Reading
+from demur.networks.wrap.readings import Reading, are_alike
+
+_PROBED = 8  # outputs
 
 
 @contextmanager
@@ -63,7 +67,7 @@ class Wrapped(Classifier):
         before_activation: list[Tensor] = []
 
         def keep(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-            features = pooled(inputs[0] if isinstance(module, nn.Linear) else output)
+            features = pooled(_maps_of(module, inputs, output), self.spec.channels_last)
             seen.append(features.reshape(count, -1))
 
         name = self.reading.logits_layer
@@ -78,6 +82,27 @@ class Wrapped(Classifier):
         values = before_activation[-1] if last else self.reading.pick(output)
         return NetworkOutput(self.reading.logits(values.reshape(count, -1)), seen[-1], {})
 
+    @torch.no_grad()
+    def probe(self) -> tuple[float, ...]:
+        """What tells this network from one with the same weights and other code."""
+        shape = 2, len(self.spec.mean), *self.spec.size
+        images = (
+            torch.arange(math.prod(shape), device=self.mean.device).view(shape) * 37 % 101 / 100
+        )
+        with exact_float32(images.device):
+            outputs = self.reading.pick(self.network(self.normalised(images)))
+        return tuple(outputs.flatten()[:_PROBED].nan_to_num().tolist())
+
+    def check_probe(self) -> None:
+        if not self.spec.probe:
+            return
+        stored, found = self.spec.probe, self.probe()
+        if len(found) != len(stored) or not are_alike(torch.tensor(stored), torch.tensor(found)):
+            raise DemurError(
+                "With the stored weights, this network gives other outputs than the one that was "
+                "wrapped. Build it with the same code and arguments."
+            )
+
     def stages(self) -> list[nn.Module]:
         return timm_backbone.stages_of(self.network) or [
             child
@@ -90,22 +115,41 @@ class Wrapped(Classifier):
         return self.layer if is_head else None  # type: ignore[return-value]
 
 
+def _maps_of(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    return inputs[0] if isinstance(layer, nn.Linear) else output
+
+
+@torch.no_grad()
+def has_channels_last(network: nn.Module, layer: nn.Module, example: Tensor) -> bool:
+    """Whether the layer's maps have the image's proportions in their middle two axes."""
+    shapes: list[torch.Size] = []
+    with watching([layer], lambda *call: shapes.append(_maps_of(*call).shape)):
+        network(example)
+    if not shapes or len(shapes[-1]) != 4:
+        return False
+    _, first, second, third = shapes[-1]
+    wanted = example.shape[2] / example.shape[3]
+    return abs(math.log(first / second / wanted)) < abs(math.log(second / third / wanted))
+
+
 def rgb_to_grayscale(images: Tensor) -> Tensor:
     """With the weights of Pillow, OpenCV and torchvision."""
     red, green, blue = images.split(1, dim=1)
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
-def last_linear_layer(network: nn.Module, example: Tensor) -> str:
-    """The last to run, which need not be the last one declared."""
+def last_linear_layer(network: nn.Module, example: Tensor, classes: int) -> str:
+    """The last to run, which need not be the last one declared. One with an output for each class
+    comes before a further head."""
     names = {module: name for name, module in network.named_modules()}
-    ran: list[nn.Module] = []
+    ran: list[nn.Linear] = []
     linear = [module for module in names if isinstance(module, nn.Linear)]
     with watching(linear, lambda module, *_: ran.append(module)), torch.no_grad():
         network(example)
     if not ran:
         raise DemurError("The network has no linear layer. Name its features with layer='...'.")
-    return names[ran[-1]]
+    heads = [layer for layer in ran if max(2, layer.out_features) == classes]
+    return names[(heads or ran)[-1]]
 
 
 def timm_description(network: nn.Module, example: Tensor) -> tuple[str, dict[str, Any]]:
