@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from demur.base.errors import DemurError
-from demur.base.text import printable
+from demur.base.text import counted, printable
 from demur.datasets.labels import meaning, tidy
 from demur.labelling import table
 from demur.labelling.table import REFUSED
@@ -23,7 +23,7 @@ class Labels:
         self._fixed, self._seen_classes = list(classes), dict.fromkeys(classes)
         self._undo: list[Change] = []
         self._redo: list[Change] = []
-        self._take(table.read(path))
+        self._take(table.read(path, self._numbers))
 
     @property
     def classes(self) -> list[str]:
@@ -34,6 +34,17 @@ class Labels:
     @property
     def named(self) -> dict[int, str]:
         return {number: name for number, name in self.of.items() if name != REFUSED}
+
+    @property
+    def about_absent(self) -> str:
+        """A sentence on the rows whose images are not here, if there are any."""
+        absent = [cell for cell in self._rows if cell not in self._numbers]
+        if not absent:
+            return ""
+        return (
+            f"Left out {counted(len(absent), 'row')} of {self.path.name} without an image here, "
+            f"such as {printable(absent[0])}. If files were renamed, change their paths there."
+        )
 
     @property
     def can_undo(self) -> bool:
@@ -69,7 +80,7 @@ class Labels:
 
     def refresh(self) -> None:
         if self.path.exists() and self._stamp != self._stamp_now():
-            self._take(table.read(self.path))
+            self._take(table.read(self.path, self._numbers))
 
     def _step(self, source: list[Change], target: list[Change]) -> list[int]:
         if not source:

@@ -237,6 +237,7 @@ class Session:
             given = {self.images[number]: labels[number] for number in sorted(labels)}
             named = {image: name for image, name in given.items() if name != REFUSED}
             said = self.goal.save(named, [image for image in given if image not in named])
+            said = f"{said} {self.labels.about_absent}".strip()
             say(said)
             self._saved = labels, said
         finally:

@@ -3,7 +3,7 @@
 import csv
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -15,17 +15,20 @@ from demur.base.text import printable
 from demur.datasets.columns import LABELLING
 from demur.datasets.options import DEFAULTS
 from demur.datasets.readers.manifest import Manifest
-from demur.datasets.readers.tables import read_table
+from demur.datasets.readers.tables import SUFFIXES, read_table
 
 NAME = "demur-labels.csv"
 REFUSED = ""  # in place of a class, which cannot have this name
 _FORMULA, _JSON = ("=", "+", "-", "@"), ("[", "{")  # how they start
+_NO = ("", "no", "false", "0")
 _TRIMMED = "\ufeff\u200b"  # from a cell's ends, as spaces are
 
 
 def place_for(folder: Path, output: Path, asked: Path | None) -> Path:
     """In the folder; or, if that cannot be written, beside the model."""
     path, beside = asked or folder / NAME, output.with_name(f"{output.stem}-labels.csv")
+    if path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".csv":
+        raise DemurError(f"The labels are written as CSV, so {path.name} must end in .csv.")
     if asked is None and not path.exists():
         try:
             check_writable(path)
@@ -46,14 +49,23 @@ def cells_for(images: Sequence[Path], table: Path) -> list[str]:
     return [_path_cell((folders[one.parent] / one.name).as_posix()) for one in images]
 
 
-def read(path: Path) -> dict[str, str]:
-    """For each path's cell, a class or REFUSED."""
+def read(path: Path, cells: Collection[str]) -> dict[str, str]:
+    """For each path's cell, a class or REFUSED. Other spellings of these `cells` become them."""
     if not path.exists() or not path.stat().st_size:
         return {}
     check_replaceable(path, Kind.LABELS)
-    table = read_table(path, DEFAULTS)
+    table, found = read_table(path, DEFAULTS), dict[str, str]()
     rows = zip(table.cells[0], Manifest(table, DEFAULTS).labels, table.cells[2], strict=True)
-    return {cell: names[0] if names else REFUSED for cell, names, refuse in rows if names or refuse}
+    for row, (cell, names, refuse) in enumerate(rows):
+        if cell not in cells:
+            (usual,) = cells_for([path.parent / cell.replace("\\", "/")], path)
+            cell = usual if usual in cells else cell
+        for name in [*names, *[REFUSED] * (refuse.casefold() not in _NO)]:
+            if found.setdefault(cell, name) != name:
+                raise DemurError(
+                    f"{table.place(row)}: {cell} has several labels, or is refused too."
+                )
+    return found
 
 
 def write(path: Path, labels: Mapping[str, str]) -> None:

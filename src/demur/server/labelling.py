@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, 
 from fastapi.responses import JSONResponse
 
 from demur.base.errors import DemurError
-from demur.base.messages import say
+from demur.base.messages import say, warn
 from demur.base.text import counted, printable
 from demur.server.access import Access, guard
 from demur.server.html import add_page
@@ -107,6 +107,8 @@ def run(session: "Session", access: Access, port: int) -> None:
     listener, url = listen(access, port)
     images, labels = counted(len(session.images), "image"), session.labels
     say(f"{images}, {len(labels.of):,} with a label. Each label goes to {labels.path} at once.")
+    if labels.about_absent:
+        warn(labels.about_absent)
     say(f"Label them on {url}; Ctrl-C stops it.")
     if not (access.key or access.is_loopback):
         say("There is no key: anyone who reaches this address may see and label the images.")

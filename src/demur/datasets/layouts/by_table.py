@@ -12,6 +12,7 @@ from demur.base.errors import DemurError
 from demur.base.messages import warn
 from demur.base.text import EncodingError, counted, listing
 from demur.datasets import names
+from demur.datasets.columns import LABELLING
 from demur.datasets.dataset import WHOLE, Dataset
 from demur.datasets.labels import meaning
 from demur.datasets.layouts.place import Place, Readers, divided, only
@@ -200,6 +201,8 @@ def _folders_say_it_all(place: Place, manifests: list[Manifest], split_count: in
     pairs = {(meaning(home.name), label) for at, label in rows if label and (home := homes[at])}
     is_renaming = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
     agrees = all(name == label for name, label in pairs) if are_named else is_renaming
+    if typed := [one for one in manifests if one.table.header == LABELLING]:
+        agrees = agrees and are_named and all(all(one.labels) for one in typed)
     is_export = bool(place.split_folders) or any(
         one.named_split or Path(one.table.name).stem in _CONVENTIONAL for one in manifests
     )

@@ -51,7 +51,7 @@ class Manifest:
             options = replace(options, unlabelled="")  # a person typed these, so NA is a class
         self.table, self.options = table, options
         self.rows = range(len(table.numbers))
-        self.named_split = table.path and names.split_of(table.path.stem)
+        self.named_split = names.split_of(table.path.stem) if table.path else None
         # Roboflow's other columns are all classes, whatever they are called.
         self._is_roboflow = table.path is not None and table.path.name == "_classes.csv"
         if (column := self._one_of(self._matching("path"), "path")) is None:
