@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from demur.base.errors import look_up
 from demur.datasets.coordinates import FORMATS, crops_of, numbers_of
 from demur.datasets.dataset import Dataset
-from demur.datasets.readers.in_memory import source_of
+from demur.datasets.readers.in_memory import snapshot, source_of
 
 
 def crops(image: Any, boxes: Any, box_format: str) -> Dataset:
@@ -21,9 +19,7 @@ def crops(image: Any, boxes: Any, box_format: str) -> Dataset:
             `cxcywh` for the centre and the size.
     """
     look_up("box format", box_format, FORMATS)
-    photo: Any = source_of(image, "The image")
-    if isinstance(photo, np.ndarray):
-        photo = photo.copy()  # a camera may refill it
+    photo: Any = snapshot(source_of(image, "The image"))
     rows = boxes.tolist() if hasattr(boxes, "tolist") else boxes
     numbers = [numbers_of(row, f"Box {index}") for index, row in enumerate(rows)]
     return Dataset.of("boxes", crops_of([photo] * len(numbers), numbers, box_format))

@@ -2,13 +2,12 @@
 
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-from PIL import Image
 
 from demur.base.errors import DemurError, UnreadableImageError
 from demur.base.keywords import DataKwargs, data_keywords
@@ -128,8 +127,8 @@ class Predictor(ABC):
         may be a batch or a folder.
         """
         reading = DataOptions(**data_keywords(options))
-        datasets = _opened(inputs, reading, self.preprocess.version)
-        may_wait = isinstance(inputs, Iterable) and not isinstance(inputs, Sized)
+        datasets = prediction_inputs(inputs, reading, self.preprocess.version)
+        may_wait = isinstance(inputs, Iterable) and not _has_length(inputs)
         runs: Any = as_they_arrive(datasets, self._batch_size) if may_wait else [datasets]
         images = (frame_by_frame(run, reading.every) for run in runs)
         return self._rows(images, false_alarm, top, cache)
@@ -156,7 +155,9 @@ class Predictor(ABC):
 
     def _images(self, inputs: Data, options: DataKwargs) -> Iterator[Dataset]:
         reading = DataOptions(**data_keywords(options))
-        return frame_by_frame(_opened(inputs, reading, self.preprocess.version), reading.every)
+        return frame_by_frame(
+            prediction_inputs(inputs, reading, self.preprocess.version), reading.every
+        )
 
     def _rows(
         self,
@@ -232,14 +233,10 @@ def unreadable_row(model: Predictor, path: str, error: str, top: int | None = No
     return Prediction(path, error=error, _blank=model._gives + ("top",) * (top is not None))
 
 
-def _opened(inputs: Data, options: DataOptions, version: int) -> Iterator[Dataset]:
-    """A camera may refill one array, and `ImageSequence` moves one image from frame to frame, so
-    what a source with no length yields is copied before it is asked for more."""
-
-    def kept(source: Any) -> Any:
-        is_frame = isinstance(source, Image.Image) and getattr(source, "is_animated", False)
-        return source.copy() if is_frame or isinstance(source, np.ndarray) else source
-
-    for dataset in prediction_inputs(inputs, options, version):
-        is_lent = not (isinstance(inputs, Sized) or dataset.origin)
-        yield replace(dataset, items=list(map(kept, dataset.items))) if is_lent else dataset
+def _has_length(inputs: Any) -> bool:
+    """A progress bar or a DataLoader has `__len__` also where its source has none."""
+    try:
+        len(inputs)
+    except TypeError:
+        return False
+    return True

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -144,3 +145,13 @@ def _image_and_label(item: Any, options: DataOptions) -> tuple[Any, Any]:
 
 def _is_batch(image: Any) -> bool:
     return is_pixels(image) and image.ndim == 4
+
+
+def snapshot(source: Any) -> Any:
+    """A copy of what its owner may refill, move to another frame or close."""
+    if isinstance(source, Image.Image):
+        with suppress(OSError, ValueError):  # decoding will name the damage
+            copied = source.copy()
+            vars(copied)["filename"] = getattr(source, "filename", "")
+            return copied
+    return source.copy() if isinstance(source, np.ndarray) else source
