@@ -84,7 +84,7 @@ def test_other_outliers_or_an_edited_recipe_do_not_resume(tmp_path, monkeypatch)
 
 
 def test_streamed_batches_train_the_same_model_as_resident_ones(monkeypatch):
-    options = {**TINY, "epochs": 1, "size": 20, "outliers": DATA[0][::-3].copy()}
+    options = {**TINY, "epochs": 1, "size": 20, "outliers": DATA[0][::-3] // 2}
     expected = demur.train(DATA, **options).predict(DATA[0])
     for module in (store, batches):
         monkeypatch.setattr(module, "MAX_BYTES_IN_MEMORY", 0)

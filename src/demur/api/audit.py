@@ -15,7 +15,7 @@ from demur.base.errors import DemurError, NoLabelsError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.keywords import TrainKwargs, listing_options
-from demur.base.messages import say
+from demur.base.messages import say, warn
 from demur.base.outputs import check_outputs
 from demur.datasets.resolve import Data
 from demur.fitting.inputs import TooFewClassesError, TrainingInputs
@@ -62,6 +62,8 @@ def audit(
         except (TooFewClassesError, NoLabelsError):
             as_good = True
             run = stack.enter_context(prepared(data, replace(settings, one_class=True), outliers))
+        if settings.one_class and not as_good:
+            warn("The data has several classes, so --one-class will have no effect.")
         return _audit_good_images(*run, report) if as_good else _audit(*run, most_classes, report)
 
 
@@ -137,6 +139,11 @@ def _detection_figures(rounds: list[Round], inputs: TrainingInputs) -> Figures:
         f"At {rate * 100:g}% false alarms it catches {caught:.0%} of a class that it has never "
         f"seen (AUROC {auroc:.1%}; the mean of {len(rounds)} classes{sample})."
     )
+    if len(inputs.classes) == 2:
+        verdict += (
+            " With two classes, a one-class model of the other stands in for yours, so this is "
+            "only a guide to it."
+        )
     return Figures(
         verdict=verdict,
         auroc=auroc,

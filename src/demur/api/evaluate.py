@@ -84,10 +84,6 @@ def evaluate(
 
     extractor, rules, flattered = Extractor.of(model), {own: rule}, list[str]()
     with explaining_out_of_memory(f"{_FEWER}, or use --device cpu.", on_cpu=f"{_FEWER}."):
-        if others := [name for name in names if name != own]:
-            training = refit.training_images(state, fit, reading.data_root)
-            rules |= refit.fit_scores(state, extractor, others, training, rule.false_alarm)
-            flattered = refit.calibrated_on_seen(state, others, training, rule.false_alarm)
         everything = decode_all(known_set, state.preprocess)
         sets = {name: decode_all(one, state.preprocess) for name, one in unknown_sets.items()}
         skipped = skipped_files(s for one in (everything, *sets.values()) for s in one.skipped)
@@ -105,6 +101,11 @@ def evaluate(
             for name, one in sets.items()
         }
         trained_on = listed - len(everything) - sum(map(len, sets.values()))
+        if others := [name for name in names if name != own]:
+            images, validation = refit.training_images(state, fit, reading.data_root)
+            training = refit.without_tested(state, images, [everything, *sets.values()]), validation
+            rules |= refit.fit_scores(state, extractor, others, training, rule.false_alarm)
+            flattered = refit.calibrated_on_seen(state, others, training, rule.false_alarm)
         on_all = _judge(model, extractor, rules, everything)
         on_unknown = {name: _judge(model, extractor, rules, one) for name, one in sets.items()}
 

@@ -169,7 +169,13 @@ class Extractor:
     def evidence(
         self, detectors: Mapping[str, Ensemble], images: DecodedImages
     ) -> dict[str, Evidence]:
-        """From one pass for all the detectors."""
+        """From one pass for all the detectors. Those that look inside turn 8 bits off, which would
+        move the others' scores, so they get a pass of their own."""
+        outside = {name: one for name, one in detectors.items() if not one.needs.looks_inside}
+        if 0 < len(outside) < len(detectors) and any(n.runs_in_eight_bits for n in self.networks):
+            inside = {name: one for name, one in detectors.items() if name not in outside}
+            found_by = self.evidence(outside, images) | self.evidence(inside, images)
+            return {name: found_by[name] for name in detectors}
         needs = Needs.union([detector.needs for detector in detectors.values()])
 
         def columns(outputs: Outputs, _: slice) -> list[Tensor]:

@@ -62,7 +62,8 @@ class TrainingInputs:
 
     @property
     def skipped(self) -> tuple[tuple[str, str], ...]:
-        return self.images.skipped + (self.validation.skipped if self.validation else ())
+        sets = filter(None, (self.images, self.validation, self.outliers))
+        return tuple(one for images in sets for one in images.skipped)
 
     def without(self, left_out: str) -> "TrainingInputs":
         """For a run that starts now, and so has all of --minutes."""
@@ -160,12 +161,27 @@ def decode_inputs(
         outliers = None if data.outliers is None else decode_all(data.outliers, preprocess)
     _check_classes(images.dataset, options)
     checks.refuse_copied_classes(images.dataset, images.keys)
+    outliers = outliers and _without_known(outliers, images, validation)
     checks.warn_of_small_classes(images.dataset)
     kinds = "of one class" if options.one_class else f"in {len(images.dataset.classes)} classes"
     say(f"{len(images):,} images {kinds}.")
     return TrainingInputs(
         options, device, preprocess, images, validation, outliers, data.origin, data.started
     )
+
+
+def _without_known(outliers: DecodedImages, *known: DecodedImages | None) -> DecodedImages:
+    is_known = np.isin(outliers.keys, np.concatenate([one.keys for one in known if one]))
+    if not is_known.any():
+        return outliers
+    found = (
+        f"{is_known.sum():,} of the {len(outliers):,} outliers are known images too, such as "
+        f"{outliers.dataset.path(int(is_known.argmax()))}"
+    )
+    if is_known.mean() > 0.5:
+        raise DemurError(f"{found}. Move the things to refuse out of the data.")
+    warn(f"{found}. They count as known.")
+    return outliers.subset(np.flatnonzero(~is_known))
 
 
 def _decode_known(

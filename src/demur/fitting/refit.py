@@ -1,24 +1,28 @@
 """Fitting further scores to a finished model's networks."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from demur.base.errors import DemurError
+from demur.base.messages import quiet, say, warn
 from demur.calibration import splits
 from demur.calibration.conformal import images_needed
 from demur.calibration.splits import CrossFitSplit, Split
-from demur.datasets.resolve import Data
+from demur.datasets.resolve import Data, DataOptions
 from demur.datasets.store import DecodedImages, decode_all
+from demur.datasets.unlabelled import every_image
 from demur.fitting.detectors import FittedDetector, fit_detectors, fit_network_heads
 from demur.fitting.features import Extractor
 from demur.fitting.inputs import open_known
 from demur.fitting.near_copies import grouped_by_looks
 from demur.model.rule import DecisionRule
+from demur.model.seen import SeenImages, Traces, short_keys
 from demur.model.sources import recalled, training_data
 from demur.model.state import ModelState
-from demur.scores.corrections import CORRUPTION
+from demur.scores.corrections import CORRUPTION, OUTLIERS
 from demur.scores.registry import make_detector, usable_scores
 
 
@@ -54,6 +58,39 @@ def training_images(
     if not len(images):
         raise DemurError(f"{dataset.name} has none of the model's classes.")
     return images, None if held is None else decode_all(held, state.preprocess).among(state.classes)
+
+
+def without_tested(
+    state: ModelState, images: DecodedImages, tested: Sequence[DecodedImages]
+) -> DecodedImages:
+    """The data may have grown since training, even by the images that a score is tested on."""
+    seen = np.concatenate([state.fitted_on.keys, state.calibrated_on.keys])
+    new = np.flatnonzero(~np.isin(short_keys(images.keys), seen))
+    if not len(new):
+        return images
+    traces = Traces.of(*tested)
+    among = SeenImages.from_traces(traces, np.zeros(len(traces.keys), int))
+    leaked = new[among.recognises(Traces.of(images.subset(new)), None)]
+    kept = images.subset(np.setdiff1d(np.arange(len(images)), leaked))
+    if len(np.unique(kept.labels)) < len(np.unique(images.labels)):
+        raise DemurError("The scores would be fitted on the test images. Give --fit other images.")
+    if len(leaked):
+        say(f"The scores are fitted without {len(leaked):,} images that they are tested on.")
+    return kept
+
+
+def training_outliers(state: ModelState) -> DecodedImages | None:
+    """Those that a frozen model's own score learnt to refuse, so that others can too."""
+    if not state.detector.spec.has(OUTLIERS):
+        return None
+    options = recalled(state).options
+    with suppress(DemurError), quiet(warnings_too=True):
+        found = every_image(options.outliers or "", DataOptions.of(options), "train")
+        images = decode_all(found, state.preprocess)
+        if (was_fitted := state.was_fitted_on(images.keys)).any():
+            return images.subset(np.flatnonzero(was_fitted))
+    warn("The model's outliers cannot be found, so only its own score has learnt from them.")
+    return None
 
 
 def split_as_trained(
@@ -92,8 +129,9 @@ def fit_scores(
     fitted: dict[str, FittedDetector] = {}
     if crossed := _cross_fitted(state, names):
         together = _grouped_as_trained(state, extractor, images)
+        outliers = training_outliers(state)
         split: Split = CrossFitSplit(together)
-        fitted |= fit_detectors(extractor, crossed, state.views, split, options)
+        fitted |= fit_detectors(extractor, crossed, state.views, split, options, outliers)
     if rest := [name for name in names if name not in fitted]:
         split = split_as_trained(state, images, validation, rate)
         fitted |= fit_detectors(extractor, rest, state.views, split, options)

@@ -21,6 +21,7 @@ from demur.fitting.planning.plan import FROZEN, Plan, check_recipe, make_plan
 from demur.fitting.speed import for_speed
 from demur.fitting.strategy import FitResult, Strategy
 from demur.fitting.trained.network import NetworkStrategy
+from demur.networks.backbones.pretrained import names_in
 from demur.scores.detector import TestViews
 from demur.scores.registry import make_detector
 from demur.scores.spec import LEARNT
@@ -74,14 +75,19 @@ class OnOneClass:
 
     def fit(self, inputs: TrainingInputs) -> FitResult:
         recipe = "scratch" if inputs.options.recipe in RECIPES else inputs.options.recipe
-        options = replace(
-            inputs.options, one_class=True, recipe=recipe, score=None, outliers=None, speed=None
-        )
+        backbone = inputs.options.backbone and names_in(inputs.options.backbone)[0]
+        unset: dict[str, Any] = dict.fromkeys(("score", "outliers", "speed", "losses"))
+        options = replace(inputs.options, one_class=True, recipe=recipe, backbone=backbone, **unset)
         validation = None if inputs.validation is None else inputs.validation.dataset
         data = TrainingData(inputs.images.dataset, validation, None, None)
-        plan, preprocess = make_plan(data, options, inputs.device)
-        inputs = decode_inputs(data, preprocess, options, inputs.device)
-        return strategy_for(plan, inputs).fit(inputs)
+        try:
+            plan, preprocess = make_plan(data, options, inputs.device)
+            inputs = decode_inputs(data, preprocess, options, inputs.device)
+            return strategy_for(plan, inputs).fit(inputs)
+        except DemurError as error:
+            raise DemurError(
+                f"Two classes are audited by a one-class model of each, which failed: {error}"
+            ) from error
 
 
 @contextmanager

@@ -27,6 +27,10 @@ def slider(findings: Findings) -> dict[str, Any]:
         return verdicts.score - origins[verdicts.guess if len(own) > 1 else 0]
 
     series = [(group.name, group.verdicts) for group in (findings.known, *findings.unknown)]
+    if (is_fresh := findings.is_fresh) is not None:
+        name, known = series[0]
+        seen = f"{name} (these set the threshold, so they flatter it)", known
+        series[0] = (name, known.rows(is_fresh)) if is_fresh.any() else seen
     if findings.left_out and findings.unknown:
         series[1:] = [("left-out classes", Verdicts.joined([one for _, one in series[1:]]))]
     scores = [margins(verdicts).astype(np.float64) for _, verdicts in series]

@@ -166,8 +166,11 @@ def _frozen(options: TrainOptions, count: int, device: torch.device, why: str) -
     if options.one_class:
         _check_for_patches(options)
     sources = backbones.find_backbones(options, count, device)
-    if given := options.flags_given(*names_in("schedule"), "log", "tensorboard"):
+    of_views = "crops", "puzzle_label", "similarity_backbone", "similarity_size"
+    if given := options.flags_given(*names_in("schedule"), *of_views, "log", "tensorboard"):
         warn(f"A frozen backbone does not train, so {', '.join(given)} will have no effect.")
+    if options.views and not (options.score or options.one_class):
+        warn("The learnt score sees one view of each image, so --views will have no effect.")
     return Plan(FROZEN, " and ".join(sources), sources, why)
 
 
@@ -195,6 +198,8 @@ def _trained(recipe: str, options: TrainOptions, why: str) -> Plan:
         raise DemurError("Several backbones, and --precision int8, are for --recipe frozen alone.")
     if backbone not in BACKBONES:
         source = pretrained.find(backbone, options.pretrained is not False, tuple(BACKBONES))
+        if options.width:
+            warn(f"{backbone} has a width of its own, so --width will have no effect.")
         return Plan(recipe, backbone, {backbone: source}, why)
     if options.pretrained:
         raise DemurError(f"'{backbone}' has no pretrained weights. Name a timm --backbone.")

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from demur.base.devices import use_bf16
-from demur.base.messages import say
+from demur.base.errors import DemurError
+from demur.base.messages import say, warn
 from demur.base.text import counted
 from demur.calibration.conformal import WORST_SCORE
 from demur.calibration.splits import HeldOutSplit
@@ -44,6 +45,7 @@ from demur.training.batches import BatchSource
 from demur.training.checkpoints import Checkpoints, TrainingState
 from demur.training.history import History
 from demur.training.loop import Loop, diverged
+from demur.training.losses import TRANSFORM_TERMS
 from demur.training.recipes import RECIPES
 from demur.training.stage import Stage
 from demur.training.step import Step
@@ -113,6 +115,10 @@ class _Run:
         self.base = NetworkSpec(
             plan.backbone, len(inputs.classes), size, mean, std, head=options.head
         )
+        if options.transforms and not any(
+            one.losses.keys() & TRANSFORM_TERMS for one in self.stages
+        ):
+            warn("No loss term of this run reads --transforms, so it will have no effect.")
         first = self.stages[0].augmentation
         self.views = TestViews.of(
             size, first.flips, first.crop != "black", options.views, first.transforms
@@ -160,6 +166,11 @@ class _Run:
         fitted = fit_detectors(extractor, [self.score], self.views, self.split, options)[self.score]
         if not (fitted.held_out.scores < WORST_SCORE).all():
             raise diverged(f"its outputs, or its score '{self.score}', are not finite")
+        if options.one_class and len(fitted.held_out.scores.unique()) == 1:
+            raise DemurError(
+                f"With one class, the score '{self.score}' is the same for every image. Leave "
+                "--score out."
+            )
         description = {
             **self.plan.as_record(),
             "width": chosen.width,

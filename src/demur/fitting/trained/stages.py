@@ -26,6 +26,8 @@ _USUAL_RATES = {"sgd": 0.1, "muon": MUON.learning_rate, "adamw": 1e-3}
 
 
 def plan_width(plan: Plan, options: TrainOptions, device: torch.device) -> float:
+    if plan.source is not None:
+        return 1.0
     narrow = RECIPES[plan.recipe].adapts and device.type == "cpu" and plan.backbone == "shallow"
     return options.width or (CPU_WIDTH if narrow else 1.0)
 
