@@ -70,6 +70,13 @@ def test_features_are_pooled_over_positions_and_come_from_the_class_head():
         assert model.embed(HELD[0]) == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_pooled_map_or_an_inner_layer_of_the_right_width_misleads_nothing():
+    layers = nn.Conv2d(3, 12, 1), nn.AdaptiveAvgPool2d((4, 1)), nn.Flatten(), nn.Linear(48, 2)
+    network = nn.Sequential(*layers, nn.Linear(2, 7), nn.Linear(7, 5), nn.AdaptiveAvgPool1d(2))
+    for layer, features in (("1", 12), (None, 7)):
+        assert wrap(network, layer=layer, check=False).embed(HELD[0]).shape[1] == features
+
+
 def test_other_code_around_the_same_weights_is_refused(tmp_path):
     wrap(Tints()).save(path := tmp_path / "m.demur")
     assert demur.load(path, network=Tints()).classes == ["0", "1"]

@@ -73,7 +73,7 @@ def wrap(
         levels: the 16-bit or float values that it knows as 0 and 1; needed unless the images
             span 0 to 1, 255 or 65535.
         layer: where its features are: what enters a linear layer, or leaves any other. By
-            default the last linear layer to run that has an output for each class.
+            default the linear layer that gives the logits, or else the last one to run.
         flips: whether mirrored views help to score; by default where they keep its answers.
         check: False accepts a network whose answers speak against `classes`, `mean` and `std`.
         resize, score, false_alarm, device, seed: as for `train`.

@@ -148,7 +148,7 @@ def _wrapped(network: nn.Module, spec: NetworkSpec) -> wrapped.Wrapped:
         architecture, arguments = "", reading.as_arguments()
         if not arguments:
             architecture, arguments = wrapped.timm_description(own, example)
-    layer = spec.layer or wrapped.last_linear_layer(own, example, spec.classes)
+    layer = spec.layer or wrapped.last_linear_layer(own, example, reading)
     if layer not in dict(own.named_modules()):  # named as it is inside the wrappers
         layer = re.sub(r"^(module\.|_orig_mod\.)+", "", layer)
     mean, std = (_for_channels(values, example.shape[1]) for values in (spec.mean, spec.std))

@@ -128,8 +128,12 @@ def has_channels_last(network: nn.Module, layer: nn.Module, example: Tensor) -> 
     if not shapes or len(shapes[-1]) != 4:
         return False
     _, first, second, third = shapes[-1]
-    wanted = example.shape[2] / example.shape[3]
-    return abs(math.log(first / second / wanted)) < abs(math.log(second / third / wanted))
+    height, width = example.shape[2:]
+
+    def is_like_the_image(rows: int, columns: int) -> bool:  # but for rounding in each stride
+        return abs(rows * width - columns * height) < max(height, width)
+
+    return third > 1 and is_like_the_image(first, second) and not is_like_the_image(second, third)
 
 
 def rgb_to_grayscale(images: Tensor) -> Tensor:
@@ -138,18 +142,20 @@ def rgb_to_grayscale(images: Tensor) -> Tensor:
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
-def last_linear_layer(network: nn.Module, example: Tensor, classes: int) -> str:
-    """The last to run, which need not be the last one declared. One with an output for each class
-    comes before a further head."""
+def last_linear_layer(network: nn.Module, example: Tensor, reading: Reading) -> str:
+    """The one that gives the logits; or else the last to run, whichever was declared last."""
     names = {module: name for name, module in network.named_modules()}
-    ran: list[nn.Linear] = []
+    ran: list[tuple[str, Tensor]] = []
     linear = [module for module in names if isinstance(module, nn.Linear)]
-    with watching(linear, lambda module, *_: ran.append(module)), torch.no_grad():
-        network(example)
+    with (
+        watching(linear, lambda layer, _, output: ran.append((names[layer], output))),
+        torch.no_grad(),
+    ):
+        logits = reading.pick(network(example)).flatten()
     if not ran:
         raise DemurError("The network has no linear layer. Name its features with layer='...'.")
-    heads = [layer for layer in ran if max(2, layer.out_features) == classes]
-    return names[(heads or ran)[-1]]
+    heads = [one for one in ran if one[0] == reading.logits_layer or one[1].flatten().equal(logits)]
+    return (heads or ran)[-1][0]
 
 
 def timm_description(network: nn.Module, example: Tensor) -> tuple[str, dict[str, Any]]:
