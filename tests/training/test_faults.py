@@ -83,6 +83,19 @@ def test_other_outliers_or_an_edited_recipe_do_not_resume(tmp_path, monkeypatch)
         demur.train(DATA, tmp_path / "m.demur", resume=True, **options)
 
 
+@pytest.mark.usefixtures("frequent_checkpoints")
+def test_forgetting_resume_loses_no_checkpoint(weights, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, 2)
+        demur.train(DATA, path := tmp_path / "m.demur", **TINY)
+    before = (tmp_path / "m.demur.checkpoint").read_bytes()
+    demur.train(DATA, path, backbone=weights)
+    expected = demur.train(DATA, path, **TINY).predict(DATA[0])
+    kept = tmp_path / "m.demur.checkpoint.earlier"
+    assert kept.read_bytes() == before
+    assert demur.train(DATA, resume=True, checkpoint=kept, **TINY).predict(DATA[0]) == expected
+
+
 def test_streamed_batches_train_the_same_model_as_resident_ones(monkeypatch):
     options = {**TINY, "epochs": 1, "size": 20, "outliers": DATA[0][::-3] // 2}
     expected = demur.train(DATA, **options).predict(DATA[0])

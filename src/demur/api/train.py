@@ -67,7 +67,8 @@ def train(
             del result
         if distributed.rank() == 0 and output is not None:
             model.save(output)
-            Path(str(settings.checkpoint)).unlink(missing_ok=True)
+            if not model.state.networks[0].spec.frozen:  # or else it is another run's
+                Path(str(settings.checkpoint)).unlink(missing_ok=True)
         if report is not None:
             from demur.report.gathering import report_training
 

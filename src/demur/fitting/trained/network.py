@@ -26,7 +26,11 @@ from demur.fitting.planning.plan import Plan
 from demur.fitting.strategy import FitResult
 from demur.fitting.trained.cosine_label import feature_similarity
 from demur.fitting.trained.geometry import Geometry, choose_geometry
-from demur.fitting.trained.resuming import check_same_run, checkpoint_to_resume
+from demur.fitting.trained.resuming import (
+    check_same_run,
+    checkpoint_to_resume,
+    spare_earlier_checkpoint,
+)
 from demur.fitting.trained.stages import (
     learns_rotations,
     plan_specs,
@@ -144,6 +148,7 @@ class _Run:
             whole = Checkpoint(self.run, self.selection, chosen, state)
             checkpoint.write(Path(str(options.checkpoint)), whole)
 
+        spare_earlier_checkpoint(options)
         saved = None if self.resumed is None else self.resumed.state
         checkpoints = Checkpoints(write if options.checkpoint else None, saved)
         torch.manual_seed(options.seed)

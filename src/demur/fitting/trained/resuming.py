@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from demur.base.errors import DemurError
+from demur.base.messages import warn
 from demur.base.options import TrainOptions
 from demur.formats import checkpoint
 from demur.formats.checkpoint import Checkpoint
@@ -17,6 +18,17 @@ def checkpoint_to_resume(options: TrainOptions) -> Checkpoint | None:
         return None
     path = Path(options.checkpoint)
     return distributed.from_first(lambda: checkpoint.read(path) if path.exists() else None)
+
+
+def spare_earlier_checkpoint(options: TrainOptions) -> None:
+    """It may hold hours of work, and --resume is easily forgotten."""
+    path = Path(options.checkpoint or "")
+    if not options.resume and distributed.rank() == 0 and path.is_file() and path.stat().st_size:
+        kept = path.replace(f"{path}.earlier")
+        warn(
+            f"This run starts afresh, so an interrupted run's checkpoint is now {kept}. To go on "
+            "with that run, give --resume, and that file as --checkpoint."
+        )
 
 
 def image_version(options: TrainOptions) -> int:
