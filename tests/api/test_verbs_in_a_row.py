@@ -1,5 +1,7 @@
 """What one verb promised, the next keeps or withdraws."""
 
+import json
+
 import numpy as np
 import pytest
 from support import overlapping, tiles, tinted, write_images
@@ -111,3 +113,9 @@ def test_the_estimator_withholds_unsure_answers(weights):
     rows = classifier.model_.predict(images)
     assert any(row.unsure for row in rows)
     assert (classifier.predict(images) == -1).tolist() == [row.label is None for row in rows]
+
+
+def test_a_shared_model_does_not_name_a_forgotten_class(frozen_file, tmp_path):
+    name = demur.load(frozen_file).classes[0]
+    demur.share(demur.teach(frozen_file, forget=name)).save(tmp_path / "m.demur")
+    assert f'"{name}"' not in json.dumps(demur.load(tmp_path / "m.demur").info())

@@ -14,6 +14,8 @@ from demur.base.errors import UnavailableError
 from demur.datasets.resolve import DataOptions, resolve
 from demur.datasets.unlabelled import every_image
 from demur.images.arrays import as_image
+from demur.images.decode import decode
+from demur.images.depth import Levels
 
 
 def rows(dataset):
@@ -135,7 +137,7 @@ PIXELS = np.asarray(photo(6, 5))
     ],
 )
 def test_unambiguous_arrays(given):
-    assert np.array_equal(as_image(given, "x"), PIXELS)
+    assert np.array_equal(decode(as_image(given, "x"), Levels()), PIXELS)
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,14 @@
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
 from support import encoded, scores_of, tinted
 
 import demur
+from demur.datasets.unlabelled import every_image
 
 FRAMES = tinted(2, seed=3)[0]
 
@@ -36,6 +38,7 @@ class Camera(torch.utils.data.IterableDataset):
     "source",
     [
         refilled_image,
+        lambda: (pd.DataFrame({"image": [frame]}) for frame in refilled_array()),
         lambda: torch.utils.data.DataLoader(Camera(), batch_size=None),
         lambda: (demur.crops(frame, [[0, 0, 16, 16]], "xyxy") for frame in refilled_image()),
     ],
@@ -44,6 +47,11 @@ def test_each_frame_gets_its_own_answer(model, source):
     expected = scores_of(model.predict(FRAMES))
     for verb in (model.predict, model.stream):
         assert scores_of(list(verb(source()))) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("source", [refilled_array, refilled_image])
+def test_other_verbs_copy_such_frames_too(source):
+    assert np.array_equal(list(map(np.asarray, every_image(source()).items)), FRAMES)
 
 
 def test_an_image_may_be_closed_once_it_was_yielded(model, tmp_path):

@@ -19,6 +19,8 @@ def share(model: Model | PathLike) -> Model:
     model = as_model(model)
     state = with_fingerprints(recalled(model.state))
     record = {**state.record, "options": {**state.record["options"], "pictures": False}}
+    if "taught" in record:
+        record["taught"] = {**record["taught"], "forgotten": []}
     examples = state.examples and replace(state.examples, pictures=())
     shared = Model(replace(state, is_private=True, record=record, examples=examples))
     shared.bf16 = model.bf16

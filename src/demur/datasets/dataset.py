@@ -99,6 +99,13 @@ class Dataset:
         labels = self.labels_among(kept)
         return replace(self, labels=labels, classes=kept).subset(np.flatnonzero(labels >= 0))
 
+    @property
+    def names_no_class(self) -> bool:
+        """The one folder in a zip says no more than if it had been given itself."""
+        if self.archive and len(self.classes) == 1:
+            return (self.archive.folder / self.classes[0]).is_dir()
+        return self.labels is None
+
     def as_one_class(self, name: str) -> "Dataset":
         return replace(self, labels=np.zeros(len(self), np.int64), classes=(name,))
 

@@ -56,7 +56,7 @@ class Splits:
                 f"{split}/. Name the folder of class folders, or the table, that you mean."
             )
         dataset = reader()
-        is_all_good = len(self.classes) == 1 and dataset.labels is None
+        is_all_good = len(self.classes) == 1 and dataset.names_no_class
         return dataset.as_one_class(self.classes[0]) if is_all_good else dataset
 
     def labelled(self, split: SplitName) -> Dataset:
@@ -104,15 +104,7 @@ def _readers(data: Data, options: DataOptions, classes: Sequence[str]) -> Reader
         found = layouts.readers_of(Place(folder, options, frozenset(map(meaning, classes))))
 
         def read_split(split: str) -> Dataset:
-            dataset = found[split]()
-            # The folder that was zipped says no more than if it had been given itself.
-            if (
-                archive
-                and len(classes) == len(dataset.classes) == 1
-                and (folder / dataset.classes[0]).is_dir()
-            ):
-                dataset = dataset.as_one_class(classes[0])
-            return named(dataset, path, archive)
+            return named(found[split](), path, archive)
 
         return {split: partial(read_split, split) for split in found}
     if path.suffix.lower() == ".npz":

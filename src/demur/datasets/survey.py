@@ -56,7 +56,7 @@ def survey(
 
 def _of_whole_images(dataset: Dataset, version: int) -> ImageStats:
     items = dataset.items
-    if isinstance(items, np.ndarray) and items.dtype == np.uint8:
+    if isinstance(items, np.ndarray) and items.dtype != np.uint16:
         return ImageStats(items.shape[1], items.shape[2], Levels())
     sizes: Counter[tuple[int, int]] = Counter()
     upright: list[tuple[int, int]] = []
@@ -133,7 +133,7 @@ def _look(whole: Whole, version: int) -> _Look | None:
             return _look_at_file(source)
         if isinstance(source, np.ndarray):
             colour = source[..., :3] if source.ndim == 3 else source
-            spread = None if source.dtype == np.uint8 else Spread.of(colour)
+            spread = Spread.of(colour) if source.dtype == np.uint16 else None
             return _Look((source.shape[0], source.shape[1]), spread)
         if isinstance(source, Path | bytes):
             return using(source, _look_at_file, version)

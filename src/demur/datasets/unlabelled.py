@@ -1,7 +1,7 @@
 """DATA whose labels and splits do not matter: unknown sets, and what `predict` takes."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -89,22 +89,19 @@ def prediction_inputs(
         items = in_memory.images_of(inputs, options)
     else:
         raise DemurError(f"Cannot predict on a {type(inputs).__name__}; give images or paths.")
-    # A camera may refill one array, so what is not kept in a list is copied before the next.
-    kept = (
-        in_memory.snapshot
-        if not any(isinstance(one, Sequence) for one in (inputs, items))
-        else lambda source: source
-    )
     for position, item in enumerate(items):
         name = f"input {position}"
         if isinstance(item, Dataset):
             yield item
         elif _is_set(item, options):
-            yield with_clips(every_file(item, options), version)
+            found = every_file(item, options)
+            if item is not inputs and tables.is_table(item, options):  # its arrays may be lent
+                found = replace(found, items=list(map(in_memory.snapshot, found.items)))
+            yield with_clips(found, version)
         elif arrays.is_array(item) and item.ndim == 4:
-            yield Dataset.of(name, kept(arrays.as_batch(item, name)))
+            yield Dataset.of(name, arrays.as_batch(item, name))
         else:
-            yield with_clips(Dataset.of(name, [kept(in_memory.source_of(item, name))]), version)
+            yield with_clips(Dataset.of(name, [in_memory.source_of(item, name)]), version)
 
 
 def _below(folder: Path, options: DataOptions) -> Dataset:

@@ -132,7 +132,7 @@ def open_known(
 
 
 def _good_images(dataset: Dataset, folders_are_groups: bool) -> Dataset:
-    if dataset.labels is None:
+    if dataset.labels is None or dataset.names_no_class:
         return dataset.as_one_class(_GOOD)
     present = [dataset.classes[label] for label in np.unique(dataset.labels)]
     if len(present) == 1:

@@ -29,7 +29,7 @@ def as_image(value: Any, name: str) -> np.ndarray:
 
 
 def as_batch(value: Any, name: str) -> np.ndarray:
-    """NHW or NHWC, as uint8 or uint16. One range holds for the whole batch."""
+    """NHW or NHWC, as uint8, uint16, or floats from 0 to 1. One range holds for the whole batch."""
     array = to_numpy(value)
     if array.ndim not in (3, 4) or 0 in array.shape:
         raise DemurError(f"{name} has shape {array.shape}; images are NHWC, NCHW or NHW.")
@@ -43,25 +43,28 @@ def as_batch(value: Any, name: str) -> np.ndarray:
             )
         array = array if last else array.transpose(0, 2, 3, 1)
         array = array[..., 0] if array.shape[3] == 1 else array
-    return array if array.dtype in (np.uint8, np.uint16) else _to_uint8(array, name)
+    return array if array.dtype in (np.uint8, np.uint16) else _in_one_range(array, name)
 
 
-def _to_uint8(array: np.ndarray, name: str) -> np.ndarray:
+def _in_one_range(array: np.ndarray, name: str) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise DemurError(f"{name} has type {array.dtype}; pixels must be numbers.")
     low, high = float(array.min()), float(array.max())
     if not np.isfinite([low, high]).all():
         raise DemurError(f"{name} holds NaN or infinite values.")
-    is_unit = array.dtype.kind in "bf" and low >= -1e-3 and high <= 1 + 1e-3
+    if array.dtype.kind == "b":
+        return array * np.uint8(255)
+    if array.dtype.kind == "f" and low >= -1e-3 and high <= 1 + 1e-3:
+        return array  # a model may have a scale of its own for these
     result = np.empty(array.shape, np.uint8)
     step = max(1, _CHUNK // array[0].size)
     for start in range(0, len(array), step):
         chunk = array[start : start + step].astype(np.float32)
-        if not is_unit and (low < 0 or high > 255 or (chunk != chunk.round()).any()):
+        if low < 0 or high > 255 or (chunk != chunk.round()).any():
             raise DemurError(
                 f"{name} is {array.dtype} with values from {low:g} to {high:g}, a range that is "
                 "ambiguous. Give floats from 0 to 1, whole numbers from 0 to 255, or uint16, "
                 "without normalising them."
             )
-        result[start : start + step] = (chunk * 255).round() if is_unit else chunk
+        result[start : start + step] = chunk
     return result

@@ -218,10 +218,12 @@ def _decoded(
 
 
 def _deep_array(pixels: np.ndarray, levels: Levels) -> np.ndarray:
+    is_float = pixels.dtype.kind == "f"
+    scaled = levels.of_unit_floats if is_float else levels.to_uint8
     if pixels.ndim == 3 and pixels.shape[2] == 4:
-        alpha = (pixels[..., 3:] >> 8).astype(np.uint8)
-        return np.concatenate([levels.to_uint8(pixels[..., :3]), alpha], axis=2)
-    return levels.to_uint8(pixels)
+        alpha = (pixels[..., 3:] * 255.0).round() if is_float else pixels[..., 3:] >> 8
+        return np.concatenate([scaled(pixels[..., :3]), alpha.astype(np.uint8)], axis=2)
+    return scaled(pixels)
 
 
 def _to_rgb(source: Image.Image, levels: Levels, is_ours: bool = False) -> Image.Image:

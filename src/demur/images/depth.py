@@ -112,6 +112,12 @@ class Levels:
         usual = [None, *((0, white) for white in _INTEGER_WHITES + _FLOAT_WHITES)]
         return next((span for span in (self.integer, self.floating) if span not in usual), None)
 
+    def of_unit_floats(self, pixels: np.ndarray) -> np.ndarray:
+        """For an array from 0 to 1. It has the training files' scale if they lay in that range."""
+        if self.floating and self.floating[1] < 1:
+            return self.to_uint8(pixels)
+        return (pixels.astype(np.float32) * 255).round().astype(np.uint8)
+
     def to_uint8(self, pixels: np.ndarray) -> np.ndarray:
         span = extremes_of(pixels).tolist()
         if limits := self.floating_limits if pixels.dtype.kind == "f" else self.integer_limits:

@@ -165,7 +165,8 @@ class Run:
     @property
     def _has_ready_pixels(self) -> bool:
         """If known images are resized too, another filter would give the others away."""
-        return self.model.state.preprocess.fits(self.known.items)
+        shape = getattr(self.known.items, "shape", ())
+        return shape[-3:] == self.model.state.preprocess.shape
 
     def scores(
         self, wanted: dict[Dataset, set[str]], views: int | None

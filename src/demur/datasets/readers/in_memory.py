@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from demur.datasets import columns
 from demur.datasets.dataset import Dataset
 from demur.datasets.options import DataOptions
 from demur.images import arrays
+from demur.images.image_files import is_deep
 from demur.images.sources import Source
 
 
@@ -65,7 +66,7 @@ def source_of(item: Any, name: str) -> Source:
     if is_path(item):
         return Path(item)
     if isinstance(item, bytes | Image.Image):
-        return item
+        return _file_of_deep_colour(item) or item
     if arrays.is_array(item):
         return arrays.as_image(item, name)
     raise DemurError(f"{name} is a {type(item).__name__}, not a path, a PIL image or an array.")
@@ -109,8 +110,10 @@ def _examples(data: Any, options: DataOptions) -> Iterator[tuple[Any, Any]]:
             base.loader = Path
     if indices is None and not isinstance(base, Iterable):
         indices = range(len(base))
+    is_lent = indices is None and not isinstance(base, Sequence)
     for item in base if indices is None else (base[index] for index in indices):
-        yield _image_and_label(item, options)
+        image, label = _image_and_label(item, options)
+        yield snapshot(image) if is_lent else image, label
 
 
 def _underlying(data: Any) -> tuple[Any, Iterable[int] | None]:
@@ -147,11 +150,18 @@ def _is_batch(image: Any) -> bool:
     return is_pixels(image) and image.ndim == 4
 
 
-def snapshot(source: Any) -> Any:
+def snapshot(image: Any) -> Any:
     """A copy of what its owner may refill, move to another frame or close."""
-    if isinstance(source, Image.Image):
+    if isinstance(image, Image.Image) and not _file_of_deep_colour(image):
         with suppress(OSError, ValueError):  # decoding will name the damage
-            copied = source.copy()
-            vars(copied)["filename"] = getattr(source, "filename", "")
+            copied = image.copy()
+            vars(copied)["filename"] = getattr(image, "filename", "")
             return copied
-    return source.copy() if isinstance(source, np.ndarray) else source
+    return arrays.to_numpy(image).copy() if is_pixels(image) else image
+
+
+def _file_of_deep_colour(image: Any) -> Path | None:
+    """Pillow would load the high bytes alone."""
+    name, is_one = getattr(image, "filename", ""), not getattr(image, "is_animated", False)
+    is_deep_colour = name and is_one and image.mode.startswith("RGB") and is_deep(image)
+    return Path(os.fsdecode(name)) if is_deep_colour else None
