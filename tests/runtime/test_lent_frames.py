@@ -54,6 +54,17 @@ def test_other_verbs_copy_such_frames_too(source):
     assert np.array_equal(list(map(np.asarray, every_image(source()).items)), FRAMES)
 
 
+def test_a_camera_may_write_each_frame_to_one_file(model, tmp_path):
+    def camera():
+        for pixels in FRAMES:
+            (tmp_path / "latest.png").write_bytes(encoded(pixels))
+            yield tmp_path / "latest.png"
+
+    rows = list(model.stream(camera()))
+    assert {row.path for row in rows} == {str(tmp_path / "latest.png")}
+    assert scores_of(rows) == pytest.approx(scores_of(model.predict(FRAMES)), abs=1e-4)
+
+
 def test_an_image_may_be_closed_once_it_was_yielded(model, tmp_path):
     def opened():
         for _ in range(2):

@@ -3,8 +3,9 @@
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -129,7 +130,9 @@ class Predictor(ABC):
         reading = DataOptions(**data_keywords(options))
         datasets = prediction_inputs(inputs, reading, self.preprocess.version)
         may_wait = isinstance(inputs, Iterable) and not _has_length(inputs)
-        runs: Any = as_they_arrive(datasets, self._batch_size) if may_wait else [datasets]
+        runs: Any = [datasets]
+        if may_wait:
+            runs = as_they_arrive(map(_read_at_once, datasets), self._batch_size)
         images = (frame_by_frame(run, reading.every) for run in runs)
         return self._rows(images, false_alarm, top, cache)
 
@@ -231,6 +234,15 @@ def predicted_batch(
 def unreadable_row(model: Predictor, path: str, error: str, top: int | None = None) -> Prediction:
     """It has the same columns as the model's other rows."""
     return Prediction(path, error=error, _blank=model._gives + ("top",) * (top is not None))
+
+
+def _read_at_once(dataset: Dataset) -> Dataset:
+    """A camera may write each frame to the same file."""
+    if len(dataset) == 1 and not dataset.origin and isinstance(file := dataset.source(0), Path):
+        with suppress(OSError, ValueError):  # decoding will name the cause
+            if file.is_file():
+                return Dataset.of(str(file), [file.read_bytes()])
+    return dataset
 
 
 def _has_length(inputs: Any) -> bool:
