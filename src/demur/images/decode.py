@@ -57,6 +57,8 @@ class Preprocess:
         return replace(self, region=None)
 
     def __call__(self, source: Source) -> np.ndarray:
+        if isinstance(source, np.ndarray):
+            source = _in_eight_bits(source, self.levels)
         if self.fits(source):
             return np.asarray(source)
         size = self.width, self.height
@@ -205,8 +207,7 @@ def _decoded(
             return from_file(picture)
         source = picture
     if isinstance(source, np.ndarray):
-        pixels = source if source.dtype == np.uint8 else _deep_array(source, levels)
-        return in_full(_to_rgb(Image.fromarray(pixels), levels))
+        return in_full(_to_rgb(Image.fromarray(_in_eight_bits(source, levels)), levels))
     if isinstance(source, Path | bytes):
         return using(source, from_file, version)
     try:
@@ -217,7 +218,9 @@ def _decoded(
         raise UnreadableImageError(f"it is cut off or damaged ({error})") from error
 
 
-def _deep_array(pixels: np.ndarray, levels: Levels) -> np.ndarray:
+def _in_eight_bits(pixels: np.ndarray, levels: Levels) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
     is_float = pixels.dtype.kind == "f"
     scaled = levels.of_unit_floats if is_float else levels.to_uint8
     if pixels.ndim == 3 and pixels.shape[2] == 4:
