@@ -118,7 +118,8 @@ def calibrate(
         figures = known_figures(verdicts, images.labels)
         record |= {"accuracy": figures["accuracy"], "ece": figures["ece"]}
         record["too_few"] = too_few(images, rate)
-        if absent := [name for k, name in enumerate(state.classes) if k not in images.labels]:
+        present = set(images.labels.tolist())
+        if absent := [name for label, name in enumerate(state.classes) if label not in present]:
             warn(f"No image is of {listing(absent)}, so no promise covers images of such a class.")
 
     changed = replace(

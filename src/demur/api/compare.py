@@ -63,9 +63,10 @@ def compare(
     truth[: len(known_set)] = known_set.labels_among(classes)
 
     errors: dict[int, str] = {}
+    positions = positions_among(renamed, classes)
     runs = (
         _run(old, "old", sets, positions_among(old.classes, classes), truth, errors),
-        _run(new, "new", sets, positions := positions_among(renamed, classes), truth, errors),
+        _run(new, "new", sets, positions, truth, errors),
     )
     is_trained_on = runs[0].is_trained_on | runs[1].is_trained_on
     if trained_on := int(is_trained_on.sum()):
@@ -158,11 +159,8 @@ def _run(
 
 def _given_groups(sets: list[Dataset]) -> np.ndarray:
     """A name for each image, shared by the rows of one group."""
-    names = []
-    for number, dataset in enumerate(sets):
-        groups = [""] * len(dataset) if dataset.groups is None else dataset.groups
-        names += [f"{number} {one}" if one else f"{number}/{row}" for row, one in enumerate(groups)]
-    return np.array(names)
+    numbers = enumerate(dataset.group_numbers() for dataset in sets)
+    return np.array([f"{place} {number}" for place, own in numbers for number in own])
 
 
 def _changed(

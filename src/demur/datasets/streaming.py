@@ -81,12 +81,12 @@ def decoded_batches(
             prepared.append(_Prepared(dataset, dataset.file(index), source, found))
         return prepared
 
-    def prepared() -> Generator[list[_Prepared], None, None]:
+    def prepared_jobs() -> Generator[list[_Prepared], None, None]:
         # One zip after another, since unpacking a later one may push this one out of the cache.
         for _, own in itertools.groupby(datasets, lambda one: one.archive and one.archive.file):
             yield from ahead(prepare, _jobs(_inputs(own), batch_size))
 
-    with closing(prepared()) as jobs:
+    with closing(prepared_jobs()) as jobs:
         for chunk in chunks(itertools.chain.from_iterable(jobs), batch_size):
             readable = [one for one in chunk if not isinstance(one.pixels, str)]
             pixels = np.empty((len(readable), *preprocess.shape), np.uint8)

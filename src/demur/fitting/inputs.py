@@ -132,13 +132,14 @@ def open_known(
 
 
 def _good_images(dataset: Dataset, folders_are_groups: bool) -> Dataset:
-    if dataset.labels is None or dataset.names_no_class:
+    if dataset.names_no_class:
         return dataset.as_one_class(_GOOD)
-    present = [dataset.classes[label] for label in np.unique(dataset.labels)]
+    labels = dataset.required_labels()
+    present = [dataset.classes[label] for label in np.unique(labels)]
     if len(present) == 1:
         return dataset.as_one_class(present[0])
     if folders_are_groups:
-        groups = np.array(dataset.classes, dtype=object)[dataset.labels]
+        groups = np.array(dataset.classes, dtype=object)[labels]
         return replace(dataset, groups=groups).as_one_class(_GOOD)
     raise DemurError(
         f"--one-class takes good images alone, but {dataset.name} has the classes "

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from demur.base.errors import DemurError, look_up, unknown_name
+from demur.base.errors import DemurError, look_up
 from demur.base.options import read_config
 from demur.base.text import natural_key
 from demur.datasets.options import DataOptions
@@ -123,8 +123,8 @@ def read(path: Path) -> Experiment:
 
 
 def _check_keys(table: Mapping[str, Any], known: tuple[str, ...]) -> None:
-    for key in table.keys() - known:
-        raise unknown_name("key", key, known)
+    for key in table:
+        look_up("key", key, dict.fromkeys(known))
 
 
 def _panel(experiment: Mapping[str, Any], panel: Mapping[str, Any]) -> Panel:
@@ -141,7 +141,7 @@ def _panel(experiment: Mapping[str, Any], panel: Mapping[str, Any]) -> Panel:
         experiment.get("rows_are_domains", False),
     )
     for settings in (made.base, *made.rows, *made.columns, *made.measures):
-        for key in settings.keys() & _OF_NO_CELL:
+        if key := next((key for key in settings if key in _OF_NO_CELL), None):
             raise DemurError(
                 f"A table cannot set {key}. Give --seeds, --first-seed or --set to the command."
             )

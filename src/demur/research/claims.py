@@ -77,7 +77,8 @@ class Claim:
     def __post_init__(self) -> None:
         if (self.baseline is None) != (self.factor == 1):
             raise TypeError("baseline and factor go together")
-        if not all(isinstance(side, dict) for _, side in [*self._weighted_sides, (0, self.among)]):
+        sides = [self.among, *(side for _, side in self._weighted_sides)]
+        if not all(isinstance(side, dict) for side in sides):
             raise TypeError("a side is a table")
 
     def check(self, cells: Sequence[Measured], name: Callable[[str], str] = str) -> dict[str, Any]:

@@ -107,8 +107,8 @@ def run(session: "Session", access: Access, port: int) -> None:
     listener, url = listen(access, port)
     images, labels = counted(len(session.images), "image"), session.labels
     say(f"{images}, {len(labels.of):,} with a label. Each label goes to {labels.path} at once.")
-    if labels.about_absent:
-        warn(labels.about_absent)
+    if absent := labels.about_absent:
+        warn(absent)
     say(f"Label them on {url}; Ctrl-C stops it.")
     if not (access.key or access.is_loopback):
         say("There is no key: anyone who reaches this address may see and label the images.")

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PureWindowsPath
 
 from demur.base.errors import DemurError
@@ -92,17 +92,20 @@ class Boxes:
                 listed[photo].add(split)
         return dict(listed)
 
+    @cached_property
+    def _photos(self) -> set[Path]:
+        return {one.photo.absolute() for one in self.found}
+
     def _photos_in(self, file: Path) -> Iterator[Path | str]:
         if file.is_dir():
             yield file.absolute()
             return
-        photos = {one.photo.absolute() for one in self.found}
         for line in read_text(file, self.place.options.encoding).split("\n"):
             if (named := PureWindowsPath(line.strip())).suffix.lower() not in SUFFIXES:
                 yield named.name
                 continue
             found = _moved_to(file.parent, str(named)) or _moved_to(self.place.folder, str(named))
-            yield found.absolute() if found and found.absolute() in photos else named.stem
+            yield found.absolute() if found and found.absolute() in self._photos else named.stem
 
 
 def _lists_of(photo: Path, listed: Listed) -> set[str]:

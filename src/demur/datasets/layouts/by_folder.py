@@ -1,7 +1,7 @@
 """The layouts in which a folder's name is its images' class."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -17,28 +17,11 @@ from demur.images.image_files import looks_like_image
 
 
 def class_splits(place: Place) -> Readers | None:
-    """CLASS/SPLIT/image. Beside a lone val/ or test/, a class's other images train."""
+    """CLASS/SPLIT/image."""
     insides = [place.at(path) for path in place.inner]
-    held_out = {
-        path: split for one in insides for path in one.inner if (split := _held_out(place, path))
-    }
-    is_split = any(len(one.split_folders) > (place.chosen is None) for one in insides)
-    if not (is_split or held_out):
-        return None
-    named = [path for one in insides for path in one.named_as_splits] if is_split else held_out
-    divided_classes = {path.parent for path in named}
-    if unsplit := [path.name for path in place.inner if path not in divided_classes]:
-        raise DemurError(
-            f"Some classes in {place.folder} have split folders, but not {listing(unsplit, 4)}. "
-            "Split them all, or give --layout classes to take every image."
-        )
-    if not is_split:
-        depth = len(place.folder.parts) + 2
-        return divided(
-            classes(place),
-            lambda file: held_out.get(Path(*file.parts[:depth])),
-            "A folder in each class",
-        )
+    if not any(len(one.split_folders) > (place.chosen is None) for one in insides):
+        return _beside_lone_splits(place, insides)
+    _refuse_unsplit(place, [path for one in insides for path in one.named_as_splits])
     place.report_the_rest(place.inner, "in no class folder")
     for one in insides:
         one.report_the_rest(one.named_as_splits, "in no split of their class")
@@ -53,14 +36,40 @@ def class_splits(place: Place) -> Readers | None:
     return {split: partial(read, split) for one in insides for split in one.split_folders}
 
 
-def _held_out(place: Place, folder: Path) -> str | None:
-    """The split that a folder is, even without another beside it."""
-    word, is_everyday = (
-        names.split_word(folder.name),
-        folder.name.casefold() in names.EVERYDAY_WORDS,
-    )
-    is_sure = word and word.is_plain and not (place.split or is_everyday or place.is_class(folder))
-    return word.split if word and is_sure else None
+def _beside_lone_splits(place: Place, insides: Sequence[Place]) -> Readers | None:
+    """Beside a lone val/ or test/, a class's other images train."""
+    held_out = {
+        path: names.split_of(path.name)
+        for one in insides
+        for path in one.inner
+        if _is_surely_a_split(place, path)
+    }
+    if not held_out:
+        return None
+    _refuse_unsplit(place, held_out)
+    depth = len(place.folder.parts) + 2
+
+    def split_of(file: Path) -> str | None:
+        return held_out.get(Path(*file.parts[:depth]))
+
+    return divided(classes(place), split_of, "A folder in each class")
+
+
+def _is_surely_a_split(place: Place, folder: Path) -> bool:
+    """Even without another beside it."""
+    if place.split or place.is_class(folder) or folder.name.casefold() in names.EVERYDAY_WORDS:
+        return False
+    word = names.split_word(folder.name)
+    return word is not None and word.is_plain
+
+
+def _refuse_unsplit(place: Place, split_folders: Iterable[Path]) -> None:
+    having = {path.parent for path in split_folders}
+    if unsplit := [path.name for path in place.inner if path not in having]:
+        raise DemurError(
+            f"Some classes in {place.folder} have split folders, but not {listing(unsplit, 4)}. "
+            "Split them all, or give --layout classes to take every image."
+        )
 
 
 def batches(place: Place) -> Readers | None:

@@ -12,7 +12,6 @@ from demur.base.errors import DemurError
 from demur.base.messages import warn
 from demur.base.text import EncodingError, counted, listing
 from demur.datasets import names
-from demur.datasets.columns import LABELLING
 from demur.datasets.dataset import WHOLE, Dataset
 from demur.datasets.labels import meaning
 from demur.datasets.layouts.place import Place, Readers, divided, only
@@ -103,7 +102,7 @@ def of_boxes(place: Place, paths: Iterable[Path]) -> list[Table]:
     for path in paths:
         with suppress(DemurError):
             one = Manifest(read_table(path, place.options), place.options)
-            is_answers = _NOT_LABELS.search(path.name) or "p_value" in one.table.header
+            is_answers = _NOT_LABELS.search(path.name) or one.is_predictions
             if one.box_columns and one.has_named_labels and not is_answers:
                 found.append(one.table)
     return found
@@ -201,7 +200,7 @@ def _folders_say_it_all(place: Place, manifests: list[Manifest], split_count: in
     pairs = {(meaning(home.name), label) for at, label in rows if label and (home := homes[at])}
     is_renaming = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
     agrees = all(name == label for name, label in pairs) if are_named else is_renaming
-    if typed := [one for one in manifests if one.table.header == LABELLING]:
+    if typed := [one for one in manifests if one.is_typed]:
         agrees = agrees and are_named and all(all(one.labels) for one in typed)
     is_export = bool(place.split_folders) or any(
         one.named_split or Path(one.table.name).stem in _CONVENTIONAL for one in manifests

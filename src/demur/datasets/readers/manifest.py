@@ -47,7 +47,9 @@ class Manifest:
     """A column is looked at when it is first needed: `predict` has no quarrel with the labels."""
 
     def __init__(self, table: Table, options: DataOptions) -> None:
-        if table.header == columns.LABELLING and options.unlabelled is None:
+        self.is_typed = table.header == columns.LABELLING  # on the labelling page
+        self.is_predictions = "p_value" in table.header  # demur's own
+        if self.is_typed and options.unlabelled is None:
             options = replace(options, unlabelled="")  # a person typed these, so NA is a class
         self.table, self.options = table, options
         self.rows = range(len(table.numbers))
@@ -143,7 +145,7 @@ class Manifest:
     def rows_by_folder(self) -> dict[str, list[int]] | None:
         """For a file that says nothing of splits, but lists images in train/ and val/ or test/."""
         is_open = self.split_column is None and self.options.split_column is None
-        is_chosen = self.named_split or self.table.header == columns.LABELLING
+        is_chosen = self.named_split or self.is_typed
         if is_chosen or not (is_open and self.table.path and self.paths):
             return None
         found = rows_by_folder(self.paths, {meaning(one) for own in self.labels for one in own})
@@ -220,7 +222,7 @@ class Manifest:
             return photos
         boxes = [box for row in rows if (box := self.boxes[row])]
         named = listing([self.table.header[index] for index in found.indices])
-        formats = ("xywh",) if "p_value" in self.table.header else found.formats  # demur's own
+        formats = ("xywh",) if self.is_predictions else found.formats
         what = f"{self.table.name}: the boxes in {named}"
         form = self.options.box_format or format_of(photos, boxes, formats, what)
         say(f"{what} are read as {form}. Each is an image.")
@@ -264,7 +266,7 @@ class Manifest:
                 fault = "spans lines. Is a quote open?" if name else "is empty."
                 raise DemurError(f"{table.place(row)}: the path {fault}")
             elif self.paths is None:
-                yield (table.path.parent if table.path else Path()) / name
+                yield (self._folder or Path()) / name
             else:
                 yield self.paths[row]
 
@@ -395,7 +397,7 @@ class Manifest:
 
     def _unguarded(self, text: str) -> str:
         """As it was before `predict` made it safe for a spreadsheet."""
-        is_guarded = "p_value" in self.table.header and spreadsheet_safe(text[1:]) == text
+        is_guarded = self.is_predictions and spreadsheet_safe(text[1:]) == text
         return text[1:] if is_guarded else text
 
 

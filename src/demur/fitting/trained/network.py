@@ -33,6 +33,7 @@ from demur.fitting.trained.resuming import (
 )
 from demur.fitting.trained.stages import (
     learns_rotations,
+    learns_transforms,
     plan_specs,
     plan_stages,
     plan_width,
@@ -49,7 +50,6 @@ from demur.training.batches import BatchSource
 from demur.training.checkpoints import Checkpoints, TrainingState
 from demur.training.history import History
 from demur.training.loop import Loop, diverged
-from demur.training.losses import TRANSFORM_TERMS
 from demur.training.recipes import RECIPES
 from demur.training.stage import Stage
 from demur.training.step import Step
@@ -119,9 +119,7 @@ class _Run:
         self.base = NetworkSpec(
             plan.backbone, len(inputs.classes), size, mean, std, head=options.head
         )
-        if options.transforms and not any(
-            one.losses.keys() & TRANSFORM_TERMS for one in self.stages
-        ):
+        if options.transforms and not learns_transforms(self.stages):
             warn("No loss term of this run reads --transforms, so it will have no effect.")
         first = self.stages[0].augmentation
         self.views = TestViews.of(

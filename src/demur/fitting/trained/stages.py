@@ -76,9 +76,13 @@ def _usual_batch_size(plan: Plan, size: tuple[int, int], count: int, device: tor
     return min(largest, max(32, count // 16))
 
 
+def learns_transforms(stages: list[Stage]) -> bool:
+    return any(stage.losses.keys() & TRANSFORM_TERMS for stage in stages)
+
+
 def learns_rotations(stages: list[Stage]) -> bool:
-    transforms = any(stage.losses.keys() & TRANSFORM_TERMS for stage in stages)
-    return transforms and not set(stages[0].augmentation.transforms).isdisjoint(ROTATIONS)
+    has_rotations = not set(stages[0].augmentation.transforms).isdisjoint(ROTATIONS)
+    return has_rotations and learns_transforms(stages)
 
 
 def with_geometry(stages: list[Stage], allowed: Geometry) -> list[Stage]:

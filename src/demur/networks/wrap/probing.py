@@ -71,7 +71,8 @@ def reading_for(network: nn.Module, example: Tensor, classes: int) -> Reading:
             "so no threshold would hold. Look for dropout without training=self.training, or "
             "batch norm without running statistics."
         )
-    return replace(reading, needs_two_images=not _takes_one_image(network, example, reading))
+    takes_one = _takes_one_image(network, example, reading, values[0])
+    return replace(reading, needs_two_images=not takes_one)
 
 
 def _place_of_logits(
@@ -131,10 +132,11 @@ def _before_activation(reading: Reading, values: Tensor, layers: dict[str, Tenso
     return reading
 
 
-def _takes_one_image(network: nn.Module, example: Tensor, reading: Reading) -> bool:
-    together = reading.pick(network(example))
+def _takes_one_image(
+    network: nn.Module, example: Tensor, reading: Reading, in_batch: Tensor
+) -> bool:
     try:
         alone = reading.pick(network(example[:1]))
-        return torch.allclose(alone.flatten(), together[0].flatten(), rtol=1e-2, atol=1e-3)
+        return torch.allclose(alone.flatten(), in_batch, rtol=1e-2, atol=1e-3)
     except _MISFITS:
         return False
