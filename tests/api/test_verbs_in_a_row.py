@@ -64,6 +64,15 @@ def test_teaching_keeps_a_threshold_that_few_groups_set(numbered, caplog):
     assert "Only 10 of the images that set the threshold are left" in caplog.text
 
 
+def test_training_images_stand_in_only_for_images_like_them(weights):
+    model, (images, labels) = demur.train(tinted(60), backbone=weights), tinted(8, seed=3)
+    alike = demur.calibrate(model, (images, labels))
+    assert demur.teach(alike, forget=["0"]).info()["images"]["calibrate"] == 16 + 120
+    shifted = demur.calibrate(model, (255 - images, labels), accept_accuracy=True)
+    with pytest.raises(DemurError, match=r"Only 16 .* would be called unknown"):
+        demur.teach(shifted, forget=["0"])
+
+
 def test_a_new_class_with_subfolders_needs_a_layout(numbered, tmp_path):
     lesson = by_day(tmp_path, {3: "horse"}, 10, 5)
     with pytest.raises(DemurError, match="If that folder is a new class"):

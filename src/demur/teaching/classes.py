@@ -8,11 +8,10 @@ import numpy as np
 import torch
 
 from demur.base.errors import DemurError
-from demur.base.messages import say, warn
+from demur.base.messages import say
 from demur.base.options import TrainOptions
 from demur.base.text import listing
 from demur.calibration import splits
-from demur.calibration.conformal import images_needed
 from demur.calibration.splits import CrossFitSplit
 from demur.datasets.store import DecodedImages
 from demur.fitting.detectors import (
@@ -29,8 +28,7 @@ from demur.fitting.reference_set import held_out_of
 from demur.fitting.risk_control import Promises
 from demur.fitting.score_learning import LearntScore, learn_score
 from demur.fitting.strategy import FitResult
-from demur.fitting.threshold import calibration_on
-from demur.model.rule import DecisionRule, Evidence
+from demur.model.rule import Evidence
 from demur.model.seen import OUTLIER
 from demur.model.state import ModelState
 from demur.model.training_features import FITTED, UNLABELLED, TrainingFeatures
@@ -38,6 +36,7 @@ from demur.networks.network import Network
 from demur.scores.readouts import Readouts
 from demur.teaching.examples import examples_after
 from demur.teaching.lesson import Lesson
+from demur.teaching.threshold import calibrated_as, calibrating_rows
 
 _OUTDATED = ("calibrated_on", "latest_days")  # of the record: measured on the model as it was
 
@@ -81,7 +80,7 @@ def taught_classes(lesson: Lesson, extractor: Extractor) -> ModelState:
     _put_places_back(state.detector.readouts, fitted.rule.detector.readouts)
 
     held, evidence = _calibration_set(table, known, kept, fitted, state)
-    rule = calibrated_as(state, fitted.rule, evidence, held)
+    rule = calibrated_as(state, fitted.rule, evidence, held, table.rows(held.rows))
     rule = _promises(state).added_to(rule, rule.decide(evidence), held)
     out_of_fold = rule.decide(fitted.held_out)
     after = judged(table, fit.rows, out_of_fold)
@@ -114,31 +113,6 @@ def options_now(state: ModelState) -> TrainOptions:
     return replace(state.options, false_alarm=state.false_alarm)
 
 
-def calibrating_rows(table: TrainingFeatures, state: ModelState) -> np.ndarray:
-    """A mask. Images that were held out to set the threshold go on setting it, beside the taught
-    ones, for which they cannot speak. Without enough of them, all known images do."""
-    is_known, is_held_out = table.labels != OUTLIER, table.roles != FITTED
-    rows = is_known & (is_held_out | (table.rounds > 0))
-    confidence = state.calibration.confidence
-    counted = np.unique((table.duplicates if confidence is None else table.groups)[is_held_out])
-    return rows if len(counted) >= images_needed(state.false_alarm, confidence) else is_known
-
-
-def calibrated_as(
-    state: ModelState, rule: DecisionRule, evidence: Evidence, images: DecodedImages
-) -> DecisionRule:
-    """With the old model's kind of threshold."""
-    old, evidence = state.calibration, evidence.less(rule.class_offsets)
-    calibration = calibration_on(evidence, images, state.false_alarm, old.per_class, old.confidence)
-    try:
-        calibration.check(state.false_alarm, images.dataset.classes)
-    except DemurError as error:
-        raise DemurError(
-            f"The threshold cannot be set again, so teach more images at once. {error}"
-        ) from error
-    return rule.changed(calibration=calibration)
-
-
 def record_after(
     lesson: Lesson,
     record: dict[str, Any],
@@ -147,12 +121,6 @@ def record_after(
     calibrating: int,
 ) -> dict[str, Any]:
     old, held_out = lesson.state.record, int((after.roles != FITTED).sum())
-    was_trained_on = after.is_fitted & (after.rounds == 0)
-    if held_out and calibrating_rows(after, lesson.state)[was_trained_on].any():
-        warn(
-            f"Only {held_out:,} of the images that set the threshold are left, so the training "
-            "images set it too. If they differ from today's images, run `demur calibrate` again."
-        )
     counts = {"calibrate": calibrating, "held_out": held_out, "skipped": lesson.skipped}
     return {
         **{name: one for name, one in record.items() if name not in _OUTDATED},

@@ -28,9 +28,10 @@ from demur.model.training_features import TrainingFeatures
 from demur.networks.network import Network
 from demur.scores.ensemble import Ensemble
 from demur.scores.patches import PatchDistance
-from demur.teaching.classes import calibrated_as, calibrating_rows, record_after
+from demur.teaching.classes import record_after
 from demur.teaching.examples import examples_after
 from demur.teaching.lesson import Lesson
+from demur.teaching.threshold import calibrated_as, calibrating_rows
 
 
 class _Refilled(NamedTuple):
@@ -57,7 +58,7 @@ def taught_one_class(lesson: Lesson) -> ModelState:
     evidence = evidence_of(heat.patches, distances)
     held = by_part(table.rows(rows), parts, lesson.classes, state.false_alarm)
     rule = state.rule.changed(detector=Ensemble(state.detector.spec, [heat.patches], state.views))
-    rule = calibrated_as(state, rule, evidence.rows(rows), held)
+    rule = calibrated_as(state, rule, evidence.rows(rows), held, table.rows(rows))
     verdicts, described = rule.decide(evidence), table.vectors["description"]
     after = judged(table, np.arange(len(table)), verdicts)
     record = {**state.record, "seconds": round(time.monotonic() - started, 1)}
