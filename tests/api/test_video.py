@@ -126,10 +126,15 @@ def test_a_table_labels_videos_or_single_frames(tmp_path, clip):
 
 
 def test_the_motion_of_a_live_photo_is_no_video(model, tmp_path):
-    Image.fromarray(FRAMES[0]).save(tmp_path / "IMG_1.JPG")
-    for name in ("IMG_1.MOV", "IMG_2.MOV"):
-        write_video(tmp_path / name, FRAMES[:2])
-    assert [row.frame for row in model.predict(tmp_path)] == [None, 0, 1]
+    def as_live(stream):
+        stream.container.metadata["com.apple.quicktime.content.identifier"] = "1"
+
+    for name, prepare in (("IMG_1", as_live), ("IMG_2", None), ("IMG_3", as_live)):
+        path = tmp_path / f"{name}.MOV"
+        write_video(path, FRAMES[:2], prepare=prepare, movflags="use_metadata_tags")
+        if name != "IMG_3":
+            Image.fromarray(FRAMES[0]).save(path.with_suffix(".JPG"))
+    assert [row.frame for row in model.predict(tmp_path)] == [None, None, 0, 1, 0, 1]
 
 
 def in_a_scene(parts, seed):

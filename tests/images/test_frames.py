@@ -112,6 +112,16 @@ def test_the_colours_of_hd_video_and_the_bits_of_deep_grey_are_kept(tmp_path):
     assert np.array_equal(Frame(clip, 1).picture(), warm[1])
 
 
+@pytest.mark.parametrize("form", ["gray10le", "gray12le", "gbrp12le", "gbrp16le"])
+def test_a_deep_video_keeps_the_values_that_its_stills_have(tmp_path, form):
+    shape = (32, 48) if form.startswith("gray") else (32, 48, 3)
+    pixels = np.random.default_rng(0).integers(0, 2 ** int(form[4:6]), shape, np.uint16)
+    with av.open(tmp_path / "deep.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 25, width=48, height=32, pix_fmt=form)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, form)) + stream.encode())
+    assert np.array_equal(Frame(clip_of(tmp_path / "deep.mkv"), 0).picture(), pixels)
+
+
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF"])
 def test_an_animation_gives_each_frame(kind):
     first, *rest = map(Image.fromarray, FRAMES[:12])

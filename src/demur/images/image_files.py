@@ -37,6 +37,7 @@ VIDEO_SUFFIXES = frozenset(
 )
 # An iPhone saves a few seconds of motion beside each photo, under the same name.
 _OF_LIVE_PHOTOS = (".HEIC", ".heic", ".JPG", ".jpg", ".JPEG", ".jpeg")
+_INDEX_BYTES = 2**17  # holds that of a few seconds of video
 _VIDEO_SIGNATURE = re.compile(
     rb"....ftyp(iso|mp4|avc1|qt  |M4V)|RIFF....AVI |\x1aE\xdf\xa3|G@[\0\x11]", re.DOTALL
 )
@@ -69,7 +70,7 @@ _lifting_limit = threading.RLock()
 def looks_like_image(path: Path) -> bool:
     """Or a video. By its name, so that a broken `.jpg` is reported, or else by its first bytes."""
     suffix = path.suffix.lower()
-    if suffix == ".mov" and any(path.with_suffix(still).exists() for still in _OF_LIVE_PHOTOS):
+    if suffix == ".mov" and _is_motion_of_photo(path):
         return False
     if suffix in SUFFIXES or suffix in VIDEO_SUFFIXES or (suffix == ".ts" and is_video(path)):
         return True
@@ -79,6 +80,16 @@ def looks_like_image(path: Path) -> bool:
         or start[8:12] in (b"WEBP", b"avif", *_HEIF_BRANDS)
         or (start.startswith(b"BM") and start[6:10] == b"\0\0\0\0")
     )
+
+
+def _is_motion_of_photo(path: Path) -> bool:
+    """Of a phone's live photo. A camera may as well put a JPEG beside each of its recordings."""
+    if not (any(path.with_suffix(one).exists() for one in _OF_LIVE_PHOTOS) and _first_bytes(path)):
+        return False
+    with path.open("rb") as file:  # the index is at the start or at the end
+        start = file.read(_INDEX_BYTES)
+        file.seek(max(0, path.stat().st_size - _INDEX_BYTES))
+        return b"com.apple.quicktime.content.identifier" in start + file.read()
 
 
 def is_video(file: File) -> bool:

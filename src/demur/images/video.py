@@ -178,10 +178,14 @@ def _display_matrix(frame: Any) -> tuple[int, ...]:
 
 
 def _pixels(reformatter: Any, matrix: tuple[int, ...], frame: Any) -> np.ndarray:
-    """Upright. Deep grey keeps its bits, since a thermal camera uses few of its values."""
-    is_deep_grey = frame.format.name.startswith("gray") and frame.format.components[0].bits > 8
-    form = "gray16le" if is_deep_grey else "rgb24"
-    pixels = reformatter.reformat(frame, format=form).to_ndarray()
+    """Upright. Deep grey and RGB keep their values, as a still from that camera does. Deep YUV is
+    made for a screen, and read in 8 bits."""
+    form, bits = frame.format, max(one.bits for one in frame.format.components)
+    if 8 < bits <= 16 and (form.is_rgb or form.name.startswith("gray")):
+        deep = reformatter.reformat(frame, format="rgb48le" if form.is_rgb else "gray16le")
+        pixels = deep.to_ndarray() >> (16 - bits)
+    else:
+        pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
     a, b, c, d = matrix
     if abs(b) > abs(a):
         pixels, a, d = pixels.swapaxes(0, 1), c, b
