@@ -54,13 +54,14 @@ def test_other_verbs_copy_such_frames_too(source):
     assert np.array_equal(list(map(np.asarray, every_image(source()).items)), FRAMES)
 
 
-def test_a_camera_may_write_each_frame_to_one_file(model, tmp_path):
+@pytest.mark.parametrize("verb", ["predict", "stream"])
+def test_a_camera_may_write_each_frame_to_one_file(model, tmp_path, verb):
     def camera():
         for pixels in FRAMES:
             (tmp_path / "latest.png").write_bytes(encoded(pixels))
             yield tmp_path / "latest.png"
 
-    rows = list(model.stream(camera()))
+    rows = list(getattr(model, verb)(camera()))
     assert {row.path for row in rows} == {str(tmp_path / "latest.png")}
     assert scores_of(rows) == pytest.approx(scores_of(model.predict(FRAMES)), abs=1e-4)
 

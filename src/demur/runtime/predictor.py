@@ -128,11 +128,8 @@ class Predictor(ABC):
         may be a batch or a folder.
         """
         reading = DataOptions(**data_keywords(options))
-        datasets = prediction_inputs(inputs, reading, self.preprocess.version)
-        may_wait = isinstance(inputs, Iterable) and not _has_length(inputs)
-        runs: Any = [datasets]
-        if may_wait:
-            runs = as_they_arrive(map(_read_at_once, datasets), self._batch_size)
+        datasets = self._datasets(inputs, reading)
+        runs = as_they_arrive(datasets, self._batch_size) if _is_live(inputs) else [datasets]
         images = (frame_by_frame(run, reading.every) for run in runs)
         return self._rows(images, false_alarm, top, cache)
 
@@ -158,9 +155,11 @@ class Predictor(ABC):
 
     def _images(self, inputs: Data, options: DataKwargs) -> Iterator[Dataset]:
         reading = DataOptions(**data_keywords(options))
-        return frame_by_frame(
-            prediction_inputs(inputs, reading, self.preprocess.version), reading.every
-        )
+        return frame_by_frame(self._datasets(inputs, reading), reading.every)
+
+    def _datasets(self, inputs: Data, reading: DataOptions) -> Iterator[Dataset]:
+        datasets = prediction_inputs(inputs, reading, self.preprocess.version)
+        return map(_read_at_once, datasets) if _is_live(inputs) else datasets
 
     def _rows(
         self,
@@ -245,10 +244,10 @@ def _read_at_once(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _has_length(inputs: Any) -> bool:
-    """A progress bar or a DataLoader has `__len__` also where its source has none."""
+def _is_live(inputs: Any) -> bool:
+    """Without a length. A progress bar or a DataLoader has `__len__` also where it has none."""
     try:
         len(inputs)
     except TypeError:
-        return False
-    return True
+        return isinstance(inputs, Iterable)
+    return False
