@@ -238,6 +238,31 @@ def test_a_table_gives_class_folders_their_groups(tmp_path):
     assert list(trained(tmp_path, group_column="patient").groups) == list("001122")
 
 
+@pytest.mark.parametrize(
+    ("column", "options"), [("group", {}), ("lesion", {"group_column": "lesion"})]
+)
+def test_groups_may_have_a_table_of_their_own(tmp_path, column, options):
+    for level, _ in SET["train"]:
+        put(tmp_path / f"images/{level}.png", grey(level))
+    put(tmp_path / "labels.csv", ["image,label", *(f"{n},{label}" for n, label in SET["train"])])
+    put(tmp_path / "about.csv", [f"image,{column}", *(f"{n},p{n // 2}" for n in (4, 3, 2, 1, 0))])
+    dataset = trained(tmp_path, **options)
+    assert found(dataset) == SET["train"]
+    assert list(dataset.groups) == ["p0", "p0", "p1", "p1", "p2", ""]
+    with pytest.raises(DemurError, match="has no column 'patient'"):
+        trained(tmp_path, group_column="patient")
+
+
+def test_the_table_of_test_images_needs_no_groups(tmp_path):
+    for split in ("train", "test"):
+        for level, _ in SET[split]:
+            put(tmp_path / f"{split}/{level}.png", grey(level))
+    rows = (f"{level},{label},p{level // 2}" for level, label in SET["train"])
+    put(tmp_path / "train.csv", ["id,label,patient", *rows])
+    put(tmp_path / "test.csv", ["id", *(str(level) for level, _ in SET["test"])])
+    assert len(set(trained(tmp_path, group_column="patient").groups)) == 3
+
+
 def test_an_export_labels_images_in_folders_of_days(tmp_path):
     for level, _ in SET["train"]:
         put(tmp_path / f"day{level // 3}/{level}.png", grey(level))

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
+
 from demur.base.errors import DemurError
 from demur.base.messages import warn
 from demur.base.text import EncodingError, counted, listing
@@ -21,6 +23,7 @@ from demur.datasets.readers.manifest import Manifest
 from demur.datasets.readers.rows import Rows, read_labelled
 from demur.datasets.readers.tables import NoImageColumnError, Table, read_table
 from demur.images.image_files import SUFFIXES
+from demur.images.sources import path_of
 
 _NOT_LABELS = re.compile("submission|prediction", re.IGNORECASE)
 _SOUNDS_LIKE_LABELS = re.compile("label|metadata|annot|truth", re.IGNORECASE)
@@ -29,8 +32,8 @@ _CONVENTIONAL = ("metadata", "_classes")  # Hugging Face's and Roboflow's
 
 def readers(place: Place) -> Readers | None:
     with _offering_the_folders(place):
-        manifests = [one for path in place.tables if (one := _manifest(place, path))]
-        manifests = [one for one in manifests if any(one.labels)] or manifests
+        telling = [one for one in _tables_of_images(place) if _tells_of(place, one)]
+        manifests = [one for one in telling if any(one.labels)] or telling
         if any(one.named_split == "train" for one in manifests):
             manifests = [one for one in manifests if one.named_split]
         by_split = _rows_by_split(place, manifests)
@@ -48,7 +51,8 @@ def readers(place: Place) -> Readers | None:
         ]
         unlisted = _unlisted(manifests, beside, folders.files_in(place.folder))
         folders.report_left_out(unlisted, "to which no table gives a label")
-    return {split: partial(_read, rows, split) for split, rows in by_split.items()}
+    others = [one for one in telling if one not in manifests]
+    return {split: partial(_read, rows, split, others) for split, rows in by_split.items()}
 
 
 def with_held_out(place: Place, found: Readers) -> Readers:
@@ -59,7 +63,7 @@ def with_held_out(place: Place, found: Readers) -> Readers:
     held: dict[Path, str] = {}
     tables = []
     with _offering_the_folders(place):
-        for one in filter(None, (_table_of_images(place, path) for path in place.tables)):
+        for one in _tables_of_images(place):
             by_split = {k or one.named_split: rows for k, rows in one.rows_by_split.items()}
             if "train" in by_split and any(one.labels):
                 return found  # it is the training set itself
@@ -91,7 +95,7 @@ def _offering_the_folders(place: Place) -> Iterator[None]:
 
 def is_in(place: Place) -> bool:
     try:
-        return any(_manifest(place, path) for path in place.tables)
+        return any(_tells_of(place, one) for one in _tables_of_images(place))
     except DemurError:  # reading it will say what is wrong
         return True
 
@@ -108,10 +112,15 @@ def of_boxes(place: Place, paths: Iterable[Path]) -> list[Table]:
     return found
 
 
-def _table_of_images(place: Place, path: Path) -> Manifest | None:
-    if path not in place.manifests:
-        place.manifests[path] = _read_if_of_images(place, path)
-    return place.manifests[path]
+def _tables_of_images(place: Place) -> list[Manifest]:
+    """The column that the user named for the groups need be in only one of them."""
+    if place.folder not in place.manifests:
+        found = [one for path in place.tables if (one := _read_if_of_images(place, path))]
+        if any(one.has_groups for one in found):
+            ungrouped = replace(place.options, group_column="")
+            found = [one if one.has_groups else Manifest(one.table, ungrouped) for one in found]
+        place.manifests[place.folder] = found
+    return place.manifests[place.folder]
 
 
 def _read_if_of_images(place: Place, path: Path) -> Manifest | None:
@@ -129,18 +138,16 @@ def _read_if_of_images(place: Place, path: Path) -> Manifest | None:
         return None
 
 
-def _manifest(place: Place, path: Path) -> Manifest | None:
-    """None for a table that gives no image here a label, a split or a group."""
-    if (found := _table_of_images(place, path)) is None:
-        return None
+def _tells_of(place: Place, found: Manifest) -> bool:
+    """Whether a table gives any image here a label, a split or a group."""
     labels = [meaning(label) for labels in found.labels for label in labels]
     if not (labels or _splits_or_groups(found) or found.paths is None):
-        return None
+        return False
     if len(labels) == len(found.rows) and sorted(labels) == sorted(
         meaning(one.name) for one in place.inner
     ):
-        return None  # a list of the classes
-    return found if found.paths is None or any(map(os.path.lexists, found.paths)) else None
+        return False  # a list of the classes
+    return found.paths is None or any(map(os.path.lexists, found.paths))
 
 
 def _splits_or_groups(manifest: Manifest) -> bool:
@@ -171,13 +178,31 @@ def _rows_by_split(place: Place, manifests: list[Manifest]) -> dict[str, Rows]:
     return dict(found)
 
 
-def _read(chosen: Rows, split: str) -> Dataset:
+def _read(chosen: Rows, split: str, others: list[Manifest]) -> Dataset:
     paths = [Path(one.table.name) for one, _ in chosen]
     stems = {re.sub(r"\d+|-[0-9a-f]{16}", "", path.name) for path in paths}
     if len(stems) > 1 or paths[0].suffix != ".parquet":  # or else they are shards
         plain = [path for path in paths if path.stem.casefold() == split]
         chosen = [chosen[paths.index(only(plain or paths, split))]]
-    return read_labelled(chosen, split)
+    dataset = read_labelled(chosen, split)
+    if chosen[0][0].has_groups:
+        return dataset
+    return _with_groups(dataset, [one for one in others if one.named_split in (None, split)])
+
+
+def _with_groups(dataset: Dataset, manifests: list[Manifest]) -> Dataset:
+    """From a table beside that of the labels, as ISIC has its lesions."""
+    group_of: dict[Path | None, str] = {}
+    for one in manifests:
+        if one.has_groups and one.paths:
+            group_of |= zip(one.paths, one.groups(one.rows), strict=True)
+    if not group_of:
+        return dataset
+    found = np.array(
+        [group_of.get(path_of(dataset.items[row]), "") for row in dataset.rows], object
+    )
+    own = "" if dataset.groups is None else dataset.groups  # the boxes of one photo
+    return replace(dataset, groups=np.where(found == "", own, found)) if found.any() else dataset
 
 
 def _folders_say_it_all(place: Place, manifests: list[Manifest], split_count: int) -> bool:

@@ -30,7 +30,7 @@ class Place:
     options: DataOptions
     classes: Collection[str] = ()  # the meanings of a model's, if there is one
     split: str | None = None  # that this folder is, or lies in
-    manifests: dict[Path, Manifest | None] = field(default_factory=dict)  # each is read once
+    manifests: dict[Path, list[Manifest]] = field(default_factory=dict)  # by folder; read once
 
     def at(self, folder: Path) -> "Place":
         return replace(self, folder=folder)

@@ -85,6 +85,10 @@ class Manifest:
     def has_named_labels(self) -> bool:
         return bool(self._matching("label") or self._one_hot)
 
+    @property
+    def has_groups(self) -> bool:
+        return bool(self._matching("group"))
+
     @cached_property
     def group_column(self) -> int | None:
         return self._one_of(self._matching("group"), "group")
