@@ -107,7 +107,7 @@ def of_boxes(place: Place, paths: Iterable[Path]) -> list[Table]:
         with suppress(DemurError):
             one = Manifest(read_table(path, place.options), place.options)
             is_answers = _NOT_LABELS.search(path.name) or one.is_predictions
-            if one.box_columns and one.has_named_labels and not is_answers:
+            if one.boxes and one.has_named_labels and not is_answers:
                 found.append(one.table)
     return found
 

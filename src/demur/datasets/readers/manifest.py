@@ -1,46 +1,32 @@
 """Tables that list images, with their labels, groups and splits."""
 
-import ast
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from demur.base.errors import DemurError
 from demur.base.messages import say, warn
 from demur.base.text import canonical, counted, listing, spreadsheet_safe
 from demur.datasets import columns, names
-from demur.datasets.coordinates import (
-    BoxColumns,
-    Numbers,
-    box_columns,
-    crops_of,
-    format_of,
-    numbers_of,
-    with_decimal_points,
-)
 from demur.datasets.dataset import WHOLE
 from demur.datasets.labels import MISSING, is_unlabelled, meaning, tidy
 from demur.datasets.locating import locate
 from demur.datasets.options import DataOptions
+from demur.datasets.readers.cells import bit, is_image, parsed, unwrapped
+from demur.datasets.readers.table_boxes import TableBoxes
 from demur.datasets.readers.tables import NoImageColumnError, Table
 from demur.datasets.table_splits import holds_splits_alone, namesakes, rows_by_folder
 from demur.images import arrays
-from demur.images.boxes import Size
 from demur.images.frames import Frame, clip_of
 from demur.images.image_files import SUFFIXES as IMAGE_SUFFIXES
 from demur.images.sources import Source, Whole
 
 _FRAME = re.compile("frame(index|idx|id|number|num|no|nr)?")
 _FRAME_RANGE = re.compile("(start|end|first|last|stop)frame|frame(start|end|stop)")
-_BITS = {"0": False, "1": True, "false": False, "true": True}
 
 
 class Manifest:
@@ -70,14 +56,14 @@ class Manifest:
         """Several may only say the same, as `class_id` and `class_name` do."""
         found = self._matching("label")
         if len(found) > 1:
-            values = {index: texts for index in found if any(texts := self._texts(index))}
+            values = {index: texts for index in found if any(texts := self.table.texts(index))}
             distinct = len(set(zip(*values.values(), strict=True)))
             found = sorted(values, key=lambda index: "".join(values[index]).isdecimal())
             if all(len(set(texts)) == distinct for texts in values.values()):
                 found = found[:1]
         if len(self._other_columns) == 1 and not self._one_hot:
             # As in `id,has_cactus`. Captions and measurements do not repeat.
-            distinct = len(set(self._texts(self._other_columns[0])))
+            distinct = len(set(self.table.texts(self._other_columns[0])))
             found = self._other_columns if 2 <= distinct <= len(self.rows) / 2 else []
         return self._one_of(found, "label")
 
@@ -102,7 +88,8 @@ class Manifest:
             found = [
                 index
                 for index in found
-                if header[index] == "split" or any(map(names.split_of, set(self._texts(index))))
+                if header[index] == "split"
+                or any(map(names.split_of, set(self.table.texts(index))))
             ] or [index for index in range(len(header)) if self._flagged_split(index)]
             others = sorted({*range(len(header))} - {self.path_column, *self._matching("label")})
             found = found or [one for one in others if holds_splits_alone(self.table.cells[one])]
@@ -125,7 +112,7 @@ class Manifest:
     @cached_property
     def rows_by_split(self) -> dict[str, list[int]]:
         """By the split column, if it tells rows apart."""
-        if (column := self.split_column) is None or len(set(self._texts(column))) < 2:
+        if (column := self.split_column) is None or len(set(self.table.texts(column))) < 2:
             return {WHOLE: list(self.rows)}
         name = self.table.header[column]
         if self.options.split_column is None and names.key_of(name) == "isvalid":
@@ -138,7 +125,7 @@ class Manifest:
         for row in (unsplit := by_split.pop(WHOLE, [])):
             if self.labels[row] or not has_labels:
                 raise DemurError(
-                    f"{self.table.place(row)}: the split '{self._texts(column)[row]}' is not "
+                    f"{self.table.place(row)}: the split '{self.table.texts(column)[row]}' is not "
                     f"train, val or test. If '{name}' is no split, give --split-column \"\"."
                 )
         if unsplit:  # still to be labelled; training counts them, and leaves them out
@@ -162,9 +149,9 @@ class Manifest:
     def paths(self) -> list[Path] | None:
         """None where the table holds the images themselves."""
         cells = self.table.cells[self.path_column]
-        if any(_is_image(_unwrapped(cell)) for cell in cells):
+        if any(is_image(unwrapped(cell)) for cell in cells):
             return None
-        written = [self._unguarded(columns.text(_unwrapped(cell))) for cell in cells]
+        written = [self._unguarded(columns.text(unwrapped(cell))) for cell in cells]
         folder = self._folder
         is_labelled = self.has_named_labels or self.label_column is not None
         found: dict[int, Path] = {}
@@ -172,39 +159,18 @@ class Manifest:
             own = split or self.named_split or ("train" if is_labelled else "test")
             paths = locate(self.table.name, folder, [written[row] for row in rows], own)
             found |= zip(rows, paths, strict=True)
-        if folder and self._frame_column is None and self.box_columns is None:
+        if folder and self._frame_column is None and self.boxes is None:
             found |= {row: folder / written[row] for row in namesakes(found, self._rows_by_split)}
         return [found[row] for row in self.rows]
 
     @cached_property
-    def box_columns(self) -> BoxColumns | None:
-        if self.options.box_format == "none" or self._is_roboflow:
-            return None
-        found = box_columns(self.table.header, self.table.name)
-        if found and len(found.indices) == 1:  # `box` may as well say where a sample is stored
-            cells = map(_parsed, self.table.cells[found.indices[0]])
-            return found if any(not isinstance(_spread(cell), str) for cell in cells) else None
-        # Classes may be called left, top, right and bottom.
-        texts = (text for index in found.indices for text in self._texts(index)) if found else ()
-        return found if None in map(_bit, texts) else None
-
-    @cached_property
-    def boxes(self) -> list[Numbers | None]:
-        """None for a row without one."""
-        if self.box_columns is None:
-            return [None] * len(self.rows)
-        boxes: list[Numbers | None] = []
-        own = [self.table.cells[index] for index in self.box_columns.indices]
-        by_column = with_decimal_points(own, self.table.name)
-        for row, cells in enumerate(zip(*by_column, strict=True)):
-            values = _spread(_parsed(cells[0])) if len(cells) == 1 else cells
-            is_empty = not any(map(columns.text, values))
-            boxes.append(None if is_empty else numbers_of(values, self.table.place(row)))
-        return boxes
+    def boxes(self) -> TableBoxes | None:
+        is_whole = self.options.box_format == "none" or self._is_roboflow
+        return None if is_whole else TableBoxes.of(self.table)
 
     def with_images(self, rows: Sequence[int]) -> list[int]:
         """In a table of boxes, a row without one says that its photo shows nothing."""
-        kept = [row for row in rows if self.box_columns is None or self.boxes[row]]
+        kept = [row for row in rows if self.boxes is None or self.boxes.numbers[row]]
         if count := len(rows) - len(kept):
             warn(f"Left out {counted(count, 'row')} of {self.table.name} without a box.")
         return kept
@@ -212,7 +178,7 @@ class Manifest:
     @cached_property
     def has_parts(self) -> bool:
         """Whether its rows are boxes or frames."""
-        return self.box_columns is not None or any(frame is not None for frame in self._frames)
+        return self.boxes is not None or any(frame is not None for frame in self._frames)
 
     def sources(self, rows: Sequence[int]) -> Iterable[Source]:
         if not self.has_parts or not rows:
@@ -222,23 +188,8 @@ class Manifest:
         for row, file in zip(rows, self._files(rows), strict=True):
             key = file if isinstance(file, Path | bytes) else id(file)
             photos.append(known.setdefault((key, self._frames[row]), self._frames[row] or file))
-        if (found := self.box_columns) is None:
-            return photos
-        boxes = [box for row in rows if (box := self.boxes[row])]
-        named = listing([self.table.header[index] for index in found.indices])
-        formats = ("xywh",) if self.is_predictions else found.formats
-        what = f"{self.table.name}: the boxes in {named}"
-        form = self.options.box_format or format_of(photos, boxes, formats, what)
-        say(f"{what} are read as {form}. Each is an image.")
-        return crops_of(photos, boxes, form, self._stated_sizes(rows))
-
-    def _stated_sizes(self, rows: Sequence[int]) -> list[Size | None]:
-        keys = list(map(names.key_of, self.table.header))
-        sides = [
-            self._texts(keys.index(key) if key in keys else None) for key in ("width", "height")
-        ]
-        stated = ([side[row].removesuffix(".0") for side in sides] for row in rows)
-        return [(int(w), int(h)) if w.isdecimal() and h.isdecimal() else None for w, h in stated]
+        form = self.options.box_format or ("xywh" if self.is_predictions else None)
+        return self.boxes.crops(rows, photos, form) if self.boxes else photos
 
     @cached_property
     def _frames(self) -> list[Frame | None]:
@@ -247,7 +198,7 @@ class Manifest:
         if self._frame_column is None or self.paths is None:
             return frames
         clip_at = cache(clip_of)
-        for row, number in enumerate(self._texts(self._frame_column)):
+        for row, number in enumerate(self.table.texts(self._frame_column)):
             if number and (clip := clip_at(self.paths[row])):
                 if not (number := number.removesuffix(".0")).isdecimal():
                     raise DemurError(f"{self.table.place(row)}: '{number}' is no frame's number.")
@@ -261,10 +212,10 @@ class Manifest:
 
     def _files(self, rows: Sequence[int]) -> Iterator[Whole]:
         wanted, table = set(rows), self.table
-        for row, cell in enumerate(map(_unwrapped, table.cells[self.path_column])):
+        for row, cell in enumerate(map(unwrapped, table.cells[self.path_column])):
             if row not in wanted:
                 continue
-            if _is_image(cell):
+            if is_image(cell):
                 yield arrays.as_image(cell, table.place(row)) if arrays.is_array(cell) else cell
             elif not (name := columns.text(cell)) or "\n" in name:
                 fault = "spans lines. Is a quote open?" if name else "is empty."
@@ -275,7 +226,7 @@ class Manifest:
                 yield self.paths[row]
 
     def groups(self, rows: Sequence[int]) -> list[str]:
-        values = self._texts(self.group_column)
+        values = self.table.texts(self.group_column)
         named = [value for value in values if value]
         if values[0] and 1 < len(set(named)) == len(named) <= len(values) / 2:
             raise DemurError(
@@ -290,7 +241,8 @@ class Manifest:
         has_ranges = any(_FRAME_RANGE.fullmatch(names.key_of(name)) for name in table.header)
         by_image: dict[object, dict[str, str]] = {}
         for row in rows:
-            image = (self.paths[row], self._frames[row], self.boxes[row]) if self.paths else row
+            box = self.boxes and self.boxes.numbers[row]
+            image = (self.paths[row], self._frames[row], box) if self.paths else row
             is_part = image in by_image or has_ranges
             if is_part and self.paths and not self.has_parts and clip_of(self.paths[row]):
                 raise DemurError(
@@ -322,20 +274,17 @@ class Manifest:
     def _one_of(self, found: list[int], role: str) -> int | None:
         return columns.one_of(found, self.table.name, self.table.header, role, self.options)
 
-    def _texts(self, column: int | None) -> list[str]:
-        if column is None:
-            return [""] * len(self.rows)
-        return [columns.text(cell).strip() for cell in self.table.cells[column]]
-
     def _names_files(self, column: int) -> bool:
         if not self.first_text(column).lower().endswith(tuple(IMAGE_SUFFIXES)):
             return False
-        found = locate(self.table.name, self._folder, self._texts(column), self.named_split or "")
+        found = locate(
+            self.table.name, self._folder, self.table.texts(column), self.named_split or ""
+        )
         return any(map(os.path.lexists, found))
 
     def first_text(self, column: int) -> str:
         cell = next(iter(self.table.cells[column]), "")
-        return "" if _is_image(_unwrapped(cell)) else columns.text(cell)
+        return "" if is_image(unwrapped(cell)) else columns.text(cell)
 
     def _flagged_split(self, column: int) -> str | None:
         """The split whose rows a column such as `is_test` marks."""
@@ -346,11 +295,11 @@ class Manifest:
     @cached_property
     def _rows_by_split(self) -> dict[str, list[int]]:
         """Rows of no known split are under WHOLE."""
-        values = self._texts(self.split_column)
+        values = self.table.texts(self.split_column)
         splits = {value: names.split_of(value) for value in set(values)}
         if self.split_column is not None and (flagged := self._flagged_split(self.split_column)):
             sides = {True: flagged, False: "test" if flagged == "train" else "train", None: None}
-            splits = {value: sides[_bit(value)] for value in splits}
+            splits = {value: sides[bit(value)] for value in splits}
         rows: dict[str, list[int]] = {}
         for row, value in enumerate(values):
             rows.setdefault(splits[value] or WHOLE, []).append(row)
@@ -369,7 +318,7 @@ class Manifest:
         if self._matching("label") or self.options.label_column is not None:
             return []
         taken = (self.path_column, self.split_column, *self._matching("group"))
-        taken += (self._frame_column, *(self.box_columns.indices if self.box_columns else ()))
+        taken += (self._frame_column, *(self.boxes.columns.indices if self.boxes else ()))
         return [
             index
             for index, name in enumerate(self.table.header)
@@ -380,12 +329,12 @@ class Manifest:
     def _one_hot(self) -> dict[str, list[bool]]:
         found = {}
         for index in self._other_columns:
-            if None not in (bits := list(map(_bit, self._texts(index)))):
+            if None not in (bits := list(map(bit, self.table.texts(index)))):
                 found[tidy(self.table.header[index])] = list(map(bool, bits))
         return found if len(found) > 1 or self._is_roboflow else {}
 
     def _labels_in(self, row: int, cell: Any) -> list[str]:
-        cell = _parsed(cell.tolist() if hasattr(cell, "tolist") else cell)
+        cell = parsed(cell.tolist() if hasattr(cell, "tolist") else cell)
         cell = cell.get("choices", cell) if isinstance(cell, Mapping) else cell  # Label Studio's
         values = list(cell) if isinstance(cell, list | tuple | set) else [cell]
         if any(isinstance(value, Mapping | list) for value in values):
@@ -403,36 +352,3 @@ class Manifest:
         """As it was before `predict` made it safe for a spreadsheet."""
         is_guarded = self.is_predictions and spreadsheet_safe(text[1:]) == text
         return text[1:] if is_guarded else text
-
-
-def _bit(text: str) -> bool | None:
-    return _BITS.get(meaning(text or "0"))
-
-
-def _parsed(cell: Any) -> Any:
-    """A list or an object that was saved into a cell as JSON, or as pandas prints it."""
-    if isinstance(cell, str) and cell.startswith(("[", "{")):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(cell)
-    return cell
-
-
-def _spread(cell: Any) -> Any:
-    """The numbers of a box that one cell holds; or else its text."""
-    if isinstance(cell, Mapping) and (named := box_columns(list(map(str, cell)), "A cell")):
-        return [list(cell.values())[index] for index in named.indices]
-    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
-        return list(cell)
-    parts = re.split(r"[\s,;]+", columns.text(cell).strip("[]() "))
-    return parts if len(parts) == 4 else columns.text(cell)
-
-
-def _unwrapped(cell: Any) -> Any:
-    """Hugging Face stores an image as its bytes or its path."""
-    cell = (cell.get("bytes") or cell.get("path")) if isinstance(cell, Mapping) else cell
-    return os.fspath(cell) if isinstance(cell, os.PathLike) else cell
-
-
-def _is_image(cell: Any) -> bool:
-    return isinstance(cell, bytes | Image.Image) or (arrays.is_array(cell) and cell.ndim > 1)

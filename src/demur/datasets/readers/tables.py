@@ -46,6 +46,12 @@ class Table:
     def place(self, row: int) -> str:
         return f"{self.name}, {self.unit} {self.numbers[row]}"
 
+    def texts(self, column: int | None) -> list[str]:
+        """Empty for a column that it lacks."""
+        if column is None:
+            return [""] * len(self.numbers)
+        return [columns.text(cell).strip() for cell in self.cells[column]]
+
 
 @dataclass(frozen=True)
 class _Lazy:
