@@ -90,9 +90,12 @@ def test_forgetting_resume_loses_no_checkpoint(weights, tmp_path, monkeypatch):
         demur.train(DATA, path := tmp_path / "m.demur", **TINY)
     before = (tmp_path / "m.demur.checkpoint").read_bytes()
     demur.train(DATA, path, backbone=weights)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, 2)
+        demur.train(DATA, path, **TINY | {"seed": 7})
     expected = demur.train(DATA, path, **TINY).predict(DATA[0])
     kept = tmp_path / "m.demur.checkpoint.earlier"
-    assert kept.read_bytes() == before
+    assert kept.read_bytes() == before != (tmp_path / f"{kept.name}1").read_bytes()
     assert demur.train(DATA, resume=True, checkpoint=kept, **TINY).predict(DATA[0]) == expected
 
 

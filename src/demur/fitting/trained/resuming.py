@@ -1,5 +1,7 @@
 """Going on from a checkpoint, with the images and the choices that its run began with."""
 
+import itertools
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,8 @@ def spare_earlier_checkpoint(options: TrainOptions) -> None:
     """It may hold hours of work, and --resume is easily forgotten."""
     path = Path(options.checkpoint or "")
     if not options.resume and distributed.rank() == 0 and path.is_file() and path.stat().st_size:
-        kept = path.replace(f"{path}.earlier")
+        spare = (f"{path}.earlier{number or ''}" for number in itertools.count())
+        kept = path.replace(next(itertools.filterfalse(os.path.lexists, spare)))
         warn(
             f"This run starts afresh, so an interrupted run's checkpoint is now {kept}. To go on "
             "with that run, give --resume, and that file as --checkpoint."
