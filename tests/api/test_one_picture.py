@@ -1,5 +1,6 @@
 """One picture gets one answer, however it arrives."""
 
+import io
 import shutil
 
 import numpy as np
@@ -39,8 +40,17 @@ def test_opened_images_of_deep_colour_keep_all_their_bits(weights, tmp_path):
     opened = list(map(Image.open, paths))
     for given in (opened, opened, iter(opened)):
         assert scores_of(model.predict(given)) == expected
+    assert [row.path for row in model.predict(iter(opened))] == list(map(str, paths))
     for image in opened:
         image.close()
+
+    def camera():
+        for path in paths:
+            with Image.open(shutil.copy(path, tmp_path / "latest.tif")) as image:
+                yield image
+
+    in_memory = (Image.open(io.BytesIO(path.read_bytes())) for path in paths)
+    assert scores_of(model.predict(camera())) == scores_of(model.predict(in_memory)) == expected
 
 
 def test_more_zips_than_the_cache_keeps(model, tmp_path):

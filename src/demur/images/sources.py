@@ -14,6 +14,12 @@ from demur.images.image_files import File
 Whole = File | Image.Image | np.ndarray | Frame
 
 
+class NamedBytes(bytes):
+    """The content of a file, under the name that Pillow gives an opened one."""
+
+    filename = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Crop:
     """A box in a photo, as an image of its own."""

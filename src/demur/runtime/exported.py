@@ -186,7 +186,7 @@ def _open(file: Path | bytes, device: str, name: str, threads: int) -> Any:
         )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, _ONLY_ERRORS
-    options.enable_mem_pattern = False  # it doubles the memory from the second call on
+    options.enable_mem_pattern = False  # it takes more memory from the second call on
     try:
         session = onnxruntime.InferenceSession(os.fspath(file), options, providers=providers)
     except MemoryError:

@@ -17,7 +17,7 @@ from demur.datasets.dataset import Dataset
 from demur.datasets.options import DataOptions
 from demur.images import arrays
 from demur.images.image_files import is_deep
-from demur.images.sources import Source
+from demur.images.sources import NamedBytes, Source
 
 
 def is_path(data: Any) -> bool:
@@ -152,16 +152,22 @@ def _is_batch(image: Any) -> bool:
 
 def snapshot(image: Any) -> Any:
     """A copy of what its owner may refill, move to another frame or close."""
-    if isinstance(image, Image.Image) and not _file_of_deep_colour(image):
+    if isinstance(image, Image.Image):
         with suppress(OSError, ValueError):  # decoding will name the damage
+            if content := _file_of_deep_colour(image):
+                return content
             copied = image.copy()
             vars(copied)["filename"] = getattr(image, "filename", "")
             return copied
     return arrays.to_numpy(image).copy() if is_pixels(image) else image
 
 
-def _file_of_deep_colour(image: Any) -> Path | None:
+def _file_of_deep_colour(image: Any) -> NamedBytes | None:
     """Pillow would load the high bytes alone."""
-    name, is_one = getattr(image, "filename", ""), not getattr(image, "is_animated", False)
-    is_deep_colour = name and is_one and image.mode.startswith("RGB") and is_deep(image)
-    return Path(os.fsdecode(name)) if is_deep_colour else None
+    stream, is_one = getattr(image, "fp", None), not getattr(image, "is_animated", False)
+    if not (stream and is_one and image.mode.startswith("RGB") and is_deep(image)) or stream.closed:
+        return None
+    stream.seek(0)
+    content = NamedBytes(stream.read())
+    content.filename = image.filename
+    return content
