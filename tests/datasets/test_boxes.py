@@ -224,6 +224,20 @@ def test_yolos_yaml_is_data_and_two_that_disagree_stop_the_run(tmp_path):
     assert found(trained(tmp_path / "parts.yaml")) == expected(SET["train"])
 
 
+@pytest.mark.parametrize("entry", ["images", "../train/images"])
+def test_a_yamls_folder_does_not_take_in_the_test_folder_inside_it(tmp_path, entry):
+    for split, photos in SET.items():
+        ultralytics(tmp_path, split, photos)
+    put(tmp_path / "parts.yaml", f"train: {entry}\nval: images/val\nnames: {NAMES}")
+    assert found(trained(tmp_path)) == expected(SET["train"])
+
+
+def test_boxes_may_lie_in_a_folder_of_their_own_among_the_annotations(tmp_path):
+    write_photos(tmp_path / "images", SET["train"])
+    write_voc(tmp_path / "annotations/xmls", SET["train"])
+    assert found(trained(tmp_path)) == expected(SET["train"])
+
+
 def table(folder, header, numbers):
     write_photos(folder, SET["train"])
     rows = [

@@ -419,6 +419,7 @@ def test_endless_nesting_is_refused(tmp_path):
     ("image", "mask"),
     [
         ("images/{}.png", "masks/{}.png"),
+        ("Data/Images/Anomaly/{}.jpg", "Data/Masks/Anomaly/{}.png"),
         ("Imgs/{}.jpg", "lung mask images/{}_mask.png"),
         ("scan ({}).png", "scan ({})_mask_1.png"),
         ("day/{}.jpg", "day/{}-GT.png"),

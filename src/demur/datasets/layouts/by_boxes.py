@@ -109,9 +109,13 @@ class Boxes:
 
 
 def _lists_of(photo: Path, listed: Listed) -> set[str]:
-    """Of the entry that names it most exactly."""
-    keys: tuple[Path | str, ...] = photo.absolute(), photo.stem, *photo.absolute().parents
-    return next(filter(None, map(listed.get, keys)), set())
+    """Of the entry that names it most exactly. One for images/ does not speak for images/test/."""
+    if found := listed.get(photo.absolute()) or listed.get(photo.stem):
+        return found
+    for folder in photo.absolute().parents:
+        if folder in listed or ((word := names.split_word(folder.name)) and word.is_plain):
+            return listed.get(folder, set())
+    return set()
 
 
 def _moved_to(folder: Path, written: str) -> Path | None:

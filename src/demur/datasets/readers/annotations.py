@@ -108,7 +108,10 @@ class Reader:
                 else:
                     edges = box_around(values[:-1:2], values[1::2], place)
                 if max(values[:4]) >= 2:
-                    raise ValueError("its numbers are not shares of the image's sides")
+                    raise ValueError(
+                        "its numbers are not shares of the image's sides. For whole images, give "
+                        "--box-format none"
+                    )
                 if classes is not None and int(index) not in classes:
                     raise ValueError(f"class {index:g} has no name in {described['file']}")
                 label = int(index) if classes is None else classes[int(index)]
@@ -177,8 +180,11 @@ class Reader:
         )
         if holder is None or not holder.is_relative_to(self.root):
             return [folder]
-        beside = (one for one in folders.subfolders(holder.parent) if names.holds_images(one.name))
-        return [folder, *(one / folder.relative_to(holder) for one in beside)]
+        beside = [one for one in folders.subfolders(holder.parent) if names.holds_images(one.name)]
+        # As in annotations/xmls; but names start again in each split.
+        is_flat = not any(map(names.split_of, (inner := folder.relative_to(holder)).parts))
+        mirrored = [one / inner for one in beside if (one / inner).is_dir()]
+        return [folder, *(mirrored or beside * is_flat)]
 
 
 def kind_of(file: Path) -> str | None:
