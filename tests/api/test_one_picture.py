@@ -50,7 +50,8 @@ def test_opened_images_of_deep_colour_keep_all_their_bits(weights, tmp_path):
                 yield image
 
     in_memory = (Image.open(io.BytesIO(path.read_bytes())) for path in paths)
-    assert scores_of(model.predict(camera())) == scores_of(model.predict(in_memory)) == expected
+    for given in (camera(), in_memory):
+        assert scores_of(model.predict(given)) == expected
 
 
 def test_more_zips_than_the_cache_keeps(model, tmp_path):

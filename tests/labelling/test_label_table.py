@@ -1,6 +1,7 @@
 import csv
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import encoded, tinted
@@ -71,6 +72,37 @@ def test_rows_of_absent_images_and_of_another_session_are_kept(tmp_path):
     second.give([0], "dog")
     first.give([2], "cow")
     assert Labels(path, images).of == {0: "cat", 1: "dog", 2: "cow"}
+
+
+def test_two_runs_at_once_lose_no_label(tmp_path):
+    images, path = [tmp_path / f"{number}.png" for number in range(120)], tmp_path / table.NAME
+
+    def label(first):
+        labels = Labels(path, images)
+        for number in range(first, len(images), 2):
+            labels.give([number], "cat")
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(label, (0, 1)))
+    assert len(Labels(path, images).of) == len(images) and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_table_beside_the_model_is_picked_up_once_the_folder_can_be_written(tmp_path):
+    images = write(tmp_path / "photos", ["a.png"])
+    Labels(beside := tmp_path / "m-labels.csv", images).give([0], "cat")
+    assert table.place_for(tmp_path / "photos", tmp_path / "m.demur", None) == beside
+
+
+def test_a_renamed_class_keeps_its_place_and_a_models_class_its_name(tmp_path):
+    labels = Labels(tmp_path / table.NAME, write(tmp_path, FILES[:3]), ["glass"])
+    for number, name in enumerate(["glass", "tin", "paper"]):
+        labels.give([number], name)
+    labels.rename("tin", "metal")
+    assert labels.classes == ["glass", "metal", "paper"]
+    labels.undo()
+    assert labels.classes == ["glass", "tin", "paper"]
+    with pytest.raises(DemurError, match="'glass' is a class of the model"):
+        labels.rename("glass", "bottle")
 
 
 def test_a_table_that_a_spreadsheet_saved_again_is_picked_up(tmp_path):

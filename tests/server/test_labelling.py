@@ -93,3 +93,30 @@ def test_from_no_labels_to_a_taught_model_by_keys_alone(page, tmp_path):
         press(page, "Control+z", "Control+s")
         page.wait_for_selector("#saved:has-text('Saved')")
     assert demur.load(taught).predict(chequered(1, seed=9))[0].best_guess == "board"
+
+
+@pytest.mark.parametrize("button", ["#classes button", "#refuse"])
+def test_a_double_click_labels_one_group(page, tmp_path, button):
+    with labelling(write_images(tmp_path / "p", tinted(20)[0]), tmp_path / "m.demur") as client:
+        page.goto(str(client.base_url))
+        page.wait_for_function("state && !state.busy")
+        name_group(page, "first", lambda _: True)
+        expected = page.evaluate("state.labelled") + len(shown(page))
+        page.locator(button).first.hover()
+        for count in (1, 2):
+            page.mouse.down(click_count=count)
+            page.mouse.up(click_count=count)
+            page.wait_for_function("!underWay")
+            page.locator(button).first.hover()
+        assert shown(page) and page.evaluate("state.labelled + state.refused") == expected
+
+
+def test_an_old_tab_cannot_label_other_images_of_the_same_names(tmp_path):
+    with labelling(write_images(tmp_path / "card", chequered(2)), tmp_path / "m.demur") as client:
+        earlier = client.get("/state").json()["listing"]
+    with labelling(
+        write_images(tmp_path / "card", tinted(1, 2)[0]), tmp_path / "m.demur"
+    ) as client:
+        assert (
+            client.post(f"/{earlier}/label", json={"images": [0], "name": "a"}).status_code == 409
+        )

@@ -85,6 +85,9 @@ def test_trouble_with_the_server_is_named_and_can_be_tried_again(url, page, verd
     page.wait_for_selector("figure.failed")
     assert page.locator("strong").all_inner_texts() == [verdict] * 2
     assert "JSON" not in page.inner_text("#results")
+    with page.expect_download() as download:
+        page.click("#save")
+    assert download.value.path().read_text("utf-8-sig").count("it got no answer") == 2
     page.unroute_all(behavior="ignoreErrors")
     page.click("#retry")
     page.wait_for_selector("figure.unknown")

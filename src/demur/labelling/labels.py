@@ -10,6 +10,7 @@ from demur.labelling import table
 from demur.labelling.table import REFUSED
 
 Change = Mapping[int, str | None]  # for each image's number: a class, REFUSED or no label
+Stamp = tuple[int, int, int] | None  # of the file, from before it was read
 LONGEST_NAME = 200
 
 
@@ -23,7 +24,7 @@ class Labels:
         self._fixed, self._seen_classes = list(classes), dict.fromkeys(classes)
         self._undo: list[Change] = []
         self._redo: list[Change] = []
-        self._take(table.read(path, self._numbers))
+        self._take(self._stamp_now(), table.read(path, self._numbers))
 
     @property
     def classes(self) -> list[str]:
@@ -62,7 +63,7 @@ class Labels:
         name = tidy(text)
         if not name or len(name) > LONGEST_NAME or printable(name) != name:
             raise DemurError(f"A name takes 1 to {LONGEST_NAME} characters that can be printed.")
-        others = [one for one in self.classes if one != but or one in self._fixed]
+        others = [one for one in self.classes if one != but]
         same = [one for one in others if meaning(one) == meaning(name)]
         return name if name in same or not same else same[0]
 
@@ -70,6 +71,22 @@ class Labels:
         if before := self._apply(dict.fromkeys(numbers, label)):
             self._undo.append(before)
             self._redo.clear()
+
+    def rename(self, old: str, text: str) -> str:
+        """Under the name of another class, the two are merged."""
+        if old in self._fixed:
+            raise DemurError(
+                f"'{old}' is a class of the model that is taught, which keeps its earlier images "
+                "under that name. To move these images alone, give them the other name."
+            )
+        if not old or not (numbers := self.having(old)):
+            raise DemurError(f"No image here is labelled '{old}'.")
+        if (name := self.class_called(text, but=old)) not in self.classes:
+            order = [one for one in self._seen_classes if one != name]
+            order.insert(order.index(old), name)
+            self._seen_classes = dict.fromkeys(order)
+        self.give(numbers, name)
+        return name
 
     def undo(self) -> list[int]:
         """Returns the images that changed."""
@@ -79,8 +96,8 @@ class Labels:
         return self._step(self._redo, self._undo)
 
     def refresh(self) -> None:
-        if self.path.exists() and self._stamp != self._stamp_now():
-            self._take(table.read(self.path, self._numbers))
+        if self.path.exists() and self._stamp != (stamp := self._stamp_now()):
+            self._take(stamp, table.read(self.path, self._numbers))
 
     def _step(self, source: list[Change], target: list[Change]) -> list[int]:
         if not source:
@@ -90,21 +107,22 @@ class Labels:
 
     def _apply(self, change: Change) -> Change:
         """Returns the change that takes it back."""
-        self.refresh()
-        before = {one: self.of.get(one) for one, new in change.items() if new != self.of.get(one)}
-        if before:
-            rows = self._rows | {self._cells[number]: change[number] for number in before}
-            kept = {cell: label for cell, label in rows.items() if label is not None}
-            table.write(self.path, kept)
-            self._take(kept)
+        with table.locked(self.path):
+            self.refresh()
+            before = {n: self.of.get(n) for n, new in change.items() if new != self.of.get(n)}
+            if before:
+                rows = self._rows | {self._cells[number]: change[number] for number in before}
+                kept = {cell: label for cell, label in rows.items() if label is not None}
+                table.write(self.path, kept)
+                self._take(self._stamp_now(), kept)
         return before
 
-    def _take(self, rows: dict[str, str]) -> None:
-        self._rows, self._stamp = rows, self._stamp_now()
+    def _take(self, stamp: Stamp, rows: dict[str, str]) -> None:
+        self._rows, self._stamp = rows, stamp
         self.of = {self._numbers[cell]: one for cell, one in rows.items() if cell in self._numbers}
         self._seen_classes |= dict.fromkeys(self.of.values())
 
-    def _stamp_now(self) -> tuple[int, int, int] | None:
+    def _stamp_now(self) -> Stamp:
         if not self.path.exists():
             return None
         status = self.path.stat()

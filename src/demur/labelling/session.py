@@ -1,8 +1,7 @@
 """One person's labelling of one folder. Its methods may be called from any thread."""
 
 import contextvars
-import hashlib
-import os
+import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -45,8 +44,8 @@ class Session:
         self, folder: Path, images: list[Path], labels: Labels, describer: Describer, goal: Goal
     ) -> None:
         self.folder, self.images, self.labels, self.goal = folder, images, labels, goal
-        # A page from an earlier run may number the images otherwise.
-        self.listing = hashlib.sha256(b"\0".join(map(os.fsencode, images))).hexdigest()[:16]
+        # A page from an earlier run may show other images under these numbers, and these names.
+        self.listing = secrets.token_hex(8)
         self._describer, self._pool = describer, Pool(len(images))
         self._guesser = Guesser(self._pool, labels, goal.known)
         self._lock, self._worker, self._is_closed = threading.RLock(), ThreadPoolExecutor(1), False
@@ -84,10 +83,7 @@ class Session:
 
     def rename(self, old: str, new: str) -> str:
         with self._lock:
-            if not old or not (numbers := self.labels.having(old)):
-                raise DemurError(f"No image here is labelled '{old}'.")
-            self.labels.give(numbers, name := self.labels.class_called(new, but=old))
-            return name
+            return self.labels.rename(old, new)
 
     def undo(self) -> list[int]:
         with self._lock:

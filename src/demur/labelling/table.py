@@ -3,10 +3,12 @@
 import csv
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
+
+from filelock import SoftFileLock, Timeout
 
 from demur.base.errors import DemurError
 from demur.base.file_kinds import Kind, check_replaceable
@@ -21,15 +23,17 @@ NAME = "demur-labels.csv"
 REFUSED = ""  # in place of a class, which cannot have this name
 _FORMULA, _JSON = ("=", "+", "-", "@"), ("[", "{")  # how they start
 _NO = ("", "no", "false", "0")
+_PATIENCE = 10  # seconds
 _TRIMMED = "\ufeff\u200b"  # from a cell's ends, as spaces are
 
 
 def place_for(folder: Path, output: Path, asked: Path | None) -> Path:
-    """In the folder; or, if that cannot be written, beside the model."""
+    """In the folder; or, if that cannot be written or once could not, beside the model."""
     path, beside = asked or folder / NAME, output.with_name(f"{output.stem}-labels.csv")
     if path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".csv":
         raise DemurError(f"The labels are written as CSV, so {path.name} must end in .csv.")
     if asked is None and not path.exists():
+        path = beside if beside.exists() else path
         try:
             check_writable(path)
         except DemurError:
@@ -66,6 +70,24 @@ def read(path: Path, cells: Collection[str]) -> dict[str, str]:
                     f"{table.place(row)}: {cell} has several labels, or is refused too."
                 )
     return found
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Against another run on this folder, which may be another user's or on another machine."""
+    lock = SoftFileLock(path.with_name(f".{path.name}.lock"), _PATIENCE)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise DemurError(
+            f"Another run is writing {path.name}. If there is none, delete {lock.lock_file}."
+        ) from error
+    except OSError as error:
+        raise DemurError(f"Cannot write {path}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write(path: Path, labels: Mapping[str, str]) -> None:

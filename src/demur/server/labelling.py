@@ -68,7 +68,7 @@ def create_app(session: "Session", access: Access | None = None) -> FastAPI:
 def _by_number(session: "Session") -> APIRouter:
     def same_images(listing: str) -> None:
         if listing != session.listing:
-            raise HTTPException(409, "The server now has other images. Load the page again.")
+            raise HTTPException(409, "The server was started again. Load the page again.")
 
     routes = APIRouter(dependencies=[Depends(same_images)])
 

@@ -135,5 +135,9 @@ $("#name").oninput = $("#images").onchange = () => state && drawControls();
 $("#images").addEventListener("focusin", ({ target }) => (lastBox = target));
 // After a click, Enter and Space must mean what they did before it, and not that button again.
 addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault());
+// The second click of a double click would label the next group, unseen.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("#classes, #give, #refuse, #clear")) event.preventDefault(), event.stopPropagation();
+}, { capture: true });
 for (const kind of ["keydown", "pointerdown"]) addEventListener(kind, () => (hasBegun = true));
 poll();

@@ -112,8 +112,10 @@ function update() {
   byId("heat").hidden = !results.querySelector(".heat");
 }
 
-function answered() {
-  return [...results.children].map((card) => shown.get(card)).filter(({ row }) => row);
+// An image without an answer keeps its place, so that it is not taken for one that passed.
+function outcomes() {
+  const unanswered = { words: ["error", "No answer", "Choose the file again."], row: { error: "it got no answer" } };
+  return [...results.children].map((card) => shown.get(card)).map((one) => (one.row ? one : { ...one, ...unanswered }));
 }
 
 // For a reload of this tab. Where the pictures do not fit in its storage, the rest is kept.
@@ -121,7 +123,7 @@ function keep() {
   const withoutPictures = (name, value) => (name.endsWith("picture") ? undefined : value);
   for (const leavingOut of [undefined, withoutPictures]) {
     try {
-      return sessionStorage.setItem("results", JSON.stringify(answered(), leavingOut));
+      return sessionStorage.setItem("results", JSON.stringify(outcomes(), leavingOut));
     } catch {
       sessionStorage.removeItem("results");
     }
@@ -130,7 +132,7 @@ function keep() {
 
 function save() {
   const columns = ["path", "label", "best_guess", "confidence", "score", "p_value", "unknown", "error"];
-  const rows = answered().map(({ name, row }) => ({ ...row, path: name }));
+  const rows = outcomes().map(({ name, row }) => ({ ...row, path: name }));
   columns.push(...["unsure", "label_set"].filter((name) => rows.some((row) => name in row)));
   const cell = (value) => {
     if (typeof value === "number") return value;
