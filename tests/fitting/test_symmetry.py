@@ -127,3 +127,10 @@ def test_options_then_recipes_then_the_data_decide(shapes, options, stages, used
 def test_a_papers_recipe_does_not_mirror_twins_unasked():
     with pytest.raises(demur.DemurError, match=r"confuses '0', '1'.*flips=False"):
         demur.train(drawn(B, D), **{**TINY, "recipe": "plain", "backbone": "shallow"})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_images_of_one_colour_each_show_no_asymmetry(seed):
+    colours = np.random.default_rng(seed).integers(0, 256, (120, 1, 1, 3), np.uint8)
+    images = decoded(np.tile(colours, (1, 112, 112, 1)), np.arange(120) % 4)
+    assert not any(find_asymmetries(images))

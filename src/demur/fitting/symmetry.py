@@ -164,7 +164,8 @@ def _features_of_batch(images: Tensor) -> Tensor:
     edges = torch.stack([slope.square().mean(dim=1) for slope in slopes], dim=1)
     edges = (edges - edges.mean(dim=1, keepdim=True)).clamp(min=0).sqrt()
     colours = images - images.mean(dim=(2, 3), keepdim=True)
-    maps = (avg_pool2d(one, _SIDE // _CELLS) for one in (edges, colours))
+    # Of an image of one colour only rounding is left, which must not be scaled up to a pattern.
+    maps = (avg_pool2d(one, _SIDE // _CELLS).hardshrink(_ROUNDING) for one in (edges, colours))
     cells = torch.cat([normalize(one.flatten(1)).view(one.shape) for one in maps], dim=1)
     padded = pad(cells, (_REACH,) * 4)
     pairs = [
