@@ -78,6 +78,7 @@ def test_a_seed_fixes_the_model_and_spares_the_callers_random_state():
         (32, 50_000, {"recipe": "best"}, "scratch-pair"),
         (32, 600, {}, "frozen"),
         (32, 600, {"epochs": 3}, "scratch"),
+        (32, 600, {"outliers": "junk"}, "frozen"),
         (500, 50_000, {}, "frozen"),
         (500, 600, {"backbone": "resnet18-cifar"}, "scratch"),
     ],
@@ -90,6 +91,16 @@ def test_auto_chooses_and_says_when_the_other_path_is_better(
     choice = plan.choose(TrainOptions(**options), ImageStats(side, side, Levels()), count)
     assert choice.recipe == recipe
     assert "detect" in choice.why
+
+
+def test_a_run_with_a_checkpoint_goes_on_training():
+    few = TrainOptions(outliers="junk"), ImageStats(32, 32, Levels()), 600
+    assert plan.choose(*few, is_resumed=True).recipe == "scratch"
+
+
+def test_the_learnt_score_is_not_swapped_for_another():
+    with pytest.raises(DemurError, match="'learnt' is for several classes on a frozen"):
+        demur.train(tinted(20), recipe="best", score="learnt", epochs=1)
 
 
 @pytest.mark.parametrize("side", [32, 500])

@@ -28,6 +28,7 @@ from demur.scores.spec import LEARNT
 from demur.training import distributed
 from demur.training.recipes import RECIPES
 
+_FOR_FROZEN = f"The score '{LEARNT}' is for several classes on a frozen backbone."
 _OUT_OF_MEMORY = "Lower --batch-size; if that is not enough, --size or --width."
 
 
@@ -45,9 +46,9 @@ def prepared(
     data: Data, options: TrainOptions, outliers: Data = None
 ) -> Iterator[tuple[Strategy, TrainingInputs]]:
     check_recipe(options.recipe)
-    if options.score == LEARNT:
+    if must_be_frozen := options.score == LEARNT:
         if options.recipe in RECIPES or options.one_class:
-            raise DemurError(f"The score '{LEARNT}' is for several classes on a frozen backbone.")
+            raise DemurError(_FOR_FROZEN)
         recipe = FROZEN if options.recipe == "auto" else options.recipe
         options = replace(options, recipe=recipe, score=None)
     if options.score is not None:
@@ -55,6 +56,8 @@ def prepared(
     with quiet(options.quiet), _torch_set_for_training(options.device) as device:
         opened = open_data(data, options, outliers)
         plan, preprocess = make_plan(opened, options, device)
+        if must_be_frozen and plan.recipe != FROZEN:
+            raise DemurError(f"{_FOR_FROZEN} {plan.why}")
         if options.speed:
             plan, preprocess = for_speed(opened, plan, preprocess, options, device)
         inputs = decode_inputs(opened, preprocess, options, device)

@@ -12,7 +12,8 @@ from demur.base.options import TrainOptions, names_in
 from demur.datasets.survey import ImageStats, survey
 from demur.fitting.inputs import TrainingData
 from demur.fitting.planning import backbones, budget
-from demur.fitting.trained.resuming import image_version
+from demur.fitting.trained.resuming import checkpoint_to_resume
+from demur.images import versions
 from demur.images.boxes import Box
 from demur.images.decode import Preprocess
 from demur.networks import tiles
@@ -66,11 +67,12 @@ def check_recipe(name: str) -> None:
 def make_plan(
     data: TrainingData, options: TrainOptions, device: torch.device
 ) -> tuple[Plan, Preprocess]:
-    version = image_version(options)
+    resumed = checkpoint_to_resume(options)
+    version = versions.LATEST if resumed is None else resumed.selection.image_version
     region = Box(*options.region) if options.region else None
     stats = survey(data.images, version, region)
     plan = distributed.agreed(
-        lambda: choose(options, stats, len(data.images), device),
+        lambda: choose(options, stats, len(data.images), device, resumed is not None),
         gist=lambda plan: f"{plan.recipe} with {plan.backbone}",
     )
     preprocess = replace(_preprocess(plan, options, stats), version=version, region=region)
@@ -114,7 +116,11 @@ def _size_for_patches(shape: tuple[float, float], usual_side: int) -> tuple[int,
 
 
 def choose(
-    options: TrainOptions, images: ImageStats, count: int, device: torch.device = _CPU
+    options: TrainOptions,
+    images: ImageStats,
+    count: int,
+    device: torch.device = _CPU,
+    is_resumed: bool = False,
 ) -> Plan:
     frozen = partial(_frozen, options, count, device)
     if options.speed and options.recipe in RECIPES:
@@ -133,9 +139,11 @@ def choose(
     otherwise = "" if options.one_class else _TRY_SCRATCH
     if options.backbone is not None or options.pretrained:
         return frozen(f"The backbone is pretrained, so it is kept frozen. {otherwise}".strip())
+    if is_resumed:
+        return _trained(scratch, options, "The checkpoint is of a network that trains.")
     if is_small and count >= MANY_IMAGES:
         return _trained(scratch, options, f"{size} are enough to train from scratch. {_TRY_FROZEN}")
-    if is_small and (given := options.flags_given(*names_in("schedule", "method"), "outliers")):
+    if is_small and (given := options.flags_given(*names_in("schedule", "method"))):
         why = f"The images are small and {given[0]} asks for training a network. {_TRY_FROZEN}"
         return _trained(scratch, options, why)
     kind = "few" if is_small else "photo-sized"

@@ -11,7 +11,6 @@ from demur.base.messages import warn
 from demur.base.options import TrainOptions
 from demur.formats import checkpoint
 from demur.formats.checkpoint import Checkpoint
-from demur.images import versions
 from demur.training import distributed
 
 
@@ -32,11 +31,6 @@ def spare_earlier_checkpoint(options: TrainOptions) -> None:
             f"This run starts afresh, so an interrupted run's checkpoint is now {kept}. To go on "
             "with that run, give --resume, and that file as --checkpoint."
         )
-
-
-def image_version(options: TrainOptions) -> int:
-    resumed = checkpoint_to_resume(options)
-    return versions.LATEST if resumed is None else resumed.selection.image_version
 
 
 def check_same_run(resumed: Checkpoint, run: dict[str, Any], path: str | None) -> None:
