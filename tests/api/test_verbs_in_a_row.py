@@ -9,6 +9,7 @@ from support import overlapping, tiles, tinted, write_images
 import demur
 from demur import DemurError
 from demur.datasets.dataset import Dataset
+from demur.model.sources import training_set
 
 
 def by_day(folder, classes, per_day, seed):
@@ -71,6 +72,50 @@ def test_training_images_stand_in_only_for_images_like_them(weights):
     shifted = demur.calibrate(model, (255 - images, labels), accept_accuracy=True)
     with pytest.raises(DemurError, match=r"Only 16 .* would be called unknown"):
         demur.teach(shifted, forget=["0"])
+
+
+def test_calibrating_again_keeps_the_kind_of_threshold(numbered):
+    def kind(model):
+        return isinstance(model.info()["threshold"], dict), model.info()["confidence"]
+
+    site = tinted(30, seed=3)
+    first = demur.calibrate(numbered, site, false_alarm=0.3, per_class=True, confidence=0.8)
+    assert kind(demur.calibrate(first, site)) == (True, 0.8)
+    assert kind(demur.calibrate(first, site, per_class=False, confidence=0)) == (False, None)
+
+
+def test_columns_keep_the_roles_that_they_had_in_training(weights, tmp_path):
+    def table(name, seed, header="path,tint,label,patient"):
+        images, labels = tinted(20, seed=seed)
+        write_images(tmp_path / name, images)
+        rows = (f"{name}/{row}.png,t{label},x,{row // 4}" for row, label in enumerate(labels))
+        (path := tmp_path / f"{name}.csv").write_text("\n".join([header, *rows]))
+        return path
+
+    model = demur.train(
+        table("a", 0), backbone=weights, label_column="tint", group_column="patient"
+    )
+    with pytest.raises(DemurError, match="has 15 that can serve"):
+        demur.calibrate(model, table("b", 1), confidence=0.9)
+    assert demur.calibrate(model, table("c", 2, "path,label,note,other")).info()["accuracy"] > 0.9
+
+
+def test_days_of_good_images_serve_every_verb(weights, tmp_path):
+    for day, split in enumerate(["train", "train", "train", "val", "val"]):
+        write_images(tmp_path / "parts" / split / f"day{day}", tiles(12, day))
+        write_images(tmp_path / "later" / f"day{day}", tiles(6, 10 + day))
+    model = demur.train(tmp_path / "parts", backbone=weights, one_class=True, folds="group")
+    assert model.info()["images"]["calibrate"] == 24 and len(training_set(model.state)) == 36
+    for verb in (demur.calibrate, demur.teach, demur.evaluate):
+        with pytest.raises(DemurError, match="could be kinds of faults"):
+            verb(model, tmp_path / "later")
+        verb(model, tmp_path / "later", layout="batches")
+
+
+@pytest.mark.parametrize("verb", ["train", "teach"])
+def test_a_second_set_of_outliers_does_not_replace_the_first(run, verb):
+    code, _, said = run(verb, "x", "-o", "y", "--outliers", "a", "--outliers=b")
+    assert code == 2 and "--outliers takes one set" in said
 
 
 def test_a_new_class_with_subfolders_needs_a_layout(numbered, tmp_path):

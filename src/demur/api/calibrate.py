@@ -44,7 +44,7 @@ def calibrate(
     data: Data,
     *,
     false_alarm: float | None = None,
-    per_class: bool = False,
+    per_class: bool | None = None,
     confidence: float | None = None,
     max_error: float | None = None,
     coverage: float | None = None,
@@ -63,14 +63,17 @@ def calibrate(
             they set the threshold alone.
         false_alarm: the new rate; by default the model's.
         per_class: give each predicted class its own threshold; the rate then holds among the
-            images that get that answer.
+            images that get that answer. By default as the model has it.
         confidence: make the rate hold for this one set of images with this probability, rather
-            than on average over such sets. It is also `max_error`'s, in place of 0.9.
+            than on average over such sets. It is also `max_error`'s, in place of 0.9. By default
+            the model's; 0 goes back to the average.
         max_error, coverage: as for `train`; by default the model's.
         accept_accuracy: go on even if accuracy has collapsed.
     """
     model = as_model(model)
     state = with_fingerprints(recalled(model.state))
+    per_class = state.calibration.per_class if per_class is None else per_class
+    confidence = state.calibration.confidence if confidence is None else confidence or None
     promises = _promises(state, false_alarm, max_error, coverage, confidence)
     reading = DataOptions.for_model(state.record, data_keywords(options))
     dataset = resolve(data, reading, state.classes).read("val")

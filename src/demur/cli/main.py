@@ -31,7 +31,7 @@ from demur.cli.commands.share import share
 from demur.cli.commands.teach import teach
 from demur.cli.commands.train import train
 from demur.cli.ending import INTERRUPTED, WRONG_CALL
-from demur.cli.help import GroupedHelp
+from demur.cli.parsing import Command
 
 _COMMANDS = (
     *(demo, label, train, predict, review, teach, evaluate, compare),
@@ -78,7 +78,7 @@ def _options(
 
 
 for command in _COMMANDS:
-    app.command(cls=GroupedHelp)(command)  # type: ignore[type-var]
+    app.command(cls=Command)(command)  # type: ignore[type-var]
 
 
 @speaking_of_flags()

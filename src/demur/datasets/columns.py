@@ -46,7 +46,8 @@ def matching(header: Sequence[str], role: str, options: DataOptions) -> list[int
     chosen, keys = options.column(role), list(map(key_of, header))
     if chosen is not None and chosen in header:
         return [header.index(chosen)] if chosen else []
-    for spellings in _SPELLINGS[role] if chosen is None else [key_of(chosen)]:
+    usual = [key_of(options.usual_columns.get(role, "")), *_SPELLINGS[role]]
+    for spellings in usual if chosen is None else [key_of(chosen)]:
         if found := [index for index, key in enumerate(keys) if key in spellings.split()]:
             return found
     return []

@@ -1,7 +1,7 @@
 """What a user may say about DATA, to overrule each of demur's guesses."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from demur.base.errors import unknown_name
@@ -27,6 +27,8 @@ class DataOptions:
     every: int = 1  # one frame in so many is taken
     box_format: str | None = None
     group_by_folder: bool = False  # a class's subfolders are groups, as `--folds group` says
+    # For a role, the column that a model was trained with. It counts in a table that has it.
+    usual_columns: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding)
@@ -39,14 +41,17 @@ class DataOptions:
     @classmethod
     def of(cls, training: Any) -> "DataOptions":
         """Those among a run's `TrainOptions`."""
-        shared = {one.name for one in fields(cls)} - {"group_by_folder"}
+        shared = {one.name for one in fields(cls)} - {"group_by_folder", "usual_columns"}
         given = {name: getattr(training, name) for name in shared}
         return cls(**given, group_by_folder=training.folds == "group")
 
     @classmethod
     def for_model(cls, info: Mapping[str, Any], given: Mapping[str, Any]) -> "DataOptions":
-        """Subfolders stay groups for a model that was trained so."""
-        return cls(**given, group_by_folder=info.get("options", {}).get("folds") == "group")
+        """Subfolders stay groups, and columns keep their roles, for a model that was trained so."""
+        trained = info.get("options", {})
+        named = {role: trained.get(f"{role}_column") for role in ("path", "label", "group")}
+        usual = {role: name for role, name in named.items() if name}
+        return cls(**given, group_by_folder=trained.get("folds") == "group", usual_columns=usual)
 
 
 DEFAULTS = DataOptions()

@@ -118,6 +118,8 @@ def training_set(state: "ModelState") -> Dataset:
     state = recalled(state)
     data, options = training_data(state), DataOptions.of(state.options)
     with quiet(warnings_too=True):
+        if state.is_one_class:  # whose folders, if any, training took for days
+            return resolve(data, options).read("train").as_one_class(state.classes[0])
         return resolve(data, options, state.classes).labelled("train")
 
 

@@ -24,10 +24,12 @@ def calibrate(
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     false_alarm: FalseAlarm = None,
     per_class: Annotated[
-        bool, typer.Option(help="A threshold for each predicted (not true) class.")
-    ] = False,
+        bool | None,
+        typer.Option(help="A threshold for each predicted (not true) class. [the model's]"),
+    ] = None,
     confidence: Annotated[
-        float | None, typer.Option(help="Make the rate hold with this probability, e.g. 0.95.")
+        float | None,
+        typer.Option(help="Make the rate hold with this probability; 0: on average. [the model's]"),
     ] = None,
     max_error: Annotated[
         float | None, typer.Option(help="The share of answers that may be wrong. [the model's]")

@@ -78,6 +78,9 @@ def batches(place: Place) -> Readers | None:
         return None
     insides = [place.at(path) for path in place.inner]
     places = [(path.name, path) for one in insides for path in one.inner]
+    if place.chosen and not places and len(place.classes) == 1:  # days of good images
+        days = [(min(place.classes), place.folder)]
+        return {WHOLE: partial(folders.read_class_folders, place.folder, days, True)}
     if not any(place.chosen or place.is_class(path) for _, path in places):
         return None
     place.report_the_rest(place.inner, "in no class folder")
@@ -110,6 +113,11 @@ def read_classes(place: Place, paths: Sequence[Path], beside: Sequence[Path] = (
 def _refuse_other_shapes(place: Place, paths: Sequence[Path]) -> None:
     if any(map(place.is_class, paths)):
         return
+    if len(place.classes) == 1 < len(paths) and place.options.group_by_folder:
+        raise DemurError(
+            f"{listing([path.name for path in paths], 4)} in {place.folder} could be kinds of "
+            f"faults. If they are days or batches of good images, give {place.option('batches')}."
+        )
     shown = [path.name for path in place.subfolders if folders.listed(path)]
     if any(map(names.holds_masks, shown)) and any(map(names.holds_images, shown)):
         raise DemurError(
