@@ -93,18 +93,36 @@ def test_columns_keep_the_roles_that_they_had_in_training(weights, tmp_path):
         return path
 
     model = demur.train(
-        table("a", 0), backbone=weights, label_column="tint", group_column="patient"
+        table("a", 0), tmp_path / "m", backbone=weights, label_column="tint", group_column="patient"
     )
+    assert demur.evaluate(tmp_path / "m", table("d", 3))["accuracy"] > 0.9
+    assert demur.compare(tmp_path / "m", tmp_path / "m", table("d", 3))["outcome"] == "same"
     with pytest.raises(DemurError, match="has 15 that can serve"):
         demur.calibrate(model, table("b", 1), confidence=0.9)
     assert demur.calibrate(model, table("c", 2, "path,label,note,other")).info()["accuracy"] > 0.9
+
+
+def test_whole_images_stay_whole_and_unlabelled_ones_unlabelled(weights, tmp_path):
+    def table(name, seed):
+        images, labels = tinted(20, 4, seed=seed)
+        write_images(tmp_path / name, images)
+        rows = (f"{name}/{row}.png,t{label},0,0,2,2" for row, label in enumerate(labels))
+        (path := tmp_path / f"{name}.csv").write_text("\n".join(["path,label,x,y,w,h", *rows]))
+        return path
+
+    demur.train(table("a", 0), tmp_path / "m", backbone=weights, box_format="none", unlabelled="t3")
+    assert demur.evaluate(tmp_path / "m", table("b", 1))["false_alarm_rate"] < 0.2
+    assert demur.teach(tmp_path / "m", table("b", 1)).classes == ["t0", "t1", "t2"]
 
 
 def test_days_of_good_images_serve_every_verb(weights, tmp_path):
     for day, split in enumerate(["train", "train", "train", "val", "val"]):
         write_images(tmp_path / "parts" / split / f"day{day}", tiles(12, day))
         write_images(tmp_path / "later" / f"day{day}", tiles(6, 10 + day))
-    model = demur.train(tmp_path / "parts", backbone=weights, one_class=True, folds="group")
+    options = {"backbone": weights, "one_class": True, "folds": "group"}
+    with pytest.raises(DemurError, match="needed in val/"):
+        demur.train(tmp_path / "parts", **options)
+    model = demur.train(tmp_path / "parts", layout="splits/batches", **options)
     assert model.info()["images"]["calibrate"] == 24 and len(training_set(model.state)) == 36
     for verb in (demur.calibrate, demur.teach, demur.evaluate):
         with pytest.raises(DemurError, match="could be kinds of faults"):

@@ -17,7 +17,7 @@ from demur.calibration.abstention import USUAL_CONFIDENCE
 from demur.calibration.conformal import images_needed
 from demur.calibration.splits import counted_rows, independent_rows, units
 from demur.calibration.temperature import fit_temperature
-from demur.datasets.resolve import Data, DataOptions, resolve
+from demur.datasets.resolve import Data, resolve
 from demur.datasets.store import DecodedImages, decode_all
 from demur.features.near_duplicates import merged
 from demur.fitting.features import Extractor, Observed
@@ -32,7 +32,7 @@ from demur.model.heat import HeatMaps
 from demur.model.model import Model, as_model
 from demur.model.rule import DecisionRule, Evidence
 from demur.model.seen import SeenImages, Traces
-from demur.model.sources import recalled
+from demur.model.sources import reading_for, recalled
 from demur.model.state import ModelState
 from demur.teaching.held_out import with_calibration_images
 
@@ -75,7 +75,7 @@ def calibrate(
     per_class = state.calibration.per_class if per_class is None else per_class
     confidence = state.calibration.confidence if confidence is None else confidence or None
     promises = _promises(state, false_alarm, max_error, coverage, confidence)
-    reading = DataOptions.for_model(state.record, data_keywords(options))
+    reading = reading_for(state.record, data_keywords(options))
     dataset = resolve(data, reading, state.classes).read("val")
     images, traces, trained_on = _unseen(decode_all(dataset, state.preprocess), state)
     rate, is_labelled = promises.false_alarm, images.dataset.labels is not None

@@ -17,7 +17,7 @@ from demur.base.progress import progress
 from demur.base.text import listing
 from demur.datasets.dataset import Dataset
 from demur.datasets.labels import positions_among
-from demur.datasets.resolve import Data, DataOptions, resolve
+from demur.datasets.resolve import Data, resolve
 from demur.datasets.store import pixel_keys
 from demur.datasets.streaming import decoded_batches
 from demur.datasets.unlabelled import named_sets
@@ -26,6 +26,7 @@ from demur.fitting.fingerprints import with_fingerprints
 from demur.metrics.records import Figures, skipped_files
 from demur.model.model import Model
 from demur.model.seen import Traces
+from demur.model.sources import reading_for, recalled
 from demur.runtime.predictor import Predictor
 
 
@@ -55,7 +56,8 @@ def compare(
     renamed = old.classes if len(old.classes) == len(new.classes) == 1 else new.classes
     is_added = positions_among(renamed, old.classes) < 0
     classes = [*old.classes, *np.array(renamed, dtype=object)[is_added]]
-    reading = DataOptions.for_model(new.info(), data_keywords(options))
+    record = recalled(new.state).record if isinstance(new, Model) else new.info()
+    reading = reading_for(record, data_keywords(options))
     known_set = resolve(known, reading, classes).labelled("test")
     sets = [known_set, *named_sets(unknown, reading).values()]
     paths = [dataset.path(row) for dataset in sets for row in range(len(dataset))]

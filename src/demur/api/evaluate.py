@@ -15,7 +15,7 @@ from demur.base.messages import say, warn
 from demur.base.outputs import check_outputs
 from demur.base.text import listing
 from demur.datasets.ground_truth import masks_of
-from demur.datasets.resolve import Data, DataOptions, resolve
+from demur.datasets.resolve import Data, resolve
 from demur.datasets.store import DecodedImages, decode_all
 from demur.datasets.unlabelled import named_sets
 from demur.fitting import refit
@@ -32,6 +32,7 @@ from demur.metrics.records import (
 from demur.model.model import Model, as_model
 from demur.model.rule import DecisionRule
 from demur.model.seen import OUTLIER, SeenImages, Traces
+from demur.model.sources import reading_for, recalled
 from demur.runtime.verdicts import Verdicts
 
 _FEWER = "Ask for fewer scores at once"
@@ -73,7 +74,7 @@ def evaluate(
     own, rule = state.score, state.rule.at_rate(false_alarm, state.classes)
     check_outputs(report=report)
     names = refit.names_for(state, score)
-    reading = DataOptions.for_model(state.record, data_keywords(options))
+    reading = reading_for(recalled(state).record, data_keywords(options))
     known_set = resolve(known, reading, state.classes).labelled("test")
     unknown_sets = named_sets(unknown, reading)
     if (known_set.labels_among(state.classes) < 0).all():

@@ -11,12 +11,12 @@ from demur.base.errors import DemurError
 from demur.base.files import PathLike
 from demur.base.host import sparing_the_host
 from demur.base.keywords import DataKwargs, data_keywords, listing_options
-from demur.datasets.resolve import Data, DataOptions, resolve
+from demur.datasets.resolve import Data, resolve
 from demur.datasets.store import decode_all
 from demur.datasets.unlabelled import every_image
 from demur.fitting.features import Extractor
 from demur.model.model import Model, as_model
-from demur.model.sources import recalled
+from demur.model.sources import reading_for, recalled
 from demur.model.state import FORMAT_VERSION
 from demur.teaching.classes import taught_classes
 from demur.teaching.lesson import Lesson, forgotten_classes
@@ -47,7 +47,7 @@ def teach(
     model = as_model(model)
     check_teachable(model)
     state = recalled(model.state)
-    reading = DataOptions.for_model(state.record, data_keywords(options))
+    reading = reading_for(state.record, data_keywords(options))
     names = forget if isinstance(forget, Iterable) and not isinstance(forget, str) else [forget]
     forget = forgotten_classes(state, list(map(str, names)))
     if data is None and outliers is None and not forget:

@@ -45,13 +45,5 @@ class DataOptions:
         given = {name: getattr(training, name) for name in shared}
         return cls(**given, group_by_folder=training.folds == "group")
 
-    @classmethod
-    def for_model(cls, info: Mapping[str, Any], given: Mapping[str, Any]) -> "DataOptions":
-        """Subfolders stay groups, and columns keep their roles, for a model that was trained so."""
-        trained = info.get("options", {})
-        named = {role: trained.get(f"{role}_column") for role in ("path", "label", "group")}
-        usual = {role: name for role, name in named.items() if name}
-        return cls(**given, group_by_folder=trained.get("folds") == "group", usual_columns=usual)
-
 
 DEFAULTS = DataOptions()

@@ -121,12 +121,9 @@ def open_known(
     """The training images, and any in val/. `classes` are those of a model trained on them."""
     found = resolve(data, DataOptions.of(options), () if options.one_class else classes)
     if options.one_class:
-        dataset = _good_images(given := found.read("train"), options.folds == "group")
+        dataset = _good_images(found.read("train"), options.folds == "group")
         found = replace(found, classes=dataset.classes)
-        validation = found.labelled("val") if "val" in found else None
-        if validation and len(given.classes) > 1 and _GOOD not in validation.classes:  # days too
-            validation = _good_images(validation, True).as_one_class(dataset.classes[0])
-        return dataset, validation
+        return dataset, found.labelled("val") if "val" in found else None
     try:
         dataset = found.labelled("train")
     except NoLabelsError as error:

@@ -7,6 +7,7 @@ known to be demur's own, and a new field or option cannot leak by being forgotte
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cached_property
@@ -100,6 +101,19 @@ def _note_of(state: "ModelState") -> Path:
     key = hashlib.sha256(json.dumps(public_record(state), sort_keys=True).encode())
     key.update(state.fitted_on.keys.tobytes() + state.calibrated_on.keys.tobytes())
     return cache_folder("models") / f"{key.hexdigest()[:32]}.json"
+
+
+def reading_for(record: Mapping[str, Any], given: Mapping[str, Any]) -> DataOptions:
+    """Further data is read as the training data was, as far as a `recalled` record knows."""
+    trained = {name: one for name, one in record.get("options", {}).items() if one != WITHHELD}
+    kept: dict[str, Any] = {"unlabelled": trained.get("unlabelled")}
+    kept["box_format"] = "none" if trained.get("box_format") == "none" else None
+    named = {role: trained.get(f"{role}_column") for role in ("path", "label", "group")}
+    return DataOptions(
+        **kept | {name: one for name, one in given.items() if one is not None},
+        group_by_folder=trained.get("folds") == "group",
+        usual_columns={role: name for role, name in named.items() if name},
+    )
 
 
 def training_data(state: "ModelState") -> str:

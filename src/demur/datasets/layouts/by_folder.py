@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from demur.base.errors import DemurError
 from demur.base.messages import warn
@@ -78,9 +81,9 @@ def batches(place: Place) -> Readers | None:
         return None
     insides = [place.at(path) for path in place.inner]
     places = [(path.name, path) for one in insides for path in one.inner]
-    if place.chosen and not places and len(place.classes) == 1:  # days of good images
-        days = [(min(place.classes), place.folder)]
-        return {WHOLE: partial(folders.read_class_folders, place.folder, days, True)}
+    may_be_days = len(place.classes) == 1 or place.options.group_by_folder
+    if place.chosen and may_be_days and insides and not places:
+        return {WHOLE: partial(_read_days, place)}
     if not any(place.chosen or place.is_class(path) for _, path in places):
         return None
     place.report_the_rest(place.inner, "in no class folder")
@@ -88,6 +91,14 @@ def batches(place: Place) -> Readers | None:
         one.report_the_rest(one.inner, "in no class folder")
     read = partial(folders.read_class_folders, place.folder, places, place.options.group_by_folder)
     return {WHOLE: read}
+
+
+def _read_days(place: Place) -> Dataset:
+    """BATCH/image has groups and no labels, as suits good images."""
+    days = [(path.name, path) for path in place.inner]
+    found = folders.read_class_folders(place.folder, days, False)
+    groups = np.array(found.classes, object)[found.required_labels()]
+    return replace(found, labels=None, classes=(), groups=groups)
 
 
 def classes(place: Place) -> Readers:
