@@ -239,13 +239,17 @@ def test_a_table_gives_class_folders_their_groups(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("column", "options"), [("group", {}), ("lesion", {"group_column": "lesion"})]
+    ("column", "options"),
+    [("group", {}), ("lesion", {"group_column": "lesion", "label_column": "label"})],
 )
 def test_groups_may_have_a_table_of_their_own(tmp_path, column, options):
     for level, _ in SET["train"]:
         put(tmp_path / f"images/{level}.png", grey(level))
     put(tmp_path / "labels.csv", ["image,label", *(f"{n},{label}" for n, label in SET["train"])])
-    put(tmp_path / "about.csv", [f"image,{column}", *(f"{n},p{n // 2}" for n in (4, 3, 2, 1, 0))])
+    put(
+        tmp_path / "about.csv",
+        [f"image,{column},sex", *(f"{n},p{n // 2},{'mf'[n % 2]}" for n in (4, 3, 2, 1, 0))],
+    )
     dataset = trained(tmp_path, **options)
     assert found(dataset) == SET["train"]
     assert list(dataset.groups) == ["p0", "p0", "p1", "p1", "p2", ""]
@@ -261,6 +265,9 @@ def test_the_table_of_test_images_needs_no_groups(tmp_path):
     put(tmp_path / "train.csv", ["id,label,patient", *rows])
     put(tmp_path / "test.csv", ["id", *(str(level) for level, _ in SET["test"])])
     assert len(set(trained(tmp_path, group_column="patient").groups)) == 3
+    put(tmp_path / "val.csv", ["id,label,patient_id", "0,cat,p0"])
+    with pytest.raises(DemurError, match=r"val\.csv has no column 'patient'"):
+        resolve(tmp_path, DataOptions(group_column="patient")).labelled("val")
 
 
 def test_an_export_labels_images_in_folders_of_days(tmp_path):

@@ -113,7 +113,7 @@ def _lists_of(photo: Path, listed: Listed) -> set[str]:
     if found := listed.get(photo.absolute()) or listed.get(photo.stem):
         return found
     for folder in photo.absolute().parents:
-        if folder in listed or ((word := names.split_word(folder.name)) and word.is_plain):
+        if folder in listed or names.split_of(folder.name):
             return listed.get(folder, set())
     return set()
 

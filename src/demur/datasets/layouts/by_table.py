@@ -113,14 +113,27 @@ def of_boxes(place: Place, paths: Iterable[Path]) -> list[Table]:
 
 
 def _tables_of_images(place: Place) -> list[Manifest]:
-    """The column that the user named for the groups need be in only one of them."""
     if place.folder not in place.manifests:
         found = [one for path in place.tables if (one := _read_if_of_images(place, path))]
-        if any(one.has_groups for one in found):
-            ungrouped = replace(place.options, group_column="")
-            found = [one if one.has_groups else Manifest(one.table, ungrouped) for one in found]
-        place.manifests[place.folder] = found
+        place.manifests[place.folder] = [_sharing_roles(one, found) for one in found]
     return place.manifests[place.folder]
+
+
+def _sharing_roles(own: Manifest, every: list[Manifest]) -> Manifest:
+    """One table may have the labels and another the groups. Test images need no groups."""
+    grouping = [one for one in every if one.has_groups]
+    if own in grouping:
+        has_labels = (one.has_named_labels for one in every if _may_group(own, one))
+        is_apart = any(has_labels) and not own.has_named_labels
+        return Manifest(own.table, replace(own.options, label_column="")) if is_apart else own
+    if any(own.named_split == "test" or _may_group(one, own) for one in grouping):
+        return Manifest(own.table, replace(own.options, group_column=""))
+    return own
+
+
+def _may_group(giver: Manifest, taker: Manifest) -> bool:
+    is_alike = giver.named_split in (None, taker.named_split)
+    return is_alike and giver.has_groups and not taker.has_groups
 
 
 def _read_if_of_images(place: Place, path: Path) -> Manifest | None:
@@ -185,16 +198,14 @@ def _read(chosen: Rows, split: str, others: list[Manifest]) -> Dataset:
         plain = [path for path in paths if path.stem.casefold() == split]
         chosen = [chosen[paths.index(only(plain or paths, split))]]
     dataset = read_labelled(chosen, split)
-    if chosen[0][0].has_groups:
-        return dataset
-    return _with_groups(dataset, [one for one in others if one.named_split in (None, split)])
+    return _with_groups(dataset, [one for one in others if _may_group(one, chosen[0][0])])
 
 
 def _with_groups(dataset: Dataset, manifests: list[Manifest]) -> Dataset:
     """From a table beside that of the labels, as ISIC has its lesions."""
     group_of: dict[Path | None, str] = {}
     for one in manifests:
-        if one.has_groups and one.paths:
+        if one.paths:
             group_of |= zip(one.paths, one.groups(one.rows), strict=True)
     if not group_of:
         return dataset
