@@ -60,3 +60,10 @@ def test_a_fault_may_fill_the_whole_image(tmp_path, other, count):
 def test_a_mask_that_fits_no_image_is_not_passed_over(tmp_path):
     with pytest.raises(DemurError, match=r"first\.png belongs to no image"):
         masks_for(tmp_path, {"first.png": WHITE})
+
+
+def test_a_mask_on_its_side_is_not_stretched(tmp_path):
+    mask, _ = masks_for(tmp_path, {"0.png": Image.new("L", (20, 32), 255)})
+    assert mask.marked((10, 16)).all()
+    with pytest.raises(DemurError, match="lies on its side"):
+        mask.marked((32, 20))

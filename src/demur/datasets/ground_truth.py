@@ -90,6 +90,10 @@ def _mask_folder(folder: Path) -> Path | None:
     return None
 
 
+def _is_turned(mask: tuple[int, int], photo: tuple[int, int]) -> bool:
+    return (mask[0] - mask[1]) * (photo[0] - photo[1]) < 0
+
+
 def _colours(file: Path, size: tuple[int, int] | None = None) -> np.ndarray:
     """Upright. What is transparent has one colour, whichever the file keeps beneath it."""
     try:
@@ -97,6 +101,8 @@ def _colours(file: Path, size: tuple[int, int] | None = None) -> np.ndarray:
             image = ImageOps.exif_transpose(opened)
             is_deep = image.mode.startswith(("I", "F"))
             image = image.convert("F") if is_deep else image.convert("RGBA").convert("RGBa")
+            if size and _is_turned(image.size, size):
+                raise ValueError("it lies on its side; draw it on the photo as a viewer shows that")
             image = image.resize(size or image.size, Image.Resampling.NEAREST)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise DemurError(f"Cannot read the mask {file}: {error}.") from error
