@@ -66,6 +66,40 @@ def test_a_cut_off_video_keeps_what_decodes_and_ends_with_the_reason(tmp_path, n
     assert "cut off" in shown(list(clip_of(path).frames(100))[-1])
 
 
+def zeroed_in_the_middle(path, count):
+    """Across the start of a frame."""
+    with av.open(path) as container:
+        start = [one.pos for one in container.demux()][12] - 20
+    content = path.read_bytes()
+    return content[:start] + bytes(count) + content[start + count :]
+
+
+@pytest.mark.parametrize("codec", ["a.mkv", "a.webm", "a.mov"])
+def test_frames_that_matroska_passes_over_keep_their_numbers(tmp_path, codec):
+    path = write_video(tmp_path / "a.mkv", FRAMES, **CODECS[codec], cluster_time_limit="200")
+    found = list(map(shown, clip_of(zeroed_in_the_middle(path, 1000)).frames()))
+    assert len(found) == 30 and found[:6] + found[-3:] == [*range(6), 27, 28, 29]
+    assert any("damaged" in str(one) for one in found)
+
+
+def test_a_pause_in_a_recording_is_no_damage(tmp_path):
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 25, width=48, height=32, pix_fmt="bgr0")
+        for number, pixels in enumerate(FRAMES):
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            frame.pts = number + 50 * (number > 10)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    assert list(map(shown, clip_of(tmp_path / "a.mkv").frames())) == list(range(30))
+
+
+def test_a_frame_after_damage_is_the_same_when_read_again(tmp_path):
+    path = write_video(tmp_path / "a.avi", FRAMES, **CODECS["a.mov"])
+    clip = clip_of(zeroed_in_the_middle(path, 3000))
+    found = {frame.number: shown(frame) for frame in clip.frames()}
+    assert {number: shown(Frame(clip, number)) for number in reversed(found)} == found
+
+
 def test_a_damaged_frame_keeps_its_number(tmp_path):
     path = write_video(tmp_path / "a.mov", FRAMES, **CODECS["a.mov"])
     with av.open(path) as container:
@@ -119,7 +153,10 @@ def test_a_deep_video_keeps_the_values_that_its_stills_have(tmp_path, form):
     with av.open(tmp_path / "deep.mkv", "w") as container:
         stream = container.add_stream("ffv1", 25, width=48, height=32, pix_fmt=form)
         container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, form)) + stream.encode())
-    assert np.array_equal(Frame(clip_of(tmp_path / "deep.mkv"), 0).picture(), pixels)
+    frame = Frame(clip_of(tmp_path / "deep.mkv"), 0)
+    assert np.array_equal(frame.picture(), pixels)
+    shown = np.asarray(decode(frame, Levels()))  # by a model that saw no deep image
+    assert np.abs(shown - np.atleast_3d(pixels) / (2 ** int(form[4:6]) - 1) * 255).max() < 0.51
 
 
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF"])

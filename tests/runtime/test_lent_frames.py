@@ -55,11 +55,17 @@ def test_other_verbs_copy_such_frames_too(source):
 
 
 @pytest.mark.parametrize("verb", ["predict", "stream"])
-def test_a_camera_may_write_each_frame_to_one_file(model, tmp_path, verb):
+@pytest.mark.parametrize("boxed", [False, True])
+def test_a_camera_may_write_each_frame_to_one_file(model, tmp_path, verb, boxed):
     def camera():
         for pixels in FRAMES:
             (tmp_path / "latest.png").write_bytes(encoded(pixels))
-            yield tmp_path / "latest.png"
+            whole = [(0, 0, *np.shape(pixels)[1::-1])]
+            yield (
+                demur.crops(tmp_path / "latest.png", whole, "xywh")
+                if boxed
+                else tmp_path / "latest.png"
+            )
 
     rows = list(getattr(model, verb)(camera()))
     assert {row.path for row in rows} == {str(tmp_path / "latest.png")}

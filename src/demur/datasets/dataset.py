@@ -9,7 +9,7 @@ from PIL import Image
 
 from demur.base.errors import DemurError, NoLabelsError
 from demur.datasets.labels import encode, positions_among
-from demur.images.sources import NamedBytes, Source, part_of, path_of
+from demur.images.sources import NamedBytes, Source, part_of, path_of, whole_of
 
 if TYPE_CHECKING:
     from demur.datasets.readers.archives import Archive
@@ -69,8 +69,8 @@ class Dataset:
             return str(path)
         is_alone = len(self.items) == 1 and self.origin is None
         place = self.name if is_alone else f"{self.origin or self.name}[{self.rows[index]}]"
-        is_opened = isinstance(source, Image.Image | NamedBytes)
-        opened_from = getattr(source, "filename", "") if is_opened else ""
+        is_opened = isinstance(whole := whole_of(source), Image.Image | NamedBytes)
+        opened_from = getattr(whole, "filename", "") if is_opened else ""
         return str(opened_from or place)
 
     def are_frames(self) -> np.ndarray:

@@ -18,6 +18,7 @@ from demur.images.frames import Frame
 from demur.images.image_files import Opened, deep_pixels, is_deep, using
 from demur.images.sources import Crop, Source, Whole
 from demur.images.tiff import TiffImage, check_opacity
+from demur.images.video import DeepPixels
 
 # JPEGs decode at 1/2, 1/4 or 1/8 size while both sides stay this many times the target.
 DRAFT_MARGIN = 2
@@ -205,6 +206,8 @@ def _decoded(
         picture = source.picture()
         if isinstance(picture, TiffImage):
             return from_file(picture)
+        if isinstance(picture, DeepPixels) and picture.white:  # for a model without a scale
+            levels = replace(levels, integer=levels.integer or (0, picture.white))
         source = picture
     if isinstance(source, np.ndarray):
         return in_full(_to_rgb(Image.fromarray(_in_eight_bits(source, levels)), levels))

@@ -19,6 +19,12 @@ class NamedBytes(bytes):
 
     filename = ""
 
+    @classmethod
+    def of(cls, content: bytes, filename: str) -> "NamedBytes":
+        named = cls(content)
+        named.filename = filename
+        return named
+
 
 @dataclass(frozen=True, eq=False)
 class Crop:

@@ -2,6 +2,7 @@
 
 import bisect
 import io
+import math
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,7 +19,14 @@ Entry = tuple[int, Callable[[], Any] | str]
 # Containers only. FFmpeg also reads playlists, which name other files and addresses.
 _FORMATS = "mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,ogg,mxf,h264,hevc,mjpeg,yuv4mpegpipe"
 _DAMAGED = "this frame is cut off or damaged"
+_MOST_HEADER_BYTES = 256  # between two packets
 _SLACK_FRAMES = 2  # by which a header's duration may differ from the last frame's end
+
+
+class DeepPixels(np.ndarray):
+    """With the highest value that their file can hold."""
+
+    white: int | None = None
 
 
 class Keyframes:
@@ -26,10 +34,16 @@ class Keyframes:
 
     def __init__(self) -> None:
         self.known: list[tuple[int, int]] = []  # number and time stamp, both rising
+        self.can_seek = True
 
     def note(self, number: int, time: int) -> None:
-        if not self.known or (number > self.known[-1][0] and time > self.known[-1][1]):
+        is_later = not self.known or (number > self.known[-1][0] and time > self.known[-1][1])
+        if self.can_seek and is_later:
             self.known.append((number, time))
+
+    def distrust(self) -> None:
+        """Such a file is read from its start."""
+        self.known, self.can_seek = [], False
 
     def before(self, number: int) -> tuple[int, int]:
         place = bisect.bisect_right(self.known, number, key=lambda one: one[0])
@@ -53,7 +67,7 @@ def entries(file: File, keyframes: Keyframes, start: int) -> Iterator[Entry]:
             if (frames := _from_keyframe(container, stream, time)) is not None:
                 yield from _numbered(frames, first, keyframes)
                 return
-        keyframes.known.clear()  # such a file is read from its start
+        keyframes.distrust()
     with _opened(file) as (container, stream):
         yield from _numbered(_frames(container, stream), 0, keyframes)
 
@@ -111,6 +125,7 @@ def _numbered(frames: Iterator[Any], first: int, keyframes: Keyframes) -> Iterat
     to_pixels = None
     for number, frame in enumerate(frames, first):
         if isinstance(frame, str):
+            keyframes.distrust()  # by its index, a damaged file may have other frames
             yield number, frame
             continue
         if frame.key_frame and frame.pts is not None:
@@ -125,7 +140,9 @@ def _frames(container: Any, stream: Any) -> Iterator[Any]:
 
     lost: list[int] = []  # time stamps; frames come out later than their packets go in
     reached, count, has_begun = 0.0, 0, False
+    skips = _Skips(container, stream)
     for packet in _packets(container):
+        skips.note(packet)
         if packet is not None and packet.pts is not None:
             reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
         if packet is not None and packet.stream_index != stream.index:
@@ -139,12 +156,13 @@ def _frames(container: Any, stream: Any) -> Iterator[Any]:
         if has_begun and not is_sound and packet is not None:
             bisect.insort(lost, packet.pts or 0)
         for frame in frames:
-            is_damaged = frame.is_corrupt
+            is_damaged, before = frame.is_corrupt, 0
             while lost and lost[0] <= (frame.pts or 0):
                 if lost.pop(0) == frame.pts:
                     is_damaged = True
                 else:
-                    yield _DAMAGED
+                    before += 1
+            yield from [_DAMAGED] * max(before, skips.frames_before(frame))
             count += 1
             yield _DAMAGED if is_damaged else frame
     stated = (container.duration or 0) / 1e6
@@ -154,6 +172,35 @@ def _frames(container: Any, stream: Any) -> Iterator[Any]:
         yield "none of its frames can be decoded"
     else:
         yield from [_DAMAGED] * len(lost)
+
+
+class _Skips:
+    """Matroska's reader passes over damage without a word. That leaves a gap in both bytes and
+    time; one in time alone may be a recording's own pause."""
+
+    def __init__(self, container: Any, stream: Any) -> None:
+        self.applies, self.stream = "matroska" in container.format.name, stream
+        self.end: int | None = None  # of the last packet, in bytes
+        self.shown: float | None = None  # the last frame's time
+        self.until = -math.inf  # frames up to this time may follow a skip
+
+    def note(self, packet: Any) -> None:
+        if self.applies and packet is not None and packet.pos is not None:
+            if self.end is not None and packet.pos - self.end > _MOST_HEADER_BYTES:
+                self.until = math.inf
+            if (
+                self.until == math.inf
+                and packet.stream_index == self.stream.index
+                and packet.is_keyframe
+            ):
+                self.until = float((packet.pts or 0) * packet.time_base)
+            self.end = max(self.end or 0, packet.pos + packet.size)
+
+    def frames_before(self, frame: Any) -> int:
+        last, self.shown = self.shown, frame.time
+        if last is None or frame.time is None or last >= self.until:
+            return 0
+        return max(0, round((frame.time - last) * _rate(self.stream)) - 1)
 
 
 def _packets(container: Any) -> Iterator[Any]:
@@ -183,10 +230,13 @@ def _pixels(reformatter: Any, matrix: tuple[int, ...], frame: Any) -> np.ndarray
     form, bits = frame.format, max(one.bits for one in frame.format.components)
     if 8 < bits <= 16 and (form.is_rgb or form.name.startswith("gray")):
         deep = reformatter.reformat(frame, format="rgb48le" if form.is_rgb else "gray16le")
-        pixels = deep.to_ndarray() >> (16 - bits)
+        pixels = (deep.to_ndarray() >> (16 - bits)).view(DeepPixels)
     else:
         pixels = reformatter.reformat(frame, format="rgb24").to_ndarray()
     a, b, c, d = matrix
     if abs(b) > abs(a):
         pixels, a, d = pixels.swapaxes(0, 1), c, b
-    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    if isinstance(pixels, DeepPixels):
+        pixels.white = 2**bits - 1
+    return pixels

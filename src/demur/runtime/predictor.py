@@ -20,7 +20,7 @@ from demur.datasets.resolve import Data
 from demur.datasets.streaming import Batch, decoded_batches
 from demur.datasets.unlabelled import prediction_inputs
 from demur.images.decode import Preprocess
-from demur.images.sources import Part, Source, part_of
+from demur.images.sources import Crop, NamedBytes, Part, Source, part_of, whole_of
 from demur.runtime import heat
 from demur.runtime.arrivals import as_they_arrive
 from demur.runtime.verdicts import Prediction, Verdicts, full_path, predictions
@@ -237,10 +237,18 @@ def unreadable_row(model: Predictor, path: str, error: str, top: int | None = No
 
 def _read_at_once(dataset: Dataset) -> Dataset:
     """A camera may write each frame to the same file."""
-    if len(dataset) == 1 and not dataset.origin and isinstance(file := dataset.source(0), Path):
+    if dataset.origin or not (isinstance(dataset.items, list) and dataset.items):
+        return dataset
+    file, *others = map(whole_of, dataset.items)
+    if isinstance(file, Path) and all(one is file for one in others):  # an image, or its boxes
         with suppress(OSError, ValueError):  # decoding will name the cause
             if file.is_file():
-                return Dataset.of(str(file), [file.read_bytes()])
+                read = NamedBytes.of(file.read_bytes(), str(file))
+                items = [
+                    replace(one, photo=read) if isinstance(one, Crop) else read
+                    for one in dataset.items
+                ]
+                return replace(dataset, items=items)
     return dataset
 
 

@@ -168,6 +168,4 @@ def _file_of_deep_colour(image: Any) -> NamedBytes | None:
     if not (stream and is_one and image.mode.startswith("RGB") and is_deep(image)) or stream.closed:
         return None
     stream.seek(0)
-    content = NamedBytes(stream.read())
-    content.filename = image.filename
-    return content
+    return NamedBytes.of(stream.read(), image.filename)
