@@ -91,6 +91,10 @@ def test_a_table_beside_the_model_is_picked_up_once_the_folder_can_be_written(tm
     images = write(tmp_path / "photos", ["a.png"])
     Labels(beside := tmp_path / "m-labels.csv", images).give([0], "cat")
     assert table.place_for(tmp_path / "photos", tmp_path / "m.demur", None) == beside
+    other = write(tmp_path / "other", ["a.png"])[0].parent
+    assert table.place_for(other, tmp_path / "m.demur", None) == other / table.NAME
+    beside.write_text("path,label\nother/a.png,cat\n")
+    assert table.place_for(other, tmp_path / "m.demur", None) == other / table.NAME
 
 
 def test_a_renamed_class_keeps_its_place_and_a_models_class_its_name(tmp_path):

@@ -33,7 +33,7 @@ def place_for(folder: Path, output: Path, asked: Path | None) -> Path:
     if path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".csv":
         raise DemurError(f"The labels are written as CSV, so {path.name} must end in .csv.")
     if asked is None and not path.exists():
-        path = beside if beside.exists() else path
+        path = beside if _is_about(beside, folder) else path
         try:
             check_writable(path)
         except DemurError:
@@ -44,6 +44,14 @@ def place_for(folder: Path, output: Path, asked: Path | None) -> Path:
     except DemurError as error:
         raise DemurError(f"{error} --labels names another file for the labels.") from error
     return path
+
+
+def _is_about(table: Path, folder: Path) -> bool:
+    try:
+        named = {(table.parent / cell).parent for cell in read(table, ())}
+    except DemurError:  # the user's own file
+        return False
+    return any(_relative(one, folder.resolve()).parts[:1] != ("..",) for one in named)
 
 
 def cells_for(images: Sequence[Path], table: Path) -> list[str]:
