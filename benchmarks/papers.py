@@ -30,12 +30,6 @@ CIFAR100 = {
     "cifar100:test": "cifar100-test.npz",
     "cifar10:test": "cifar10-test.npz",
 }
-CIFAR10_FOR_BIRDS = {
-    "cub200:train": "cifar10-train.npz",
-    "cub200:test": "cifar10-test.npz",
-    "food101": "cifar100-test.npz",
-    "caltech256": "tinyimagenet.npz",
-}
 FLOWERS_FOR_BIRDS = {
     "cub200": "flowers102",
     "food101": "grocery",
@@ -65,7 +59,7 @@ RUNS = {
     },
     "consistency-table2": {"data": FLOWERS_FOR_BIRDS},
     "consistency-table3": _SHARED,
-    "consistency-table4": {"data": CIFAR10_FOR_BIRDS},
+    "consistency-table4": {"data": FLOWERS_FOR_BIRDS},
     "consistency-table5": _SHARED,
     "consistency-table6": _SHARED,
     "consistency-table7": {"data": CIFAR100},

@@ -89,6 +89,7 @@ def findings(results):
 
 
 def details(results):
+    declared = {experiment.name: experiment.notes for experiment in shipped()}
     lines = ["# Results at the small scale", ""]
     lines += [
         "[The papers](../papers.md) gives the method. A paper's own figure is in brackets.",
@@ -96,7 +97,8 @@ def details(results):
     ]
     for name, result in results.items():
         changes = ", ".join(f"{key} {value}" for key, value in result["changes"].items())
-        about = " ".join([f"{result['title']}. Run with {changes}.", *result["notes"]])
+        notes = dict.fromkeys([*declared.get(result["experiment"], ()), *result["notes"]])
+        about = " ".join([f"{result['title']}. Run with {changes}.", *notes])
         lines += [f"## {name}", "", about, ""]
         for table in result["tables"]:
             lines += [f"### {tables.escaped(table['title'])}", ""] if table["title"] else []

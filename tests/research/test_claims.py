@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -39,6 +41,24 @@ def test_one_seed_is_allowed_more_by_the_share_of_the_sets_that_are_noise():
     found = [CLAIM.check(one) for one in (photos, photos + noise, noise)]
     assert [one["reach"] for one in found] == pytest.approx([1, 10.5, 20])
     assert [one["verdict"] for one in found] == ["held", *["within the spread"] * 2]
+
+
+@pytest.mark.parametrize(
+    ("option", "verdict"),
+    [("width", "held"), ("backbone", "not checked"), ("puzzle_label", "not checked")],
+)
+def test_an_option_for_every_run_must_leave_what_is_compared(option, verdict):
+    two = cells([88], [86], backbone="a") + cells([88], [86], backbone="b")
+    assert CLAIM.check(two, changed=[option])["verdict"] == verdict
+
+
+def test_a_claim_may_be_about_all_sets_but_some():
+    three = [
+        one
+        for name, lead in zip("abc", (9, 2, 4), strict=True)
+        for one in cells([80 + lead], [80], unknown=name)
+    ]
+    assert replace(CLAIM, unless={"unknown": "a"}).check(three)["gap"] == pytest.approx(3)
 
 
 def test_seeds_are_weighed_as_by_welchs_test():

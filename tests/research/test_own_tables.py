@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import torch
-from support import chequered, tinted, write_classes
+from support import chequered, tinted, write_classes, write_images
 
 import demur
+from demur.augment.puzzle_shuffle import PuzzleShuffle
 from demur.datasets.dataset import Dataset
 from demur.datasets.options import DEFAULTS
 from demur.research import runs
@@ -43,6 +44,40 @@ def test_a_substitutes_groups_stay_on_one_side():
     roles = Roles({"cifar10": grouped}, DEFAULTS, None)
     train, test = (roles.open("cifar10", split, True) for split in ("train", "test"))
     assert (len(train), len(test)) == (84, 36) and set(train.groups).isdisjoint(test.groups)
+
+
+def test_known_images_give_the_same_figures_as_files_and_as_arrays(tmp_path):
+    (table := tmp_path / "t.toml").write_text(f'notes = ["n"]\nbase = {{ {BASE}, epochs = 1 }}')
+    other = {"svhn": np.random.default_rng(0).integers(0, 256, (20, 40, 40, 3), np.uint8)}
+    images, labels = BOUND["cifar10:train"]
+    paths = write_images(tmp_path / "known", images)
+    scores = []
+    for name, known in (("a", images), ("b", [paths / f"{row}.png" for row in range(len(images))])):
+        data = BOUND | other | {"cifar10:train": (known, labels)}
+        result = demur.reproduce(table, tmp_path / name, data=data, seeds=1)
+        scores.append(
+            sorted(np.load(one)["score"].sum() for one in tmp_path.glob(f"{name}/**/*.npz"))
+        )
+        assert result["notes"][0] == "n"
+    assert len(scores[0]) == 2 and scores[0] == pytest.approx(scores[1], rel=1e-5)
+
+
+def test_folders_called_test_are_told_apart(tmp_path):
+    bound = {"svhn": tmp_path / "hands/test", "isun": tmp_path / "aerial/test"}
+    assert list(map(Roles(bound, DEFAULTS, None).name, bound)) == ["hands/test", "aerial/test"]
+
+
+@pytest.mark.parametrize(("recipe", "mirrors"), [("plain", True), ("scratch", False)])
+def test_the_papers_tiles_are_mirrored_even_where_images_are_not(monkeypatch, recipe, mirrors):
+    seen, shuffle = set(), PuzzleShuffle._turn_and_flip
+    monkeypatch.setattr(
+        PuzzleShuffle,
+        "_turn_and_flip",
+        lambda own, tiles: seen.add(own.flips) or shuffle(own, tiles),
+    )
+    options = {"backbone": "shallow", "width": 0.05, "epochs": 1, "puzzle": 1, "flips": False}
+    demur.train(tinted(60), recipe=recipe, **options)
+    assert seen == {mirrors}
 
 
 def test_test_images_that_are_trained_on_are_counted_or_empty_the_cell(reproduce):

@@ -96,7 +96,7 @@ def read(path: Path) -> Experiment:
     except TypeError as error:
         raise DemurError(
             f"{path}: a claim takes text, and tables of settings in ahead and behind; and perhaps "
-            "among, margin, or baseline with factor."
+            "among, unless, margin, or baseline with factor."
         ) from error
     if not isinstance(small := declared.get("small", {}), dict):
         raise DemurError(f"{path}: small must be a table of options, such as {{ epochs = 2 }}.")

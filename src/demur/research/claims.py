@@ -2,19 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
+from demur.base.options import names_in
 from demur.metrics.detection import share_interval
 
 Settings = dict[str, Any]
 HELD, NOT_HELD, WITHIN_SPREAD, NOT_CHECKED = "held", "not held", "within the spread", "not checked"
 GROUPS = 20  # of test images, each left out in turn to find the sampling error
 _UNSET = {"metric": "auroc", "recipe": "plain", "score": "msp"}  # any other setting: false
+_METHOD = (*names_in("method"), "puzzle_label", "recipe")
 _LOWER_IS_BETTER = ("ece", "fpr_at_95", "cost")
 _CONFIDENCE = 0.95  # one-sided, as a claim is
 # Points allowed to a single seed, which has no spread of its own. Noise is like one image many
@@ -38,8 +40,9 @@ class Training(NamedTuple):
         surely = 100 * share_interval(self.accuracy / 100 * self.images, self.images)[0]
         if surely < self.chance + _LEARNT * (100 - self.chance):
             return (
-                f"{self.recipe} is not shown to have learnt: {self.accuracy:.0f}% of "
-                f"{self.images:,} images are right, where chance is {self.chance:.0f}%"
+                f"a network of the recipe {self.recipe} is not shown to have learnt: "
+                f"{self.accuracy:.0f}% of {self.images:,} images are right, where chance is "
+                f"{self.chance:.0f}%"
             )
         if self.epochs and self.epochs < (self.declared_epochs or 0):
             return f"{self.recipe} ran {self.epochs} of its {self.declared_epochs} epochs"
@@ -73,16 +76,23 @@ class Claim:
     margin: float = 0
     baseline: Settings | None = None
     factor: float = 1
+    unless: Settings = field(default_factory=dict)  # on no side
 
     def __post_init__(self) -> None:
         if (self.baseline is None) != (self.factor == 1):
             raise TypeError("baseline and factor go together")
-        sides = [self.among, *(side for _, side in self._weighted_sides)]
+        sides = [self.among, self.unless, *(side for _, side in self._weighted_sides)]
         if not all(isinstance(side, dict) for side in sides):
             raise TypeError("a side is a table")
 
-    def check(self, cells: Sequence[Measured], name: Callable[[str], str] = str) -> dict[str, Any]:
-        """`name` gives a data set's name from its selector."""
+    def check(
+        self,
+        cells: Sequence[Measured],
+        name: Callable[[str], str] = str,
+        changed: Collection[str] = (),
+    ) -> dict[str, Any]:
+        """`name` gives a data set's name from its selector. `changed` are the options that replace
+        the cells' own."""
         # A side that lacks a cell, as of a network that diverged, would be its survivors' mean.
         ran = [
             sides
@@ -104,7 +114,7 @@ class Claim:
         found["metric"] = used[0].settings.get("metric", "auroc")
         found |= {role: _names(used, role, name) for role in ("known", "unknown")}
         found["accuracy"] = min(one.accuracy for one in trainings)
-        reason = next(filter(None, (one.obstacle for one in trainings)), None)
+        reason = next(filter(None, (one.obstacle for one in trainings)), _erased(used, changed))
         one_seed = float(np.mean([_allowance(sides[0][0].settings) for sides in ran]))
         return found | weigh(values, error, one_seed, self.margin, reason)
 
@@ -118,6 +128,8 @@ class Claim:
         sides = [{"metric": "auroc", **self.among, **side} for _, side in self._weighted_sides]
         by_sets: dict[str, list[Measured]] = defaultdict(list)
         for cell in cells:
+            if self.unless and _matches(cell.settings, self.unless):
+                continue
             sets = [
                 cell.settings.get(key, _UNSET.get(key)) for key in ("known", "unknown", "metric")
             ]
@@ -162,6 +174,13 @@ def weigh(
 def selectors(cell: Settings, role: str = "unknown") -> list[str]:
     named = cell.get(role, [])
     return [named] if isinstance(named, str) else list(named)
+
+
+def _erased(cells: Sequence[Measured], changed: Collection[str]) -> str | None:
+    for option in changed:
+        if option in _METHOD or len({repr(cell.settings.get(option)) for cell in cells}) > 1:
+            return f"{option} was set for every run, which changes what the claim compares"
+    return None
 
 
 def _allowance(cell: Settings) -> float:

@@ -124,7 +124,10 @@ def tsne(panel: Panel, bench: Bench, tables: Any) -> Figure:
         sets = {bench.roles.name(cell["known"]): bench.roles.open(cell["known"], "test", True)}
         for selector in selectors(cell):
             with _or_blank(bench):
-                sets[bench.roles.name(selector)] = bench.roles.open(selector, "test")
+                name = bench.roles.name(selector)
+                sets[f"{name} as {selector}" if name in sets else name] = bench.roles.open(
+                    selector, "test"
+                )
         with _or_blank(bench):
             run, most = bench.run_for(cell, 0), MOST_MAPPED // len(sets)
             groups = {

@@ -66,7 +66,7 @@ def reproduce(
     epochs = overrides.get("epochs")
     if options.get("minutes") is not None:
         overrides.pop("epochs", None)
-    overrides |= {name: value for name, value in options.items() if value is not None}
+    overrides |= (given := {name: value for name, value in options.items() if value is not None})
     if seeds < 1 or (limit is not None and limit < 1):
         raise DemurError("seeds and limit must be at least 1.")
     seeds, first_seed, limit = index(seeds), index(first_seed), limit and index(limit)
@@ -107,9 +107,9 @@ def reproduce(
             seeds=seeds,
             changes=changes,
             substitutes=[bench.roles.name(role) for role in bound],
-            notes=[*bench.roles.notes, *([] if bound else declared.notes)],
+            notes=[*declared.notes, *bench.roles.notes],
             missing=list(bench.missing),
-            claims=[claim.check(cells, roles.name) for claim in declared.claims],
+            claims=[claim.check(cells, roles.name, given) for claim in declared.claims],
             tables=results,
             figure=picture,
         )

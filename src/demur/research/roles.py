@@ -15,6 +15,7 @@ import numpy as np
 
 from demur.base.errors import DemurError, UnavailableError, look_up
 from demur.calibration.splits import sample_of, spread_sample
+from demur.datasets import names
 from demur.datasets.dataset import Dataset
 from demur.datasets.readers import benchmarks, folders
 from demur.datasets.readers.benchmarks import BENCHMARKS
@@ -182,4 +183,7 @@ def _classes_in(folder: Path) -> Dataset:
 def _stem(data: Data) -> str:
     if isinstance(data, Dataset):
         return data.name
-    return Path(data).absolute().stem if isinstance(data, str | os.PathLike) else "images"
+    if not isinstance(data, str | os.PathLike):
+        return "images"
+    word = names.split_word((path := Path(data).absolute()).stem)
+    return f"{path.parent.name}/{path.stem}" if word and word.is_plain else path.stem

@@ -16,6 +16,7 @@ from demur.base.messages import say
 from demur.base.options import TrainOptions
 from demur.datasets.dataset import Dataset
 from demur.datasets.store import DecodedImages, decode_all
+from demur.datasets.survey import survey
 from demur.features.outputs import Needs
 from demur.fitting.features import Extractor
 from demur.fitting.refit import fit_scores
@@ -68,7 +69,7 @@ class Runs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._stores: dict[tuple[Dataset, Preprocess], DecodedImages] = {}
-        self.identity = cache(_identity)
+        self.identity, self.survey = cache(_identity), cache(survey)
         # Taken once, since a plugin may change its own globals as it runs.
         self._training_key, self.score_key = cache(_training_key), cache(_score_key)
         self._weights_key = cache(_weights_key)
@@ -156,17 +157,19 @@ class Run:
         return load(path, device=self.options.get("device", "auto"))
 
     def store(self, dataset: Dataset) -> DecodedImages:
-        """The published benchmarks shrink other sets bilinearly, to meet CIFAR's size."""
-        preprocess = self.model.state.preprocess
-        if preprocess.resize == "crop" and self._has_ready_pixels:
-            preprocess = replace(preprocess, resize=AS_BENCHMARKS)
-        return self.runs.store(dataset, preprocess)
+        return self.runs.store(dataset, self._preprocess)
 
-    @property
-    def _has_ready_pixels(self) -> bool:
-        """If known images are resized too, another filter would give the others away."""
-        shape = getattr(self.known.items, "shape", ())
-        return shape[-3:] == self.model.state.preprocess.shape
+    @cached_property
+    def _preprocess(self) -> Preprocess:
+        """The published benchmarks shrink other sets bilinearly, to meet CIFAR's size. If known
+        images are resized too, another filter would give the others away."""
+        preprocess, known = self.model.state.preprocess, self.runs.survey(self.known)
+        is_ready = (known.height, known.width) == preprocess.shape[:2]
+        return (
+            replace(preprocess, resize=AS_BENCHMARKS)
+            if is_ready and preprocess.resize == "crop"
+            else preprocess
+        )
 
     def scores(
         self, wanted: dict[Dataset, set[str]], views: int | None
@@ -219,7 +222,8 @@ class Run:
         )
 
     def _path(self, dataset: Dataset, key: str, views: int | None) -> Path:
-        return self.folder / f"{key_of([self.runs.identity(dataset).fingerprint, key, views])}.npz"
+        pixels = self.runs.identity(dataset).fingerprint, self._preprocess.resize
+        return self.folder / f"{key_of([pixels, key, views])}.npz"
 
 
 def _save(path: Path, arrays: dict[str, np.ndarray | torch.Tensor]) -> None:

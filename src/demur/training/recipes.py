@@ -20,7 +20,7 @@ _TUNED = Stage(_BOTH_PAPERS, MUON, 100, 512, Augmentation(crop="reflect"))
 
 def _paper(terms: tuple[str, ...], optimiser: Optimiser, score: str, puzzle: float = 0) -> Recipe:
     losses = dict.fromkeys(("cross-entropy", *terms), 1.0)
-    stage = Stage(losses, optimiser, 200, 128, Augmentation(puzzle=puzzle))
+    stage = Stage(losses, optimiser, 200, 128, Augmentation(puzzle=puzzle, mirrors_tiles=True))
     return Recipe((stage,), "resnet34-cifar", score, published=True)
 
 

@@ -30,6 +30,7 @@ class Augmentation:
     puzzle: float = 0.0
     puzzle_grid: int | None = None
     puzzle_label: str = "adaptive"
+    mirrors_tiles: bool = False  # even without `flips`, as PuzzleShuffle's paper does
 
 
 @dataclass(frozen=True)

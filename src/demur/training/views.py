@@ -76,8 +76,9 @@ class ViewMaker:
         if settings.puzzle:
             grids = None if settings.puzzle_grid is None else [settings.puzzle_grid]
             label = similarity or settings.puzzle_label
+            flips = settings.flips or settings.mirrors_tiles
             self.puzzle = PuzzleShuffle(
-                self.classes, settings.puzzle, grids, label, settings.turns, settings.flips
+                self.classes, settings.puzzle, grids, label, settings.turns, flips
             )
         side = min(network.spec.size)
         fine = [grid for grid in grids_for(side) if grid >= min(side, _COARSEST_GRID)]
