@@ -208,8 +208,8 @@ def export_check(path: Path, found: dict[str, Any]) -> None:
         )
     else:
         line(
-            f"{start} its scores are within {found['largest_score_difference']:.1e} of PyTorch's, "
-            f"and {found['ties_that_differ']} verdicts differ at the threshold."
+            f"{start} its scores are within {found['largest_score_difference']:.1e} of the "
+            f"model's in float32, and {found['ties_that_differ']} verdicts differ at the threshold."
         )
 
 
