@@ -82,11 +82,13 @@ def test_frames_that_matroska_passes_over_keep_their_numbers(tmp_path, codec):
     assert any("damaged" in str(one) for one in found)
 
 
-def test_a_pause_in_a_recording_is_no_damage(tmp_path):
+@pytest.mark.parametrize(("codec", "form"), [("ffv1", "bgr0"), ("libvpx-vp9", "yuva420p")])
+def test_a_pause_in_a_recording_is_no_damage(tmp_path, codec, form):
+    alpha = np.random.default_rng(0).integers(0, 256, (30, 32, 48, 1), np.uint8)
     with av.open(tmp_path / "a.mkv", "w") as container:
-        stream = container.add_stream("ffv1", 25, width=48, height=32, pix_fmt="bgr0")
+        stream = container.add_stream(codec, 25, width=48, height=32, pix_fmt=form)
         for number, pixels in enumerate(FRAMES):
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            frame = av.VideoFrame.from_ndarray(np.dstack([pixels, alpha[number]]), "rgba")
             frame.pts = number + 50 * (number > 10)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

@@ -194,7 +194,9 @@ class _Skips:
                 and packet.is_keyframe
             ):
                 self.until = float((packet.pts or 0) * packet.time_base)
-            self.end = max(self.end or 0, packet.pos + packet.size)
+            # Laced packets share one position, and an alpha plane travels beside its packet.
+            size = packet.size + sum(one.data_size for one in packet.iter_sidedata())
+            self.end = max(self.end or 0, packet.pos) + size
 
     def frames_before(self, frame: Any) -> int:
         last, self.shown = self.shown, frame.time
