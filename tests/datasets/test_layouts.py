@@ -242,12 +242,13 @@ def test_a_table_gives_class_folders_their_groups(tmp_path):
     ("column", "options"),
     [("group", {}), ("lesion", {"group_column": "lesion", "label_column": "label"})],
 )
-def test_groups_may_have_a_table_of_their_own(tmp_path, column, options):
+@pytest.mark.parametrize("name", ["about.csv", "train_meta.csv"])
+def test_groups_may_have_a_table_of_their_own(tmp_path, column, options, name):
     for level, _ in SET["train"]:
         put(tmp_path / f"images/{level}.png", grey(level))
     put(tmp_path / "labels.csv", ["image,label", *(f"{n},{label}" for n, label in SET["train"])])
     put(
-        tmp_path / "about.csv",
+        tmp_path / name,
         [f"image,{column},sex", *(f"{n},p{n // 2},{'mf'[n % 2]}" for n in (4, 3, 2, 1, 0))],
     )
     dataset = trained(tmp_path, **options)
@@ -257,6 +258,15 @@ def test_groups_may_have_a_table_of_their_own(tmp_path, column, options):
         trained(tmp_path, group_column="patient")
 
 
+def test_a_test_tables_named_labels_take_none_from_training(tmp_path):
+    for level, _ in SET["train"] + SET["test"]:
+        put(tmp_path / f"images/{level}.png", grey(level))
+    rows = (f"{level},{label},p{level}" for level, label in SET["train"])
+    put(tmp_path / "labels.csv", ["image,pet,group", *rows])
+    put(tmp_path / "test.csv", ["image,label", *(f"{n},{label}" for n, label in SET["test"])])
+    assert found(trained(tmp_path)) == SET["train"]
+
+
 def test_the_table_of_test_images_needs_no_groups(tmp_path):
     for split in ("train", "test"):
         for level, _ in SET[split]:
@@ -264,6 +274,7 @@ def test_the_table_of_test_images_needs_no_groups(tmp_path):
     rows = (f"{level},{label},p{level // 2}" for level, label in SET["train"])
     put(tmp_path / "train.csv", ["id,label,patient", *rows])
     put(tmp_path / "test.csv", ["id", *(str(level) for level, _ in SET["test"])])
+    put(tmp_path / "ages.csv", ["id,age", *(f"{level},{level}" for level, _ in SET["train"])])
     assert len(set(trained(tmp_path, group_column="patient").groups)) == 3
     put(tmp_path / "val.csv", ["id,label,patient_id", "0,cat,p0"])
     with pytest.raises(DemurError, match=r"val\.csv has no column 'patient'"):

@@ -120,19 +120,20 @@ def _tables_of_images(place: Place) -> list[Manifest]:
 
 
 def _sharing_roles(own: Manifest, every: list[Manifest]) -> Manifest:
-    """One table may have the labels and another the groups. Test images need no groups."""
+    """One table may have the labels and another the groups. Only train and val need groups."""
     grouping = [one for one in every if one.has_groups]
     if own in grouping:
-        has_labels = (one.has_named_labels for one in every if _may_group(own, one))
+        alike = (one for one in every if one.named_split in (None, "train", own.named_split))
+        has_labels = (one.has_named_labels for one in alike if _may_group(own, one))
         is_apart = any(has_labels) and not own.has_named_labels
         return Manifest(own.table, replace(own.options, label_column="")) if is_apart else own
-    if any(own.named_split == "test" or _may_group(one, own) for one in grouping):
+    if any(own.named_split not in ("train", "val") or _may_group(one, own) for one in grouping):
         return Manifest(own.table, replace(own.options, group_column=""))
     return own
 
 
 def _may_group(giver: Manifest, taker: Manifest) -> bool:
-    is_alike = giver.named_split in (None, taker.named_split)
+    is_alike = giver.named_split in (None, taker.named_split or "train")
     return is_alike and giver.has_groups and not taker.has_groups
 
 
