@@ -112,7 +112,10 @@ def test_whole_images_stay_whole_and_unlabelled_ones_unlabelled(weights, tmp_pat
 
     demur.train(table("a", 0), tmp_path / "m", backbone=weights, box_format="none", unlabelled="t3")
     assert demur.evaluate(tmp_path / "m", table("b", 1))["false_alarm_rate"] < 0.2
-    assert demur.teach(tmp_path / "m", table("b", 1)).classes == ["t0", "t1", "t2"]
+    (later := table("b", 1)).write_text(later.read_text().replace(",t0,", ",NA,", 5))
+    assert demur.teach(tmp_path / "m", later).classes == ["t0", "t1", "t2"]
+    taught = demur.teach(tmp_path / "m", table("b", 1), unlabelled="")
+    assert demur.evaluate(taught, table("c", 2))["known_images"] == 80
 
 
 def test_days_of_good_images_serve_every_verb(weights, tmp_path):
@@ -120,7 +123,7 @@ def test_days_of_good_images_serve_every_verb(weights, tmp_path):
         write_images(tmp_path / "parts" / split / f"day{day}", tiles(12, day))
         write_images(tmp_path / "later" / f"day{day}", tiles(6, 10 + day))
     options = {"backbone": weights, "one_class": True, "folds": "group"}
-    with pytest.raises(DemurError, match="needed in val/"):
+    with pytest.raises(DemurError, match="splits/batches"):
         demur.train(tmp_path / "parts", **options)
     model = demur.train(tmp_path / "parts", layout="splits/batches", **options)
     assert model.info()["images"]["calibrate"] == 24 and len(training_set(model.state)) == 36

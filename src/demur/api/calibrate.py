@@ -75,7 +75,7 @@ def calibrate(
     per_class = state.calibration.per_class if per_class is None else per_class
     confidence = state.calibration.confidence if confidence is None else confidence or None
     promises = _promises(state, false_alarm, max_error, coverage, confidence)
-    reading = reading_for(state.record, data_keywords(options))
+    reading = reading_for(state.record, state.classes, data_keywords(options))
     dataset = resolve(data, reading, state.classes).read("val")
     images, traces, trained_on = _unseen(decode_all(dataset, state.preprocess), state)
     rate, is_labelled = promises.false_alarm, images.dataset.labels is not None

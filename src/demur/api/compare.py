@@ -57,7 +57,7 @@ def compare(
     is_added = positions_among(renamed, old.classes) < 0
     classes = [*old.classes, *np.array(renamed, dtype=object)[is_added]]
     record = recalled(new.state).record if isinstance(new, Model) else new.info()
-    reading = reading_for(record, data_keywords(options))
+    reading = reading_for(record, classes, data_keywords(options))
     known_set = resolve(known, reading, classes).labelled("test")
     sets = [known_set, *named_sets(unknown, reading).values()]
     paths = [dataset.path(row) for dataset in sets for row in range(len(dataset))]

@@ -74,7 +74,7 @@ def evaluate(
     own, rule = state.score, state.rule.at_rate(false_alarm, state.classes)
     check_outputs(report=report)
     names = refit.names_for(state, score)
-    reading = reading_for(recalled(state).record, data_keywords(options))
+    reading = reading_for(recalled(state).record, state.classes, data_keywords(options))
     known_set = resolve(known, reading, state.classes).labelled("test")
     unknown_sets = named_sets(unknown, reading)
     if (known_set.labels_among(state.classes) < 0).all():

@@ -47,7 +47,7 @@ def teach(
     model = as_model(model)
     check_teachable(model)
     state = recalled(model.state)
-    reading = reading_for(state.record, data_keywords(options))
+    reading = reading_for(state.record, state.classes, data_keywords(options))
     names = forget if isinstance(forget, Iterable) and not isinstance(forget, str) else [forget]
     forget = forgotten_classes(state, list(map(str, names)))
     if data is None and outliers is None and not forget:

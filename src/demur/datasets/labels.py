@@ -35,6 +35,8 @@ def is_unlabelled(name: str, options: DataOptions) -> bool:
     """Whether a label or a folder's name says that its images have no class."""
     if options.unlabelled is not None:
         return not name or meaning(name) in map(meaning, options.unlabelled.split(","))
+    if meaning(name) in options.is_class:
+        return not options.is_class[meaning(name)]
     return not name or name in MISSING or bool(_NO_LABEL.fullmatch(key_of(name)))
 
 

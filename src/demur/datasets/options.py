@@ -29,6 +29,8 @@ class DataOptions:
     group_by_folder: bool = False  # a class's subfolders are groups, as `--folds group` says
     # For a role, the column that a model was trained with. It counts in a table that has it.
     usual_columns: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # By their meaning: a model's classes, and the labels that it was told are none.
+    is_class: Mapping[str, bool] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding)
@@ -41,7 +43,7 @@ class DataOptions:
     @classmethod
     def of(cls, training: Any) -> "DataOptions":
         """Those among a run's `TrainOptions`."""
-        shared = {one.name for one in fields(cls)} - {"group_by_folder", "usual_columns"}
+        shared = {one.name for one in fields(cls)} & {one.name for one in fields(training)}
         given = {name: getattr(training, name) for name in shared}
         return cls(**given, group_by_folder=training.folds == "group")
 

@@ -122,8 +122,9 @@ def open_known(
     found = resolve(data, DataOptions.of(options), () if options.one_class else classes)
     if options.one_class:
         dataset = _good_images(found.read("train"), options.folds == "group")
-        found = replace(found, classes=dataset.classes)
-        return dataset, found.labelled("val") if "val" in found else None
+        if "val" not in found:
+            return dataset, None
+        return dataset, resolve(data, DataOptions.of(options), dataset.classes).labelled("val")
     try:
         dataset = found.labelled("train")
     except NoLabelsError as error:

@@ -7,7 +7,7 @@ known to be demur's own, and a new field or option cannot leak by being forgotte
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cached_property
@@ -20,6 +20,7 @@ from demur.base.messages import quiet, warn
 from demur.base.options import TrainOptions
 from demur.base.scratch import scratch_in
 from demur.datasets.dataset import Dataset
+from demur.datasets.labels import meaning
 from demur.datasets.resolve import DataOptions, resolve
 from demur.datasets.store import pixel_keys
 from demur.images.sources import Source, path_of
@@ -103,16 +104,19 @@ def _note_of(state: "ModelState") -> Path:
     return cache_folder("models") / f"{key.hexdigest()[:32]}.json"
 
 
-def reading_for(record: Mapping[str, Any], given: Mapping[str, Any]) -> DataOptions:
+def reading_for(
+    record: Mapping[str, Any], classes: Sequence[str], given: Mapping[str, Any]
+) -> DataOptions:
     """Further data is read as the training data was, as far as a `recalled` record knows."""
     trained = {name: one for name, one in record.get("options", {}).items() if one != WITHHELD}
-    kept: dict[str, Any] = {"unlabelled": trained.get("unlabelled")}
-    kept["box_format"] = "none" if trained.get("box_format") == "none" else None
+    kept: dict[str, Any] = {"box_format": "none"} if trained.get("box_format") == "none" else {}
+    marks = (trained.get("unlabelled") or "").split(",")
     named = {role: trained.get(f"{role}_column") for role in ("path", "label", "group")}
     return DataOptions(
         **kept | {name: one for name, one in given.items() if one is not None},
         group_by_folder=trained.get("folds") == "group",
         usual_columns={role: name for role, name in named.items() if name},
+        is_class={meaning(one): one in classes for one in [*marks, *classes]},
     )
 
 

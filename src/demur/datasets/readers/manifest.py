@@ -258,7 +258,10 @@ class Manifest:
                     f"{listing(list(labels.values()))}, but takes one class."
                 )
         written = set().union(*self._written) - {""}
-        doubtful = sorted(written & {"None", "?", "-", *["-1"] * ({"0", "1"} <= written)})
+        marks = {"None", "?", "-", *["-1"] * ({"0", "1"} <= written)}
+        doubtful = sorted(
+            one for one in written & marks if meaning(one) not in self.options.is_class
+        )
         if doubtful and self.classes is None and self.options.unlabelled is None:
             sure = sorted(one for one in written if is_unlabelled(one, self.options))
             raise DemurError(
