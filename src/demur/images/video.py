@@ -199,10 +199,12 @@ class _Skips:
             self.end = max(self.end or 0, packet.pos) + size
 
     def frames_before(self, frame: Any) -> int:
-        last, self.shown = self.shown, frame.time
-        if last is None or frame.time is None or last >= self.until:
+        # In PyAV 18, a frame that a decoder held back to the end has no time base of its own.
+        time = None if frame.pts is None else float(frame.pts * self.stream.time_base)
+        last, self.shown = self.shown, time
+        if last is None or time is None or last >= self.until:
             return 0
-        return max(0, round((frame.time - last) * _rate(self.stream)) - 1)
+        return max(0, round((time - last) * _rate(self.stream)) - 1)
 
 
 def _packets(container: Any) -> Iterator[Any]:
